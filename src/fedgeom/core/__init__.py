@@ -1,0 +1,1 @@
+"""Stages, the runner and what they stand on. Private."""

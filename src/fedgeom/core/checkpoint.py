@@ -1,0 +1,50 @@
+"""Where a run stands. Replacing one small file is the only act that commits progress."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from fedgeom.core.files import read_json, write_json
+from fedgeom.core.record import Record
+from fedgeom.core.site import Engine
+from fedgeom.core.stage import State
+from fedgeom.core.store import Store, Versions
+
+FORMAT = 1
+
+
+@dataclass
+class Ledger:
+    stage: int = 0
+    number: int = 0
+    """The next exchange within that stage."""
+    exchanges: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    seconds: float = 0.0
+    coordinator: Versions = field(default_factory=dict)
+    sites: dict[str, Versions] = field(default_factory=dict)
+    rounds: list[Record] = field(default_factory=list)
+    """The evaluator's scores. They are no part of the state, so no stage sees them."""
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "ledger.json"
+        self._store = Store(folder / "coordinator")
+        self.ledger = Ledger(**read_json(self._path, FORMAT)["ledger"]) if self._path.exists() else Ledger()
+
+    @property
+    def state(self) -> State:
+        return self._store.checkout(self.ledger.coordinator)
+
+    def update(self, stage: str, record: Record) -> None:
+        self._store.put(stage, self.ledger.number, record)
+        self.ledger.coordinator[stage] = self.ledger.number
+
+    def commit(self, engine: Engine) -> None:
+        """New versions first, then the ledger that names them, and only then away with the old."""
+        engine.save(self.ledger.sites)
+        self._store.save(self.ledger.coordinator)
+        write_json(self._path, {"format": FORMAT, "ledger": asdict(self.ledger)})
+        engine.prune(self.ledger.sites)
+        self._store.prune(self.ledger.coordinator)

@@ -1,0 +1,44 @@
+"""The last exchange of every run: each site receives the model, and audits its labels."""
+
+from collections.abc import Mapping, Sequence
+
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record
+from fedgeom.core.samples import Audit
+from fedgeom.core.stage import Exchange, Judge, Outcome, Stage, State, Visit, model_of
+
+
+class Closing(Stage):
+    name = "closing"
+
+    def __init__(self, stages: Sequence[Stage], sites: Sequence[str]) -> None:
+        self.uploads = {}
+        self._stages = stages
+        self._sites = sites
+        self.judge = next((stage for stage in reversed(stages) if isinstance(stage, Judge)), None)
+
+    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
+        if number > 0:
+            return None
+        brief = self.judge.brief(state) if self.judge else {}
+        return Exchange(self._sites, {"model": model_of(self._stages, state), **brief})
+
+    def apply(self, state: State, number: int, replies: Record) -> Record:
+        return {}
+
+    def site_step(self, visit: Visit) -> Outcome:
+        kept = {"model": visit.message["model"]}
+        if self.judge:
+            audit = self.judge.audit(visit)
+            rows = {name: getattr(audit, name)[: visit.samples.real] for name in _AUDIT_COLUMNS}
+            kept["audit"] = {**rows, "calibrated": audit.calibrated}
+        return Outcome({}, kept)
+
+
+_AUDIT_COLUMNS = ("p_wrong", "flagged", "suggested")
+
+
+def audit_in(memory: Mapping[str, Record]) -> Audit | None:
+    """The audit that the closing exchange left in a site's memory, if the method judges labels."""
+    kept = memory[Closing.name]
+    return Audit(**kept["audit"]) if "audit" in kept else None

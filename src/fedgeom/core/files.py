@@ -1,0 +1,53 @@
+"""Files that are whole or absent, and that say which version of their format they hold."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from fedgeom.core.errors import InputError
+
+PARTIAL_SUFFIX = ".fedgeom-partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only once it is complete."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """One of our own JSON files, refused if it is damaged or comes from a later release."""
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format"] > newest_format
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or was not written by fedgeom.") from None
+    if newer:
+        raise InputError(
+            f"{path} has format {content['format']}, and this fedgeom reads up to {newest_format}. "
+            "Upgrade fedgeom."
+        )
+    return content

@@ -1,0 +1,28 @@
+"""Randomness that follows from a name, so that no draw depends on which others were made."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+from fedgeom.lazy import np, torch
+
+
+class Key:
+    """Names one stream: a seed, then for example a stage, a round, a site and a purpose."""
+
+    def __init__(self, *path: int | str) -> None:
+        self._path = path
+
+    def child(self, *path: int | str) -> Key:
+        return Key(*self._path, *path)
+
+    def rng(self) -> np.random.Generator:
+        digest = hashlib.blake2b(json.dumps(self._path).encode(), digest_size=16).digest()
+        return np.random.default_rng(int.from_bytes(digest, "little"))
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        return torch.tensor(self.rng().standard_normal(shape, dtype=np.float32))
+
+    def uniform(self, bound: float, *shape: int) -> torch.Tensor:
+        return torch.tensor(self.rng().uniform(-bound, bound, shape), dtype=torch.float32)

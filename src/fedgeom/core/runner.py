@@ -1,0 +1,115 @@
+"""The one loop over stages and exchanges. It owns checkpoints, evaluation and traffic counts."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedgeom.core.checkpoint import Checkpoint, Ledger
+from fedgeom.core.errors import DivergedError
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, Tensors, is_finite, seal, size_in_bytes
+from fedgeom.core.replies import add_reply
+from fedgeom.core.site import Engine, Request, handout_name
+from fedgeom.core.stage import Exchange, Stage, State, model_of
+
+
+class Observer(Protocol):
+    """Watches a run from outside. Nothing that it returns reaches a stage."""
+
+    def score(self, model: Tensors) -> Record: ...
+
+    def advanced(self, ledger: Ledger) -> None: ...
+
+    def saved(self, ledger: Ledger) -> None: ...
+
+
+@dataclass(frozen=True)
+class Runner:
+    stages: Sequence[Stage]
+    sites: Sequence[str]
+    seed: int
+    engine: Engine
+    checkpoint: Checkpoint
+    observer: Observer
+    save_every: float
+    """Seconds between checkpoints. A simulated exchange is often quicker than saving it."""
+
+    def run(self) -> State:
+        """Carry on from the checkpoint to the end of the last stage."""
+        ledger = self.checkpoint.ledger
+        saved = time.monotonic()
+        began = saved - ledger.seconds
+        while ledger.stage < len(self.stages):
+            self._advance(self.stages[ledger.stage])
+            ledger.seconds = time.monotonic() - began
+            if time.monotonic() - saved >= self.save_every:
+                self.checkpoint.commit(self.engine)
+                self.observer.saved(ledger)
+                saved = time.monotonic()
+            self.observer.advanced(ledger)
+        return self.checkpoint.state
+
+    def _advance(self, stage: Stage) -> None:
+        """Make one exchange, or move on to the next stage."""
+        ledger = self.checkpoint.ledger
+        key = Key(self.seed, stage.name)
+        if stage.name not in self.checkpoint.state:
+            self.checkpoint.update(stage.name, stage.start(self.checkpoint.state, key.child("start")))
+        state = self.checkpoint.state
+        exchange = stage.plan(state, ledger.number, key.child(ledger.number))
+        if exchange is None:
+            ledger.stage, ledger.number = ledger.stage + 1, 0
+            return
+
+        record = stage.apply(state, ledger.number, self._collect(stage, exchange, state))
+        if not is_finite(record):
+            raise _diverged(stage, exchange, f"in the coordinator's update from {', '.join(exchange.cohort)}")
+        ledger.number += 1
+        ledger.exchanges += 1
+        self.checkpoint.update(stage.name, record)
+        if exchange.round is not None:
+            scores = self.observer.score(model_of(self.stages, self.checkpoint.state))
+            traffic = {"bytes_up": ledger.bytes_up, "bytes_down": ledger.bytes_down}
+            ledger.rounds.append({"stage": stage.name, "round": exchange.round, **traffic, **scores})
+
+    def _collect(self, stage: Stage, exchange: Exchange, state: State) -> Record:
+        ledger = self.checkpoint.ledger
+        cohort = set(exchange.cohort)
+        message = seal(exchange.message)
+        requests = [
+            Request(
+                site=site,
+                stage=stage.name,
+                number=ledger.number,
+                versions=ledger.sites.get(site, {}),
+                message=message | seal(exchange.private.get(site, {})),
+                handouts=seal(self._handouts_owed(site, state)),
+            )
+            for site in self.sites
+            if site in cohort
+        ]
+        combined: Record = {}
+        for request, (reply, versions) in zip(requests, self.engine.exchange(requests), strict=True):
+            if not is_finite(reply):
+                raise _diverged(stage, exchange, f"at site '{request.site}'")
+            combined = add_reply(combined, stage, request.site, reply)
+            ledger.sites[request.site] = versions
+            ledger.bytes_down += size_in_bytes(request.message) + size_in_bytes(request.handouts)
+            ledger.bytes_up += size_in_bytes(reply)
+        return seal(combined)
+
+    def _handouts_owed(self, site: str, state: State) -> Record:
+        ledger = self.checkpoint.ledger
+        held = ledger.sites.get(site, {})
+        owing = (stage for stage in self.stages[: ledger.stage] if handout_name(stage.name) not in held)
+        handouts = {stage.name: stage.handout(state, site) for stage in owing}
+        return {name: handout for name, handout in handouts.items() if handout is not None}
+
+
+def _diverged(stage: Stage, exchange: Exchange, where: str) -> DivergedError:
+    when = f"stage '{stage.name}'" if exchange.round is None else f"round {exchange.round}"
+    return DivergedError(
+        f"Training diverged in {when} {where}: a number is no longer finite, and no model was written. "
+        "Lower train.learning_rate, or check the scale of the data."
+    )

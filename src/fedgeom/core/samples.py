@@ -1,0 +1,43 @@
+"""All that a method may know of a site's data, and what it may say about the labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fedgeom.lazy import torch
+
+
+@dataclass(frozen=True)
+class Samples:
+    x: torch.Tensor
+    y: torch.Tensor
+    """The given labels, right or wrong, as class numbers."""
+    groups: torch.Tensor
+    """A hash that rows share if they must stay in one fold, as copies must."""
+    second_view: torch.Tensor | None = None
+    synthetic: int = 0
+    """How many of the last rows an add-on made up."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def real(self) -> int:
+        return len(self) - self.synthetic
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A judgement of each of a site's labels. It never leaves the site."""
+
+    p_wrong: torch.Tensor
+    flagged: torch.Tensor
+    suggested: torch.Tensor
+    calibrated: bool
+    """Whether the mean of `p_wrong` estimates the site's noise rate."""
+
+
+def suggest(belief: torch.Tensor, y: torch.Tensor, flagged: torch.Tensor) -> torch.Tensor:
+    """The likeliest class of each row; for a flagged row, the likeliest but its label."""
+    others = belief.scatter(1, y[:, None], -torch.inf)
+    return torch.where(flagged, others.argmax(1), belief.argmax(1))

@@ -1,0 +1,57 @@
+"""Versioned records, kept in memory and written to a folder on demand."""
+
+from pathlib import Path
+from typing import TypeAlias
+
+from fedgeom.core.errors import InputError
+from fedgeom.core.files import write_bytes
+from fedgeom.core.record import Record, decode, encode, seal
+
+Versions: TypeAlias = dict[str, int]
+"""Which version of each named record belongs to one moment of a run."""
+
+
+class Store:
+    """A new version never replaces an old one on disk, so whoever holds `Versions` can go back to them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._records: dict[tuple[str, int], Record] = {}
+        self._unsaved: set[tuple[str, int]] = set()
+
+    def put(self, name: str, version: int, record: Record) -> None:
+        self._records[name, version] = seal(record)
+        self._unsaved.add((name, version))
+
+    def checkout(self, versions: Versions) -> dict[str, Record]:
+        """The records at `versions`. Other versions leave memory, as the run has moved past them."""
+        self._records = {
+            entry: self._records[entry] if entry in self._records else self._read(*entry)
+            for entry in versions.items()
+        }
+        self._unsaved &= self._records.keys()
+        return {name: record for (name, _), record in self._records.items()}
+
+    def save(self, versions: Versions) -> None:
+        for entry in self._unsaved & set(versions.items()):
+            write_bytes(self._path(*entry), encode(self._records[entry]))
+            self._unsaved.remove(entry)
+
+    def prune(self, versions: Versions) -> None:
+        wanted = {self._path(*entry) for entry in versions.items()}
+        for path in set(self._folder.glob("*")) - wanted:
+            path.unlink()
+
+    def _path(self, name: str, version: int) -> Path:
+        return self._folder / f"{name}.{version}.safetensors"
+
+    def _read(self, name: str, version: int) -> Record:
+        from safetensors import SafetensorError
+
+        path = self._path(name, version)
+        try:
+            return decode(path.read_bytes())
+        except (FileNotFoundError, SafetensorError, KeyError, ValueError):
+            raise InputError(
+                f"The checkpoint file {path} is missing or damaged. Pass --overwrite to start again."
+            ) from None

@@ -1,0 +1,22 @@
+"""Tables as plain text."""
+
+from collections.abc import Sequence
+
+
+def columns(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """Align the first `text_columns` on the left, and the numbers after them on the right."""
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def aligned(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - cell_len(cell))
+        return cell + gap if place < text_columns else gap + cell
+
+    return "\n".join("  ".join(aligned(*entry) for entry in enumerate(row)).rstrip() for row in cells)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,1 @@
+"""Where site steps run. Private."""

@@ -1,0 +1,44 @@
+"""The engine that runs every site in this process."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from fedgeom.core.record import Record
+from fedgeom.core.samples import Samples
+from fedgeom.core.site import Request, Response, Site
+from fedgeom.core.stage import Stage
+from fedgeom.core.store import Store, Versions
+
+
+class LocalEngine:
+    def __init__(
+        self, samples: Mapping[str, Samples], stages: Sequence[Stage], seed: int, folder: Path, stack: bool
+    ) -> None:
+        self._stages = {stage.name: stage for stage in stages}
+        self._stack = stack
+        self._sites = {
+            name: Site(name, own, stages, seed, Store(folder / f"site-{number}"))
+            for number, (name, own) in enumerate(samples.items())
+        }
+
+    def exchange(self, requests: Sequence[Request]) -> Iterator[Response]:
+        if not self._stack or len(requests) < 2:
+            return (self._sites[request.site].answer(request) for request in requests)
+        visits = (self._sites[request.site].receive(request) for request in requests)
+        outcomes = self._stages[requests[0].stage].stacked_steps(visits)
+        return (
+            self._sites[request.site].finish(request, outcome)
+            for request, outcome in zip(requests, outcomes, strict=True)
+        )
+
+    def save(self, versions: Mapping[str, Versions]) -> None:
+        for site, own in versions.items():
+            self._sites[site].store.save(own)
+
+    def prune(self, versions: Mapping[str, Versions]) -> None:
+        for site, own in versions.items():
+            self._sites[site].store.prune(own)
+
+    def memory(self, site: str, versions: Versions) -> dict[str, Record]:
+        """What a site's own operator can read there. The coordinator has no such access."""
+        return self._sites[site].store.checkout(versions)
