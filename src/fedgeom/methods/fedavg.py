@@ -1,0 +1,30 @@
+"""FedAvg: each site trains from the global model, and the coordinator averages the results."""
+
+from __future__ import annotations
+
+from pydantic import Field
+
+from fedgeom.core.stage import Stage
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.scaling import Scaling
+from fedgeom.train.losses import cross_entropy
+
+
+class FedAvg(Method):
+    name = "fedavg"
+    summary = "Local training on cross-entropy, then a weighted average."
+    paper = "McMahan et al., AISTATS 2017"
+
+    double_softmax: bool = Field(
+        False, description="Treat the probabilities as logits, as GGEUR's official code does."
+    )
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [Scaling(task), DoubleSoftmaxRounds(task) if self.double_softmax else Rounds(task)]
+
+
+class DoubleSoftmaxRounds(Rounds):
+    def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return cross_entropy(logits.softmax(-1), y)

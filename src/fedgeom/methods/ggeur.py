@@ -1,0 +1,185 @@
+"""GGEUR: pool each class's covariance, then fill every site's classes with points of that shape.
+
+It is one stage before the host's training. The new points are a view: regenerated from a key, never stored.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedgeom.core.errors import InputError
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, Tensors, map_leaves
+from fedgeom.core.samples import Samples
+from fedgeom.core.settings import Count, NonNegative, Positive
+from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import AddOn, Task
+from fedgeom.methods.scaling import Scaling
+from fedgeom.stats import moments
+
+_MOST_NUMBERS = 2**31
+"""In the classes' covariances at all sites, and again in the filled sets: 8 GiB each."""
+
+
+class GGEUR(AddOn):
+    name = "ggeur"
+    summary = "Add-on: fills each site's classes with points shaped by the pooled class covariances."
+    paper = "Ma et al., CVPR 2025"
+
+    per_class: Count | None = Field(
+        None, description="M: rows in each class after filling. By default, the class's rows at all sites."
+    )
+    anchor: Literal["local", "global"] = Field(
+        "local", description="Draw around the site's own rows, as published, or the global class mean."
+    )
+    absent: Literal["skip", "fill"] = Field(
+        "skip", description="Whether a class with no anchor at a site is drawn around the global mean."
+    )
+    prototypes: bool | None = Field(
+        None,
+        description="Step 2: draw around other domains' class means too. By default on where the split is "
+        "by domain. If set elsewhere, each site is a domain.",
+    )
+    offsets: Literal["geometry", "isotropic", "none"] = Field(
+        "geometry", description="The last two are controls: round noise of equal total variance, and copies."
+    )
+    exponent: Positive = Field(0.5, description="Scale along an eigenvector is λ to this. The slides say 1.")
+    centred: bool = Field(True, description="Centre each site's covariance. The slides write it uncentred.")
+    coverage: Annotated[float, Field(gt=0, le=1)] = Field(
+        1.0, description="Pool only the largest holders of this share of a class. The official code has 0.8."
+    )
+    ridge: NonNegative = Field(1e-6, description="Added to every eigenvalue.")
+
+    def extend(self, stages: list[Stage], task: Task) -> list[Stage]:
+        # After scaling, so that the host trains in the same units with and without the new points.
+        place = 1 if isinstance(stages[0], Scaling) else 0
+        return [*stages[:place], Filling(task, self), *stages[place:]]
+
+
+class Filling(Stage):
+    name = "ggeur"
+
+    def __init__(self, task: Task, settings: GGEUR) -> None:
+        self.task = task
+        self.settings = settings
+        self.classes = len(task.classes)
+        self.step_two = task.domains is not None if settings.prototypes is None else settings.prototypes
+        self.domains = dict(zip(task.sites, task.domains or task.sites, strict=True))
+        self.length = 1 if settings.coverage == 1 else 2
+        self.uploads = {
+            "totals": Upload("sum", "count and sum of each class"),
+            "pooled": Upload("sum", "count, sum and sum of outer products of each class"),
+            "means": Upload("each", "count and sum of each class, for Step 2 or coverage below 1 only"),
+        }
+        _require_room(len(task.sites) * self.classes * task.width**2, "Use fewer sites, or narrower inputs.")
+
+    # At the coordinator.
+
+    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
+        if number == self.length:
+            return None
+        message = {"census": number == 0, "pool": number + 1 == self.length}
+        if number == 0:
+            return Exchange(self.task.sites, message)
+        counts = torch.stack([own["counts"] for own in state[self.name]["means"].values()])
+        covering = zip(self.task.sites, moments.covering(counts, self.settings.coverage), strict=True)
+        return Exchange(self.task.sites, message, {site: {"classes": own} for site, own in covering})
+
+    def apply(self, state: State, number: int, replies: Record) -> Record:
+        record = state[self.name] | {name: replies[name] for name in ("totals", "means") if name in replies}
+        rows = len(self.task.sites) * int(self._targets(record["totals"]["counts"]).sum())
+        _require_room(rows * self.task.width, "Lower method.ggeur.per_class.")
+        return record | {"shape": self._shape(**replies["pooled"])} if "pooled" in replies else record
+
+    def _shape(self, counts: torch.Tensor, sums: torch.Tensor, products: torch.Tensor) -> torch.Tensor:
+        """For each class, a matrix that shapes standard noise; for a control, just a scale."""
+        if self.settings.offsets == "none":
+            return torch.zeros(self.classes)
+        covariances = map(moments.covariance, counts.tolist(), moments.class_means(counts, sums), products)
+        exponent, ridge = self.settings.exponent, self.settings.ridge
+        factors = torch.stack(
+            [moments.sampling_factor(each, exponent, ridge).float() for each in covariances]
+        )
+        if self.settings.offsets == "isotropic":
+            return (factors.square().sum((1, 2)) / self.task.width).sqrt()
+        return factors
+
+    def _targets(self, counts: torch.Tensor) -> torch.Tensor:
+        return counts if self.settings.per_class is None else (counts > 0) * self.settings.per_class
+
+    def handout(self, state: State, site: str) -> Record:
+        record = state[self.name]
+        handout = {"shape": record["shape"], "targets": self._targets(record["totals"]["counts"])}
+        if self.settings.anchor == "global" or self.settings.absent == "fill":
+            handout["means"] = moments.class_means(**record["totals"]).float()
+        foreign: dict[str, Tensors] = {}
+        for other, own in record["means"].items() if self.step_two else ():
+            if (domain := self.domains[other]) != self.domains[site]:
+                foreign[domain] = map_leaves(torch.add, foreign[domain], own) if domain in foreign else own
+        handout["prototypes"] = {
+            str(place): {"held": sums["counts"] > 0, "means": moments.class_means(**sums).float()}
+            for place, sums in enumerate(foreign.values())
+        }
+        return handout
+
+    # At a site.
+
+    def site_step(self, visit: Visit) -> Outcome:
+        x, y, reply = visit.samples.x, visit.samples.y, {}
+        if visit.message["census"]:
+            reply["totals"] = moments.class_sums(x, y, self.classes)
+            if self.step_two or self.settings.coverage < 1:
+                reply["means"] = reply["totals"]
+        if visit.message["pool"]:
+            if "classes" in visit.message:
+                asked = visit.message["classes"][y]
+                x, y = x[asked], y[asked]
+            products = moments.class_products(x, y, self.classes, self.settings.centred)
+            reply["pooled"] = moments.class_sums(x, y, self.classes) | {"products": products}
+        return Outcome(reply)
+
+    def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
+        real = {"x": samples.x, "y": samples.y, "groups": samples.groups}
+        if samples.second_view is not None:
+            real["second_view"] = samples.second_view
+        parts = [real]
+        for label, name in enumerate(self.task.classes):
+            own = {column: values[samples.y == label] for column, values in real.items()}
+            parts += self._new_rows(own, label, handout, key.child(name))
+        rows = map_leaves(lambda *columns: torch.cat(columns), *parts)
+        return Samples(**rows, synthetic=len(rows["y"]) - samples.real)
+
+    def _new_rows(self, own: Tensors, label: int, handout: Record, key: Key) -> list[Tensors]:
+        """One class's new rows. Each comes from the site itself or from a prototype, with equal chance."""
+        held, rng = len(own["y"]), key.child("anchors").rng()
+        prototypes = [each["means"][label] for each in handout["prototypes"].values() if each["held"][label]]
+        sources: list[torch.Tensor | None] = [*prototypes]
+        if held:
+            sources.append(handout["means"][label] if self.settings.anchor == "global" else None)
+        elif not prototypes and self.settings.absent == "fill":
+            sources.append(handout["means"][label])
+        missing = int(handout["targets"][label]) - held
+        if missing <= 0 or not sources:
+            return []
+
+        parts, shape = [], handout["shape"][label]
+        for place, count in enumerate(rng.multinomial(missing, [1 / len(sources)] * len(sources))):
+            if (centre := sources[place]) is None:
+                anchors = torch.from_numpy(rng.choice(held, count, replace=count > held))
+                rows = {column: values[anchors] for column, values in own.items()}
+            else:
+                rows = dict.fromkeys(own, centre.expand(count, -1))
+                rows["y"] = torch.full((count,), label)
+                rows["groups"] = torch.from_numpy(rng.integers(2**62, size=count))
+            noise = key.child("offsets", place).normal(count, self.task.width)
+            offsets = noise @ shape if shape.ndim else noise * shape
+            parts.append(rows | {view: rows[view] + offsets for view in ("x", "second_view") if view in rows})
+        return parts
+
+
+def _require_room(numbers: int, remedy: str) -> None:
+    if numbers > _MOST_NUMBERS:
+        raise InputError(f"GGEUR would need {numbers * 4 / 2**30:,.0f} GiB, and the limit is 8. {remedy}")

@@ -1,0 +1,76 @@
+"""fedjoint's first exchange: features on which one step size and one penalty suit any data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.samples import Samples
+from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Task
+from fedgeom.methods.scaling import deviations, varying
+from fedgeom.models.heads import rescale
+
+_SHRINKAGE = 3
+"""Directions weaker than about this many mean variances are damped, not whitened."""
+
+
+class Whitening(Stage):
+    name = "whitening"
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.uploads = {
+            "labels": Upload("sum", "number of rows with each label"),
+            "moments": Upload("sum", "sum of the inputs and of their outer products"),
+        }
+
+    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
+        return Exchange(self.task.sites) if number == 0 else None
+
+    def site_step(self, visit: Visit) -> Outcome:
+        x = visit.samples.x.double()
+        labels = visit.samples.y.bincount(minlength=len(self.task.classes))
+        return Outcome({"labels": labels, "moments": {"first": x.sum(0), "second": x.T @ x}})
+
+    def apply(self, state: State, number: int, replies: Record) -> Record:
+        rows = replies["labels"].sum()
+        mean = replies["moments"]["first"] / rows
+        covariance = replies["moments"]["second"] / rows - mean.outer(mean)
+        variance = varying(covariance.diag(), mean)
+        per_feature = self.task.head.scaling == "per-feature"
+        scale = deviations(variance if per_feature else variance.mean().expand_as(mean))
+
+        strengths, directions = torch.linalg.eigh(covariance / scale.outer(scale))
+        strengths = strengths.clamp(min=0)
+        gains = 1 / (strengths + _SHRINKAGE * strengths.mean())
+        gains /= (gains * strengths).sum()  # So that the mean of ‖z‖² is 1.
+        constant = 3 / len(mean) ** 0.5
+        return {
+            "inputs": {"input.shift": mean.float(), "input.scale": scale.float()},
+            "transform": {"matrix": (directions * gains.sqrt()).float(), "constant": constant},
+            "mean_squares": torch.cat([gains * strengths, torch.tensor([constant**2])]).float(),
+            "labels": replies["labels"],
+        }
+
+    def model(self, state: State) -> Tensors:
+        return state[self.name]["inputs"]
+
+    def handout(self, state: State, site: str) -> Record:
+        return {name: state[self.name][name] for name in ("inputs", "transform")}
+
+    def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
+        z = rescale(handout["inputs"], samples.x) @ handout["transform"]["matrix"]
+        z = torch.nn.functional.pad(z, (0, 1), value=handout["transform"]["constant"])
+        return replace(samples, x=z, second_view=None)
+
+
+def as_linear_layer(weights: torch.Tensor, state: State) -> Tensors:
+    """A head on the whitened features, as one on the rescaled inputs."""
+    transform = state[Whitening.name]["transform"]
+    return {
+        "classifier.weight": weights[:, :-1] @ transform["matrix"].T,
+        "classifier.bias": weights[:, -1] * transform["constant"],
+    }

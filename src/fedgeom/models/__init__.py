@@ -1,0 +1,1 @@
+"""Networks, and the model that a run saves. Private."""

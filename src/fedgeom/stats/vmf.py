@@ -1,0 +1,95 @@
+"""FedRG's geometry: a von Mises-Fisher mixture with a background, and which clusters each label lives in.
+
+The mixture is a record of `directions` (μ), `concentrations` (κ), `weights` (π), `background` (π₀),
+`affinity` (β, labels by clusters) and `median`, the running median of the views' concentration.
+"""
+
+from __future__ import annotations
+
+from fedgeom.lazy import torch
+
+_MOMENTUM = 0.1
+_SOFTENING = 2
+_WEIGHT_PRIOR = 5
+_AFFINITY_PRIOR = 0.5
+
+
+def unit(x: torch.Tensor) -> torch.Tensor:
+    return x / x.square().sum(-1, keepdim=True).sqrt().clamp(min=1e-12)
+
+
+def initial_mixture(directions: torch.Tensor, classes: int, concentration: float) -> dict[str, torch.Tensor]:
+    clusters = len(directions)
+    return {
+        "directions": unit(directions),
+        "concentrations": torch.full((clusters,), float(concentration)),
+        "weights": torch.full((clusters,), 1 / clusters),
+        "background": torch.tensor([0.05]),
+        "affinity": torch.full((classes, clusters), 1 / clusters),
+        "median": torch.zeros(1),
+    }
+
+
+def concentration_of(resultant: torch.Tensor, width: int) -> torch.Tensor:
+    """Banerjee's approximation of κ from the length of a mean of unit vectors."""
+    r = resultant.clamp(1e-6, 1 - 1e-6)
+    return r * (width - r.square()) / (1 - r.square())
+
+
+def reliability(
+    z: torch.Tensor, second: torch.Tensor, mask: torch.Tensor, median: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """How well each row's two views agree, against the running median; and that median, updated."""
+    agreement = concentration_of(((z + second) / 2).norm(dim=-1), z.shape[-1])
+    middle = (mask.sum(-1, keepdim=True).long() - 1) // 2
+    latest = torch.where(mask > 0, agreement, torch.inf).sort(-1).values.gather(-1, middle)
+    median = torch.where(median > 0, _toward(median, latest), latest)
+    return (agreement / median).clamp(0.2, 2), median
+
+
+def responsibilities(mixture: dict[str, torch.Tensor], z: torch.Tensor, r: torch.Tensor) -> torch.Tensor:
+    """γ, rows by components, the background first. As in the official code, scores are not normalised."""
+    cosines = z @ mixture["directions"].T
+    clusters = r[:, None] * mixture["concentrations"] * cosines + mixture["weights"].log()
+    scores = torch.cat([mixture["background"].log().expand(len(z), 1), clusters], dim=-1)
+    return (scores / _SOFTENING).softmax(-1)
+
+
+def label_agreement(mixture: dict[str, torch.Tensor], gamma: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """P: how much of each row lies in the clusters where its label is at home."""
+    return (gamma[:, 1:] @ mixture["affinity"].T).gather(-1, y[:, None])[:, 0]
+
+
+def updated(
+    mixture: dict[str, torch.Tensor],
+    z: torch.Tensor,
+    gamma: torch.Tensor,
+    y: torch.Tensor,
+    clean: torch.Tensor,
+) -> dict[str, torch.Tensor]:
+    """The mixture after one step. Rows of `gamma` that are padding must be zero."""
+    classes, clusters = mixture["affinity"].shape
+    mass, background_mass = gamma[:, 1:].sum(0), gamma[:, :1].sum(0)
+    sums = gamma[:, 1:].T @ z
+    lengths = sums.square().sum(-1).sqrt()
+    clean_labels = (y[:, None] == torch.arange(classes, device=y.device)) * clean[:, None]
+    homes = clean_labels.T @ gamma[:, 1:] + _AFFINITY_PRIOR
+    background_prior = 0.1 * _WEIGHT_PRIOR
+
+    targets = {
+        "directions": unit(sums),
+        "concentrations": concentration_of(lengths / (mass + 1e-8), z.shape[-1]).clamp(0.5, 100),
+        "weights": (mass + _WEIGHT_PRIOR / clusters) / (mass.sum() + _WEIGHT_PRIOR),
+        "background": (background_mass + background_prior) / (gamma.sum() + background_prior),
+        "affinity": homes / homes.sum(-1, keepdim=True),
+    }
+    moved = mixture | {name: _toward(mixture[name], target) for name, target in targets.items()}
+    return moved | {
+        "directions": unit(moved["directions"]),
+        "background": moved["background"].clamp(0.001, 0.2),
+        "affinity": torch.where(clean.sum() > 0, moved["affinity"], mixture["affinity"]),
+    }
+
+
+def _toward(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    return old.add(new - old, alpha=_MOMENTUM)

@@ -1,0 +1,1 @@
+"""The local training loop, its optimizers and losses. Private."""

@@ -1,0 +1,45 @@
+"""What a method declares about local training. It never calls the loop itself."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.lazy import torch
+
+
+@dataclass(frozen=True)
+class Local:
+    """One site's training, before or after the loop."""
+
+    weights: Tensors
+    """What the optimizer moves."""
+    rows: Tensors
+    """Columns with an entry for each sample, from which the batches are cut."""
+    carry: Record = field(default_factory=dict)
+    """Tensors that pass from batch to batch without a gradient."""
+
+
+class Learner(ABC):
+    """The slots of the loop, each a pure function written for one site.
+
+    Many sites may be stacked by `torch.vmap`, so shapes must be fixed: use masks, and neither `.item()`,
+    boolean indexing nor a branch on a tensor. A learner that cannot comply sets `stackable` to False.
+    """
+
+    stackable = True
+    undecayed: frozenset[str] = frozenset()
+    """The weights that weight decay leaves alone."""
+
+    @abstractmethod
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        """The batch's loss and the new carry. `batch["mask"]` is 0 for padding, and 1 otherwise."""
+
+    def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:
+        """The gradients that the optimizer is to follow, and the new carry."""
+        return gradients, carry
+
+    def project(self, weights: Tensors) -> Tensors:
+        """Put the weights back where they are allowed to be, after a step."""
+        return weights

@@ -1,0 +1,44 @@
+"""Losses for each row of a batch, and their mean over the rows that are not padding."""
+
+from __future__ import annotations
+
+import math
+
+from fedgeom.lazy import torch
+
+_LOG_OF_ZERO = math.log(1e-4)
+_PROBABILITY_FLOOR = 1e-7
+
+
+def masked_mean(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """The mean where `mask` is 1, or 0 if that is nowhere."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def at_label(values: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return values.gather(-1, y[..., None])[..., 0]
+
+
+def cross_entropy(logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return -at_label(logits.log_softmax(-1), y)
+
+
+def symmetric_cross_entropy(logits: torch.Tensor, y: torch.Tensor, alpha: float, beta: float) -> torch.Tensor:
+    """α·CE + β·RCE, where the reverse term takes ln 0 to be ln 10⁻⁴."""
+    log_p = logits.log_softmax(-1)
+    p = log_p.exp().clamp(min=_PROBABILITY_FLOOR)
+    reverse = -_LOG_OF_ZERO * (p.sum(-1) - at_label(p, y))
+    return -alpha * at_label(log_p, y) + beta * reverse
+
+
+def forward_corrected(logits: torch.Tensor, y: torch.Tensor, transition: torch.Tensor) -> torch.Tensor:
+    """−ln (pT)[y], where T's rows are true classes and its columns given labels."""
+    return -(at_label(logits.softmax(-1) @ transition, y) + 1e-12).log()
+
+
+def nt_xent(first: torch.Tensor, second: torch.Tensor, temperature: float) -> torch.Tensor:
+    """SimCLR's loss for each of 2B views: its twin is the positive, and all others are negatives."""
+    views = torch.nn.functional.normalize(torch.cat([first, second]), dim=-1)
+    own = torch.eye(len(views), dtype=torch.bool, device=views.device)
+    twins = torch.arange(len(views), device=views.device).roll(len(first))
+    return cross_entropy((views @ views.T / temperature).masked_fill(own, -torch.inf), twins)

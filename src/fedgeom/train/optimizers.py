@@ -1,0 +1,31 @@
+"""SGD and Adam as pure functions. `torch.optim` keeps hidden state, and costs seconds to import."""
+
+from __future__ import annotations
+
+from fedgeom.core.record import Tensors
+from fedgeom.lazy import torch
+from fedgeom.train.settings import TrainSettings
+
+_ADAM_BETAS = (0.9, 0.999)
+_ADAM_EPSILON = 1e-8
+
+
+def initial_moments(settings: TrainSettings, weight: torch.Tensor) -> Tensors:
+    names = ("first", "second") if settings.optimizer == "adam" else ("first",)
+    return {name: torch.zeros_like(weight) for name in names}
+
+
+def descend(
+    settings: TrainSettings, weight: torch.Tensor, gradient: torch.Tensor, moments: Tensors, step: int
+) -> tuple[torch.Tensor, Tensors]:
+    """One tensor after step number `step`, counted from 1."""
+    if settings.optimizer == "sgd":
+        velocity = gradient.add(moments["first"], alpha=settings.momentum)
+        return weight.add(velocity, alpha=-settings.learning_rate), {"first": velocity}
+
+    beta1, beta2 = _ADAM_BETAS
+    first = (moments["first"] * beta1).add(gradient, alpha=1 - beta1)
+    second = (moments["second"] * beta2).add(gradient * gradient, alpha=1 - beta2)
+    spread = (second / (1 - beta2**step)).sqrt() + _ADAM_EPSILON
+    direction = first / (spread * (1 - beta1**step))
+    return weight.add(direction, alpha=-settings.learning_rate), {"first": first, "second": second}
