@@ -1,0 +1,21 @@
+"""One classifier across sites that cannot pool their data, and the labels that each should check.
+
+The names in `__all__` are the public API. Every submodule is private, and may change in any release.
+"""
+
+from fedgeom.api.catalogue import list_methods
+from fedgeom.api.model import Model, load
+from fedgeom.api.training import Run, fit, run
+from fedgeom.core.errors import DivergedError, FedgeomError, InputError
+
+__all__ = [
+    "DivergedError",
+    "FedgeomError",
+    "InputError",
+    "Model",
+    "Run",
+    "fit",
+    "list_methods",
+    "load",
+    "run",
+]

@@ -1,0 +1,3 @@
+from fedgeom.cli import main
+
+main()

@@ -1,0 +1,113 @@
+"""Training on real sites, and running simulated studies."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fedgeom.api.model import Model, load
+from fedgeom.core.errors import InputError, unknown
+from fedgeom.core.progress import Progress
+from fedgeom.report.audits import read_audit
+from fedgeom.study.conduct import conduct_all, conduct_one
+from fedgeom.study.execute import CHECKPOINT_SECONDS, Options
+from fedgeom.study.folders import RunFolder
+from fedgeom.study.study import DEFAULT_METHOD, Study
+
+
+class Run:
+    """A finished run's folder. `fit` returns one, and `Run(folder)` opens any."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self._files = RunFolder(self.folder)
+        if not self._files.finished:
+            raise InputError(f"{self.folder} is not the folder of a finished run.")
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self._files.read_summary()
+
+    @cached_property
+    def model(self) -> Model:
+        return load(self._files.model)
+
+    def audit(self, site: str) -> list[dict[str, Any]]:
+        """The rows of a site's audit.csv, most suspect first."""
+        sites = {each["name"]: each for each in self.summary["sites"]}
+        if site not in sites:
+            raise unknown("site", site, sites)
+        if "flagged" not in sites[site]:
+            raise InputError(
+                f"Method '{self.summary['method']}' does not judge labels. Use {DEFAULT_METHOD}."
+            )
+        return read_audit(self._files.audit(site))
+
+
+def fit(
+    sites: Any,
+    *,
+    out: str | os.PathLike[str],
+    method: str = DEFAULT_METHOD,
+    test: Any = None,
+    label_column: str = "label",
+    site_column: str | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+) -> Run:
+    """Train one model on real sites, and audit their labels, as `fedgeom fit` does.
+
+    `sites` maps each site's name to its data, or lists paths, which name the sites. Data is a path, a
+    pair `(inputs, labels)` or a dictionary of columns. `settings` takes a study file's keys, as in
+    `{"train.rounds": 50}`.
+    """
+    data = {"sites": _named(sites), "test": test, "label_column": label_column, "site_column": site_column}
+    study = Study({"methods": [method], "seeds": [seed], "data": data}, Path()).with_overrides(settings or {})
+    return Run(conduct_one(study, Path(out), Options(Progress(progress), overwrite, checkpoint_seconds)).path)
+
+
+def run(
+    study: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str],
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+) -> list[dict[str, Any]]:
+    """Make a study's missing runs, as `fedgeom run` does, and return the rows of results.csv.
+
+    `study` is a study file, or a dictionary of the same shape. A run that diverges does not stop the
+    others: its row has the `status` "failed".
+    """
+    base = Study(dict(study), Path()) if isinstance(study, Mapping) else Study.read(Path(study))
+    options = Options(Progress(progress), overwrite, checkpoint_seconds)
+    return conduct_all(base.with_overrides(settings or {}), Path(out), options)
+
+
+def _named(sites: Any) -> dict[str, Any]:
+    if isinstance(sites, Mapping):
+        return {str(name): source for name, source in sites.items()}
+    named: dict[str, Any] = {}
+    is_list = isinstance(sites, Sequence) and not isinstance(sites, str)
+    for place, source in enumerate(sites if is_list else [sites]):
+        name, own = (
+            _name_and_path(source) if isinstance(source, str | os.PathLike) else (f"site-{place}", source)
+        )
+        if name in named:
+            raise InputError(f"{named[name]} and {own} would both be site '{name}'. Name each as NAME=PATH.")
+        named[name] = own
+    return named
+
+
+def _name_and_path(source: str | os.PathLike[str]) -> tuple[str, Path]:
+    name, equals, rest = os.fspath(source).partition("=")
+    path = Path(source)
+    if name and equals and rest and not path.exists():
+        return name, Path(rest)
+    whole = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
+    return whole.name if whole.is_dir() else whole.stem, path

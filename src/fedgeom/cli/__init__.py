@@ -1,0 +1,15 @@
+"""The command line: commands, and nothing else. Private."""
+
+import sys
+
+from fedgeom.cli.commands import app
+from fedgeom.core.errors import FedgeomError, InputError
+
+
+def main() -> None:
+    """Exit with 2 for bad input or settings, and with 1 for any other failure."""
+    try:
+        app(prog_name="fedgeom")
+    except (FedgeomError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

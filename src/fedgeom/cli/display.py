@@ -1,0 +1,76 @@
+"""Results as plain text, for a terminal or a log."""
+
+import statistics
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedgeom.api.training import Run
+from fedgeom.core.record import Record
+from fedgeom.core.text import columns
+from fedgeom.study.folders import RunFolder, StudyFolder
+
+_MOST_SITES = 30
+_COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def show_run(run: Run) -> None:
+    summary, files = run.summary, RunFolder(run.folder)
+    sites = summary["sites"]
+    rows = [
+        [site["name"], f"{site['samples']:,}", f"{site.get('flagged', 0):,}", percent(site.get("noise_rate"))]
+        for site in sites[:_MOST_SITES]
+    ]
+    shown = 4 if "noise_rate" in sites[0] else 3 if "flagged" in sites[0] else 2
+    header = ["Site", "Rows", "Labels to check", "Estimated wrong"]
+    print(columns([row[:shown] for row in (header, *rows)]))
+    if len(sites) > _MOST_SITES:
+        print(f"... and {len(sites) - _MOST_SITES:,} more, in {files.summary}")
+    print()
+    if test := summary.get("test"):
+        print(
+            f"Test accuracy: {test['accuracy']:.1%} on {test['samples']:,} rows (macro F1 {test['f1']:.3f})"
+        )
+    print(f"Model: {files.model}")
+    if "flagged" in sites[0]:
+        print(f"Labels to check: {files.path / 'sites' / '<site>' / 'audit.csv'}")
+    for warning in summary["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def show_study(rows: Sequence[Record], out: Path) -> None:
+    """Means over the seeds, with their standard deviation."""
+    names = list(rows[0])
+    keys = ["method", *names[names.index("seed") + 1 : names.index("accuracy")]]
+    groups: dict[tuple[str, ...], list[Record]] = {}
+    for row in rows:
+        groups.setdefault(tuple("-" if row[key] is None else str(row[key]) for key in keys), []).append(row)
+    table = [[*keys, "runs", "accuracy, %", "detection F1"]]
+    for setting, own in groups.items():
+        done = sum(row["status"] == "done" for row in own)
+        count = str(done) if done == len(own) else f"{done} of {len(own)}"
+        table.append([*setting, count, _mean(own, "accuracy", 100, 1), _mean(own, "detection_f1", 1, 2)])
+    print(columns(table, text_columns=len(keys)))
+    print(f"\nResults: {StudyFolder(out).results}")
+
+
+def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:
+    values = [row[name] * scale for row in rows if row[name] is not None]
+    if not values:
+        return "-"
+    deviation = f" +/- {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.{digits}f}{deviation}"
+
+
+def show_methods(methods: Sequence[Record]) -> None:
+    for method in methods:
+        uses = f", or HOST+{method['name']}" if method["add_on"] else ""
+        print(f"{method['name']}{uses}  ({method['paper']})")
+        print(f"  {method['summary']}{' Writes an audit.' * method['audits']}")
+        sent = [[_COMBINED[upload["combine"]], upload["content"]] for upload in method["uploads"]]
+        print("  A site sends:", textwrap.indent(columns(sent, text_columns=2), "    "), "", sep="\n")

@@ -1,0 +1,1 @@
+"""Reading data, and simulating sites and wrong labels. Private."""

@@ -1,0 +1,56 @@
+"""NumPy archives, with an array for each column. Nothing in them is ever unpickled."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedgeom.core.errors import InputError
+from fedgeom.data.formats.table import Table
+
+
+class Npz(Table):
+    def __init__(self, path: Path) -> None:
+        self.origin = str(path)
+        self._path = path
+        try:
+            with zipfile.ZipFile(path) as archive:
+                self._shapes = {
+                    member.removesuffix(".npy"): _shape(archive, member)
+                    for member in archive.namelist()
+                    if member.endswith(".npy")
+                }
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+            raise InputError(f"{path} cannot be read as .npz ({error}). Save it with numpy.savez.") from None
+        self.names = [name for name, shape in self._shapes.items() if shape]
+
+    def __len__(self) -> int:
+        """Archives often hold extras such as a list of classes, so the largest array sets the length."""
+        return max((self._shapes[name] for name in self.names), key=np.prod, default=(0,))[0]
+
+    def cells(self, name: str, rows: int) -> Any:
+        if self._shapes[name][0] != len(self):
+            raise InputError(
+                f"{self.origin}: '{name}' has {self._shapes[name][0]:,} rows, not {len(self):,}."
+            )
+        try:
+            with np.load(self._path, allow_pickle=False) as archive:
+                return archive[name][:rows]
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+            cause = f"is damaged ({error})."
+            if "allow_pickle" in str(error):
+                cause = (
+                    "holds Python objects, which are unsafe to load. Save text with .astype(str), and "
+                    "embeddings as one array of numbers, with rows of equal length, not ragged."
+                )
+            raise InputError(f"{self.origin}: '{name}' {cause}") from None
+
+
+def _shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:
+    with archive.open(member) as file:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)[0]

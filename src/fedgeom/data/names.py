@@ -1,0 +1,17 @@
+"""Names of classes and sites."""
+
+import re
+from collections.abc import Iterable
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Distinct names, with `2` before `10`. Pairflip noise depends on this order."""
+
+    def key(name: str) -> tuple[list[tuple[int, str]], str]:
+        pieces = re.split("([0-9]+)", name)
+        numbers = [piece.lstrip("0") for piece in pieces]
+        return [
+            (len(numbers[at]), numbers[at]) if at % 2 else (0, piece) for at, piece in enumerate(pieces)
+        ], name
+
+    return sorted(set(names), key=key)

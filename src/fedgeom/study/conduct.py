@@ -1,0 +1,151 @@
+"""Carrying out a study in a folder: one run for `fit`, and for `run` all those that are missing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedgeom.core.errors import DivergedError, InputError
+from fedgeom.core.record import Record
+from fedgeom.report.results import figures, write_results
+from fedgeom.study.execute import Options, execute
+from fedgeom.study.federation import Federations
+from fedgeom.study.folders import RunFolder, StudyFolder, difference, identity, locked, refusal
+from fedgeom.study.settings import RunSettings
+from fedgeom.study.study import Study
+
+
+def run_name(run: RunSettings) -> str:
+    swept = [f"{key.removeprefix('method.')}={value}" for key, value in run.swept.items()]
+    return ",".join([run.method, *swept, f"seed={run.seed}"]).replace(" ", "")
+
+
+def conduct_one(study: Study, out: Path, options: Options) -> RunFolder:
+    run, *others = study.runs()
+    if others:
+        raise InputError("`fit` makes one run. For several methods or seeds, or a sweep, use `fedgeom run`.")
+    federations = _prepare(study, [run], options)
+    folder = RunFolder(out)
+    with locked(out):
+        _make_way(out, options, other=StudyFolder(out), kind="a study, made by `fedgeom run`")
+        if not _complete(run, federations, folder, options):
+            options.progress.say(f"{out} is already done.")
+    return folder
+
+
+def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
+    """Returns the rows of results.csv. A run that diverges is recorded as failed, and the rest go on."""
+    runs = study.runs()
+    federations = _prepare(study, runs, options)
+    home = StudyFolder(out)
+    with locked(out), options.progress.bar("Study", len(runs)) as show:
+        _make_way(out, options, other=RunFolder(out), kind="a single run, made by `fedgeom fit`")
+        home.claim()
+        folders, earlier = _assign_folders(study, runs, federations, home)
+        swept = list(
+            dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])])
+        )
+        rows = {folder.path: _row(folder, {}, swept) for folder in earlier}
+        rows |= {
+            f.path: _row(f, run.swept, swept) for run, f in zip(runs, folders, strict=True) if f.finished
+        }
+        order = [folder.path for folder in (*folders, *earlier)]
+
+        def write() -> list[Record]:
+            return write_results(home.results, swept, [rows[path] for path in order if path in rows])
+
+        done = sum(folder.finished for folder in folders)
+        if done:
+            options.progress.say(f"{done} of {len(runs)} runs are already done.")
+        for run, folder in zip(runs, folders, strict=True):
+            show(done)
+            try:
+                if not _complete(run, federations, folder, options):
+                    continue
+                outcome = f"done in {folder.read_summary()['seconds']:.1f} s"
+            except DivergedError as error:
+                outcome = f"failed. {error}"
+            done += 1
+            options.progress.say(f"[{done}/{len(runs)}] {folder.path.name}: {outcome}")
+            rows[folder.path] = _row(folder, run.swept, swept)
+            write()
+        return write()
+
+
+def _prepare(study: Study, runs: Sequence[RunSettings], options: Options) -> Federations:
+    """Meet every fault of the data or the splits now, not hours in, and before anything is written."""
+    for warning in study.warnings(runs):
+        options.progress.say(f"Warning: {warning}")
+    federations = Federations()
+    for run in runs:
+        run.recipe.stages(federations.of(run).task(run))
+    for warning in dict.fromkeys(text for run in runs for text in federations.corpus(run).warnings):
+        options.progress.say(f"Warning: {warning}")
+    return federations
+
+
+def _make_way(out: Path, options: Options, other: RunFolder | StudyFolder, kind: str) -> None:
+    if options.overwrite:
+        StudyFolder(out).clear()
+        RunFolder(out).clear()
+    elif other.manifest.exists():
+        raise refusal(out, f"holds {kind}")
+
+
+def _complete(run: RunSettings, federations: Federations, folder: RunFolder, options: Options) -> bool:
+    """Start or resume a run. Returns whether there was anything to do."""
+    federation = federations.of(run)
+    folder.claim(run, identity(run, federation.corpus.digests), list(federation.rows))
+    if folder.finished:
+        folder.drop_checkpoint()
+        return False
+    execute(run, federation, folder, options)
+    return True
+
+
+def _assign_folders(
+    study: Study, runs: Sequence[RunSettings], federations: Federations, home: StudyFolder
+) -> tuple[list[RunFolder], list[RunFolder]]:
+    """A folder for each run, and the folders of runs that the study no longer lists but still agrees with."""
+
+    def identify(run: RunSettings) -> Record:
+        return identity(run, federations.corpus(run).digests)
+
+    unclaimed = {folder: folder.read_manifest() for folder in home.runs() if folder.has_work}
+    taken = {folder.path.name.casefold() for folder in unclaimed}
+    claimed: dict[int, RunFolder] = {}
+    identities = list(map(identify, runs))
+    # A newly swept key changes a run's name, so after the exact matches, equal settings are enough.
+    for exact in (True, False):
+        for place, run in enumerate(runs):
+            for folder, manifest in unclaimed.items() if place not in claimed else ():
+                if manifest["identity"] == identities[place] and (
+                    manifest["swept"] == run.swept or not exact
+                ):
+                    claimed[place] = folder
+                    del unclaimed[folder]
+                    break
+
+    for manifest in unclaimed.values():
+        now = identify(study.run(manifest["method"], manifest["seed"], manifest["swept"]))
+        if now != manifest["identity"]:
+            raise refusal(home.path, f"holds another study: {difference(manifest['identity'], now)}")
+    for stale in (folder for folder in home.runs() if not folder.has_work):
+        home.remove_run(stale)
+
+    for place, run in enumerate(runs):
+        name = run_name(run)
+        while place not in claimed:
+            if (folder := home.run(name)).path.name.casefold() not in taken:
+                claimed[place] = folder
+                taken.add(folder.path.name.casefold())
+            name += "+"
+    return [claimed[place] for place in range(len(runs))], list(unclaimed)
+
+
+def _row(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
+    manifest = folder.read_manifest()
+    known = manifest["identity"] | manifest["swept"] | values
+    row = {"method": manifest["method"], "seed": manifest["seed"], **{key: known.get(key) for key in swept}}
+    row["run"] = folder.path.name
+    if folder.finished:
+        return row | figures(folder.read_summary()) | {"status": "done"}
+    return row | {"status": "failed" if "error" in manifest else "unfinished", "error": manifest.get("error")}

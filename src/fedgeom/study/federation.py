@@ -1,0 +1,82 @@
+"""The sites of one run: which rows each holds, and with which labels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from fedgeom.core.errors import InputError, listing
+from fedgeom.core.random import Key
+from fedgeom.core.samples import Samples
+from fedgeom.data.noise import Population
+from fedgeom.data.splits import ByColumn, SiteRows, rows_by_value
+from fedgeom.lazy import np, torch
+from fedgeom.methods.base import Task
+from fedgeom.study.corpus import Corpus, load_corpus, site_column
+from fedgeom.study.settings import RunSettings
+
+
+@dataclass(frozen=True)
+class Federation:
+    corpus: Corpus
+    rows: SiteRows
+    labels: np.ndarray
+    truth: np.ndarray | None
+    """Known in a simulation, or from a second column. It is for scoring only."""
+
+    def task(self, run: RunSettings) -> Task:
+        sites = tuple(self.rows)
+        domains = sites if isinstance(run.split, ByColumn) else None
+        return Task(sites, self.corpus.classes, self.corpus.train.x.shape[1], run.head, run.train, domains)
+
+    def samples(self, site: str) -> Samples:
+        rows, train = self.rows[site], self.corpus.train
+        second = None if train.second_view is None else torch.tensor(train.second_view[rows])
+        columns = (train.x, self.labels, self.corpus.groups)
+        x, y, groups = (torch.tensor(column[rows]) for column in columns)
+        return Samples(x, y, groups, second)
+
+
+class Federations:
+    """Builds each run's federation, and shares the work between the runs of a study."""
+
+    def __init__(self) -> None:
+        self._corpora: dict[str, Corpus] = {}
+        self._federations: dict[str, Federation] = {}
+
+    def corpus(self, run: RunSettings) -> Corpus:
+        key = repr((run.data.described(), site_column(run)))
+        if key not in self._corpora:
+            self._corpora[key] = load_corpus(run.data, site_column(run))
+        return self._corpora[key]
+
+    def of(self, run: RunSettings) -> Federation:
+        key = repr((run.data.described(), run.split, run.noise, run.seed))
+        if key not in self._federations:
+            self._federations[key] = _federate(self.corpus(run), run)
+        return self._federations[key]
+
+
+def _federate(corpus: Corpus, run: RunSettings) -> Federation:
+    """Split by the true labels, then corrupt. Neither depends on the method, so all see the same labels."""
+    text, labels = corpus.train.text, corpus.class_numbers("label")
+    truth = corpus.class_numbers("truth") if "truth" in text else labels
+    if run.split is None:
+        rows = rows_by_value(text["site"])
+    else:
+        rows = run.split.deal(truth, corpus.classes, text.get("site"), Key(run.seed, "split"))
+    _require_distinct_names(list(rows))
+    population = Population(corpus.train.x, labels, len(corpus.classes), rows)
+    known = run.split is not None or "truth" in text or run.noise.kind != "none"
+    return Federation(
+        corpus, rows, run.noise.corrupt(population, Key(run.seed, "noise")), truth if known else None
+    )
+
+
+def _require_distinct_names(sites: list[str]) -> None:
+    folded = Counter(name.casefold() for name in sites)
+    if alike := [name for name in sites if folded[name.casefold()] > 1]:
+        raise InputError(
+            f"The sites {listing(alike)} differ only in case, and would share a folder on many systems. "
+            "Spell each site one way."
+        )

@@ -1,0 +1,195 @@
+"""Output folders: where each file goes, whether a folder may be resumed, and what may be removed."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fedgeom.core.errors import FedgeomError, InputError
+from fedgeom.core.files import PARTIAL_SUFFIX, read_json, write_json
+from fedgeom.core.record import Record
+from fedgeom.models import saved
+from fedgeom.study.settings import SOURCES, RunSettings, dotted
+
+FORMAT = 1
+_UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%\ud800-\udfff]|^[. ]|[. ]$')
+_RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
+_LONGEST_NAME = 120
+
+
+def folder_name(name: str) -> str:
+    """`name` as one folder that every system allows. Distinct names stay distinct."""
+    safe = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)
+    if _RESERVED.fullmatch(safe) or not 0 < len(safe.encode()) <= _LONGEST_NAME:
+        return f"%{safe[:24]}%{hashlib.sha256(safe.encode()).hexdigest()[:12]}"
+    return safe
+
+
+def identity(run: RunSettings, digests: Mapping[str, str]) -> Record:
+    """What must be equal for two runs to be the same. Data counts by its content, so it may be moved."""
+    described = run.described()
+    described["data"] = {key: value for key, value in described["data"].items() if key not in SOURCES}
+    content = {f"data.{name}": f"content {digest}" for name, digest in digests.items()}
+    return json.loads(json.dumps(dotted(described) | content))
+
+
+def difference(old: Record, new: Record) -> str:
+    def change(key: str) -> str:
+        if all(str(side.get(key)).startswith("content ") for side in (old, new)):
+            return f"the content of {key} has changed"
+        was, now = ("not set" if side.get(key) is None else json.dumps(side[key]) for side in (old, new))
+        return f"{key} was {was} and is now {now}"
+
+    keys = [key for key in old | new if old.get(key) != new.get(key)]
+    # A changed kind or method brings its own keys along, which would only bury it.
+    return "; ".join(map(change, ([key for key in keys if key in old and key in new] or keys)[:5]))
+
+
+def refusal(folder: Path, reason: str) -> InputError:
+    return InputError(f"{folder} {reason}. Choose another --out, or pass --overwrite to replace it.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create the folder, and keep other fedgeom processes out of it. The lock dies with its process."""
+    from filelock import FileLock, Timeout
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise FedgeomError(f"Another fedgeom process is using {folder}. Wait for it to end.") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be the output folder: {error.strerror}.") from None
+    with lock:
+        yield
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = path / "run.json"
+        self.summary = path / "summary.json"
+        self.rounds = path / "rounds.jsonl"
+        self.model = path / "model"
+        self.checkpoint = path / ".checkpoint"
+
+    def audit(self, site: str) -> Path:
+        return self.path / "sites" / folder_name(site) / "audit.csv"
+
+    def skipped(self, site: str) -> Path:
+        return self.audit(site).with_name("skipped.csv")
+
+    @property
+    def finished(self) -> bool:
+        return self.manifest.exists() and self.summary.exists()
+
+    @property
+    def has_work(self) -> bool:
+        """Whether starting afresh here would lose anything."""
+        return self.finished or (self.checkpoint / "ledger.json").exists()
+
+    def read_manifest(self) -> Record:
+        return read_json(self.manifest, FORMAT)
+
+    def read_summary(self) -> Record:
+        return read_json(self.summary, FORMAT)
+
+    def claim(self, run: RunSettings, identity: Record, sites: Sequence[str]) -> None:
+        """Make this the folder of `run`. One that already is stays as it is, to be resumed."""
+        if self.has_work:
+            if (recorded := self.read_manifest()["identity"]) != identity:
+                raise refusal(self.path, f"holds another run: {difference(recorded, identity)}")
+            _remove_partial_files(self._files(sites))
+            return
+        self.clear()
+        _require_absent(self._files(sites))
+        manifest = {"method": run.method, "seed": run.seed, "swept": run.swept, "sites": sites}
+        write_json(self.manifest, {"format": FORMAT, **manifest, "identity": identity})
+
+    def record_failure(self, error: str) -> None:
+        """The run would only fail again, so its checkpoint is of no use."""
+        write_json(self.manifest, self.read_manifest() | {"error": error})
+        self.drop_checkpoint()
+
+    def drop_checkpoint(self) -> None:
+        # The ledger goes first, so that a kill cannot leave one whose files are gone.
+        (self.checkpoint / "ledger.json").unlink(missing_ok=True)
+        shutil.rmtree(self.checkpoint, ignore_errors=True)
+
+    def clear(self) -> None:
+        """Remove what fedgeom wrote here, and nothing else."""
+        if not self.manifest.exists():
+            return
+        sites = self.read_manifest()["sites"]
+        self.drop_checkpoint()
+        _remove([*self._files(sites), self.manifest], below=self.path)
+
+    def _files(self, sites: Sequence[str]) -> list[Path]:
+        per_site = [path for site in sites for path in (self.audit(site), self.skipped(site))]
+        return [
+            self.summary,
+            self.rounds,
+            self.model / saved.DESCRIPTION,
+            self.model / saved.WEIGHTS,
+            *per_site,
+        ]
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = path / "study.json"
+        self.results = path / "results.csv"
+
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / folder_name(name))
+
+    def runs(self) -> list[RunFolder]:
+        return [RunFolder(manifest.parent) for manifest in sorted(self.path.glob("runs/*/run.json"))]
+
+    def claim(self) -> None:
+        if self.manifest.exists():
+            read_json(self.manifest, FORMAT)
+            _remove_partial_files([self.results])
+            return
+        _require_absent([self.results])
+        write_json(self.manifest, {"format": FORMAT})
+
+    def remove_run(self, run: RunFolder) -> None:
+        run.clear()
+        _remove([run.manifest], below=self.path)
+
+    def clear(self) -> None:
+        if self.manifest.exists():
+            read_json(self.manifest, FORMAT)
+            for run in self.runs():
+                self.remove_run(run)
+            _remove([self.results, self.manifest], below=self.path)
+
+
+def _require_absent(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(
+                f"{path} was not written by fedgeom, and is in the way. Move it, or change --out."
+            )
+
+
+def _remove(paths: Sequence[Path], below: Path) -> None:
+    """Remove files, and the folders under `below` that this leaves empty."""
+    _remove_partial_files(paths)
+    for path in paths:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            for parent in path.relative_to(below).parents[:-1]:
+                (below / parent).rmdir()
+
+
+def _remove_partial_files(beside: Sequence[Path]) -> None:
+    for folder in {path.parent for path in beside}:
+        for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            partial.unlink()

@@ -1,0 +1,157 @@
+"""The settings of one run, checked without touching the data or importing PyTorch."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from fedgeom.core.errors import InputError
+from fedgeom.core.record import Record, leaves
+from fedgeom.core.settings import Count, Settings, parse, parse_choice, require_known
+from fedgeom.data.noise import NOISES, Noise
+from fedgeom.data.splits import SPLITS, Split
+from fedgeom.methods import parts_named
+from fedgeom.methods.base import Part, Recipe
+from fedgeom.models.heads import HEADS, Head
+from fedgeom.train.settings import TrainSettings
+
+SECTIONS = ("data", "split", "noise", "model", "train", "method")
+SOURCES = ("train", "sites", "test", "validation")
+"""The keys of `[data]` that hold paths, or from Python the data itself."""
+
+
+class DataSettings(Settings):
+    train: Any = Field(None, description="One data set, for `[split]` to deal out.")
+    sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
+    test: Any = Field(None, description="Scored after each round. No method sees it.")
+    validation: Any = Field(None, description="Scored likewise. Choose settings by this, never by the test.")
+    train_rows: Count | None = Field(None, description="Read only so many first rows of each training file.")
+    test_rows: Count | None = Field(None, description="Likewise for the test data.")
+    validation_rows: Count | None = Field(None, description="Likewise for the validation data.")
+    label_column: str = Field("label", description="The labels that the sites train on.")
+    truth_column: str | None = Field(None, description="The true labels, if those have real noise.")
+    site_column: str | None = Field(None, description="Names each row's site, if `sites` is one table.")
+    domain_column: str = Field("domain", description="Accuracy is given by this column too, if it exists.")
+
+    def described(self) -> Record:
+        sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
+        return self.model_dump(exclude=set(SOURCES)) | {
+            name: {site: _describe(own) for site, own in source.items()}
+            if name == "sites"
+            else _describe(source)
+            for name, source in sources.items()
+        }
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    method: str
+    seed: int
+    swept: Record
+    recipe: Recipe
+    data: DataSettings
+    split: Split | None
+    """None where the sites are real."""
+    noise: Noise
+    head: Head
+    train: TrainSettings
+
+    def described(self) -> Record:
+        """Everything that shapes the run, defaults included, in the shape of a study file."""
+        tables: dict[str, Settings | None] = {"split": self.split, "noise": self.noise, "model": self.head}
+        if self.recipe.host.trains_locally:
+            tables["train"] = self.train
+        return {
+            "methods": [self.method],
+            "seeds": [self.seed],
+            "data": self.data.described(),
+            **{name: table.model_dump() for name, table in tables.items() if table is not None},
+            "method": {part.name: part.model_dump() for part in self.recipe.parts},
+        }
+
+
+def dotted(record: Record) -> Record:
+    return {".".join(path): value for path, value in leaves(record)}
+
+
+def resolve(tables: Mapping[str, Any], folder: Path, method: str, seed: int, swept: Record) -> RunSettings:
+    """One run's settings. `tables` are a study's sections, with the swept values already in place."""
+    data = _data(tables.get("data", {}), folder)
+    split = parse_choice(SPLITS, tables.get("split", {}), "split")
+    if data.sites is not None and tables.get("split"):
+        raise InputError("These sites are real, so there is nothing to split. Remove the 'split' settings.")
+    noise = parse_choice(NOISES, tables.get("noise", {}), "noise")
+    if noise.kind != "none" and data.truth_column not in (None, data.label_column):
+        raise InputError(
+            f"Column '{data.label_column}' already has real noise, as data.truth_column is set. "
+            'Remove that key, or set noise.kind = "none".'
+        )
+    head = parse_choice(HEADS, tables.get("model", {}), "model", selector="name")
+    recipe, train = _recipe(method, tables.get("method", {}), tables.get("train", {}))
+    if not recipe.host.trains_locally:
+        head = Head(scaling=head.scaling)
+    return RunSettings(
+        method, seed, swept, recipe, data, split if data.sites is None else None, noise, head, train
+    )
+
+
+def _data(table: Any, folder: Path) -> DataSettings:
+    data = parse(DataSettings, table, "data")
+    if (data.train is None) == (not data.sites):
+        raise InputError("Give either data.train, one data set to split, or data.sites, the real sites.")
+    if data.site_column is not None and len(data.sites or ()) != 1:
+        raise InputError(
+            "A site column divides one table into real sites, so give exactly one with it. "
+            'To split data.train by a column, set split.kind = "column" and split.column.'
+        )
+
+    def located(key: str, source: Any) -> Any:
+        if isinstance(source, str | os.PathLike):
+            return Path(os.path.abspath(folder / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
+        if isinstance(source, int | float):
+            raise InputError(f"'data.{key}' is {source!r}: it should be a path.")
+        return source
+
+    sources = {key: located(key, getattr(data, key)) for key in SOURCES}
+    if data.sites is not None:
+        sources["sites"] = {name: located(f"sites.{name}", own) for name, own in data.sites.items()}
+    return data.model_copy(update=sources)
+
+
+def _recipe(method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings]:
+    """`[train]` gives way to the host's table, that to an add-on's, and that to the combination's own."""
+    parse(TrainSettings, train, "train")
+    require_known(tables, tables if isinstance(tables, Mapping) else (), "method")
+    for name, table in tables.items():
+        _check_method_table(name, table)
+    host, add_ons = parts_named(method)
+    names = [part.name for part in (host, *add_ons)]
+    merged = dict(train)
+    for name in [*names, "+".join(names)]:
+        merged |= tables.get(name, {})
+    section = f"method.{method}"
+    recipe = Recipe(
+        parse(host, _own(host, merged), section),
+        tuple(parse(add_on, _own(add_on, merged), section) for add_on in add_ons),
+    )
+    return recipe, parse(TrainSettings, _own(TrainSettings, merged), section)
+
+
+def _check_method_table(name: str, table: Any) -> None:
+    host, add_ons = parts_named(name)
+    parts: list[type[Part]] = [host, *add_ons]
+    owners: list[type[Settings]] = [*(part for part in parts if part.name in name.split("+")), TrainSettings]
+    require_known(table, (key for owner in owners for key in owner.model_fields), f"method.{name}")
+    for owner in owners:
+        parse(owner, _own(owner, table), f"method.{name}")
+
+
+def _own(kind: type[Settings], table: Mapping[str, Any]) -> Record:
+    return {key: value for key, value in table.items() if key in kind.model_fields}
+
+
+def _describe(source: Any) -> str:
+    return str(source) if isinstance(source, Path) else "(given from Python)"

@@ -1,0 +1,142 @@
+"""A study: a file's tables and any overrides, expanded into one run for each method, seed and swept value."""
+
+import itertools
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core.errors import InputError, listing
+from fedgeom.core.record import Record
+from fedgeom.core.settings import require_known
+from fedgeom.study.settings import SECTIONS, SOURCES, RunSettings, dotted, resolve
+
+DEFAULT_METHOD = "fedjoint"
+_MOST_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Study:
+    tables: Record
+    folder: Path
+    """Where relative paths start."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Study":
+        try:
+            content = path.read_bytes()
+            encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+            text = content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+            return cls(tomllib.loads(text), path.parent)
+        except OSError as error:
+            raise InputError(f"The study file {path} cannot be read: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            hint = ' Write Windows paths with "/", or between single quotes.' if "\\" in text else ""
+            raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "Study":
+        """Setting a swept key fixes it. A path given here starts at the working folder."""
+        tables = {**self.tables, "sweep": self.sweep}
+        for key, value in overrides.items():
+            path = _path(key)
+            if path[0] == "sweep" and len(path) > 1:
+                path = ["sweep", ".".join(path[1:])]
+            if path[0] == "data" and path[1:2] and path[1] in SOURCES and isinstance(value, str | Path):
+                value = Path(value).expanduser().absolute()
+            tables = _with_value(tables, path, value)
+            if isinstance(tables["sweep"], dict):
+                tables["sweep"] = {key: own for key, own in tables["sweep"].items() if _path(key) != path}
+        return Study(tables, self.folder)
+
+    @property
+    def sweep(self) -> dict[str, list[Any]]:
+        table = self.tables.get("sweep", {})
+        if not isinstance(table, dict):
+            raise InputError("'sweep' must be a table, such as [sweep] with \"noise.rate\" = [0.2, 0.4].")
+        return {key: _distinct(f"sweep.{key}", values) for key, values in dotted(table).items()}
+
+    def runs(self) -> list[RunSettings]:
+        require_known(self.tables, ("methods", "seeds", *SECTIONS, "sweep"), "")
+        methods = _distinct("methods", self.tables.get("methods", DEFAULT_METHOD))
+        seeds = _distinct("seeds", self.tables.get("seeds", 0))
+        if not all(isinstance(method, str) for method in methods):
+            raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
+        if not all(type(seed) is int and seed >= 0 for seed in seeds):
+            raise InputError(f"'seeds' is {seeds!r}: it should be a list of whole numbers, from 0 up.")
+        axes = [*self.sweep.values(), seeds, methods]
+        if (count := math.prod(map(len, axes))) > _MOST_RUNS:
+            raise InputError(f"The study has {count:,} runs, and the limit is {_MOST_RUNS:,}. Sweep less.")
+        keys = list(self.sweep)
+        return [
+            self.run(method, seed, dict(zip(keys, values, strict=True)))
+            for *values, seed, method in itertools.product(*axes)
+        ]
+
+    def run(self, method: str, seed: int, swept: Record) -> RunSettings:
+        tables = self.tables
+        for key, value in swept.items():
+            require_known({_path(key)[0]: value}, SECTIONS, "sweep")
+            tables = _with_value(tables, _path(key), value)
+        return resolve(tables, self.folder, method, seed, swept)
+
+    def warnings(self, runs: Sequence[RunSettings]) -> list[str]:
+        """Settings that are known, but that no run of this study heeds."""
+        heeded = {key for run in runs for key in dotted(run.described())}
+        given = [
+            *dotted({name: self.tables.get(name, {}) for name in ("split", "noise", "model")}),
+            *self.sweep,
+        ]
+        idle = [key for key in given if key not in heeded and key.startswith(("split.", "noise.", "model."))]
+        warnings = [f"No run uses {listing(idle)}: check the section's kind or name."] if idle else []
+        closed = {run.method for run in runs if not run.recipe.host.trains_locally}
+        names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
+        if closed and names != ["linear"]:
+            warnings.append(f"{listing(sorted(closed))} fits a linear head, whatever model.name says.")
+        return warnings
+
+
+def parse_assignments(assignments: Iterable[str]) -> Record:
+    """`KEY=VALUE` from the command line. A value is TOML, or else a bare word or a list of them."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set takes KEY=VALUE, such as train.rounds=50, not '{assignment}'.")
+        is_list = key in ("methods", "seeds") or key.startswith("sweep.") or text.startswith("[")
+        value = _value(text)
+        if is_list and isinstance(value, str):
+            value = [_value(item.strip()) for item in value.strip("[]").split(",")]
+        overrides[key] = value
+    return overrides
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def _path(key: str) -> list[str]:
+    return [part.strip("\"'") for part in re.findall(r"\"[^\"]*\"|'[^']*'|[^.]+", key)] or [key]
+
+
+def _with_value(table: Any, path: Sequence[str], value: Any, above: str = "") -> Record:
+    if not isinstance(table, Mapping):
+        raise InputError(f"'{above}' is a value, not a table, so it has no key '{path[0]}'.")
+    key, *rest = path
+    if rest:
+        value = _with_value(table.get(key, {}), rest, value, f"{above}.{key}".lstrip("."))
+    return {**table, key: value}
+
+
+def _distinct(key: str, values: Any) -> list[Any]:
+    listed = list(values) if isinstance(values, list | tuple | range) else [values]
+    if not listed:
+        raise InputError(f"'{key}' is empty: give at least one value.")
+    return [value for place, value in enumerate(listed) if value not in listed[:place]]
