@@ -16,6 +16,8 @@ from fedgeom.models.heads import HEADS, Head, rescale
 FORMAT = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
+_BLOCK_ROWS = 256
+"""Blocks stay in the processor's cache, which makes scoring every round cheap."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Classifier:
         return len(self.weights["input.shift"])
 
     def logits(self, x: np.ndarray) -> torch.Tensor:
-        return self.head.logits(self.weights, rescale(self.weights, torch.tensor(x)))
+        blocks = torch.from_numpy(x).split(_BLOCK_ROWS)
+        return torch.cat([self.head.logits(self.weights, rescale(self.weights, block)) for block in blocks])
 
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         return self.logits(x).nan_to_num().double().softmax(-1).numpy()

@@ -66,21 +66,27 @@ def _step(
     lift: Callable[[Any], Any],
 ) -> Record:
     """One step. `lift` turns a function of one site into a function of the sites in `moving`."""
-    weights = {name: weight.detach().requires_grad_() for name, weight in moving["weights"].items()}
+    weights = moving["weights"]
+    tracked = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
     with torch.enable_grad():
-        loss, carry = lift(learner.loss)(weights, moving["carry"], batch)
+        loss, carry = lift(learner.loss)(tracked, moving["carry"], batch)
         # Sites share no weights, so the gradient of the sum is each site's own.
-        gradients = torch.autograd.grad(loss.sum(), list(weights.values()), materialize_grads=True)
+        derivatives = torch.autograd.grad(loss.sum(), list(tracked.values()), materialize_grads=True)
+    gradients, carry = dict(zip(weights, derivatives, strict=True)), map_leaves(torch.detach, carry)
+    if _fills(learner, "correct"):
+        gradients, carry = lift(learner.correct)(gradients, weights, carry)
 
-    def update(gradients: Tensors, weights: Tensors, carry: Record, moments: Record) -> Record:
-        gradients, carry = learner.correct(gradients, weights, carry)
-        moved, new_moments = {}, {}
-        for name, weight in weights.items():
-            gradient = gradients[name]
-            if settings.weight_decay and name not in learner.undecayed:
-                gradient = gradient.add(weight, alpha=settings.weight_decay)
-            moved[name], new_moments[name] = descend(settings, weight, gradient, moments[name], step)
-        return {"weights": learner.project(moved), "carry": carry, "moments": new_moments}
+    moved, moments = {}, {}
+    for name, weight in weights.items():  # Elementwise, and so the same for a stack.
+        gradient = gradients[name]
+        if settings.weight_decay and name not in learner.undecayed:
+            gradient = gradient.add(weight, alpha=settings.weight_decay)
+        moved[name], moments[name] = descend(settings, weight, gradient, moving["moments"][name], step)
+    if _fills(learner, "project"):
+        moved = lift(learner.project)(moved)
+    return {"weights": moved, "carry": carry, "moments": moments}
 
-    named = dict(zip(weights, gradients, strict=True))
-    return lift(update)(named, moving["weights"], map_leaves(torch.detach, carry), moving["moments"])
+
+def _fills(learner: Learner, slot: str) -> bool:
+    """Lifting a slot that does nothing would cost as much as a small head's whole step."""
+    return getattr(type(learner), slot) is not getattr(Learner, slot)
