@@ -21,7 +21,7 @@ class Progress:
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
         """Yields a function to call with the number done so far. Bars may nest."""
-        if not (self._shown and sys.stderr.isatty()):
+        if self._bars is None and not (self._shown and sys.stderr.isatty()):
             yield self._logger(title, total)
             return
         with ExitStack() as outermost:

@@ -123,9 +123,10 @@ class DirichletFloor(IID):
         sizes = np.bincount(y, minlength=len(classes))
         held = sizes > 0
         if (short := held & (sizes < self.sites)).any():
+            label = int(short.argmax())
             raise InputError(
-                f"Class '{classes[int(short.argmax())]}' has {sizes[short.argmax()]} rows, too few to give one to "
-                f'each of {self.sites:,} sites. Lower split.sites, or set split.kind = "dirichlet".'
+                f"Class '{classes[label]}' has {sizes[label]} rows, too few to give one to each of "
+                f'{self.sites:,} sites. Lower split.sites, or set split.kind = "dirichlet".'
             )
         rest = (sizes - self.sites * held)[:, None]
         shares = key.child("shares").rng().dirichlet([self.alpha] * self.sites, len(sizes))
