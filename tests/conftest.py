@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run in parallel, and bit equality needs the same threads here as in the commands that they start.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("FEDGEOM_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        stop = pytest.fail if os.environ.get("FEDGEOM_REQUIRE_DATA") else pytest.skip
+        stop("needs the real data sets: set FEDGEOM_DATA to a folder built as docs/results.md says")
+    return folder

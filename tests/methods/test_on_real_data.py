@@ -1,0 +1,33 @@
+"""One seed of the headline results. benchmarks/accuracy.py has the full tables."""
+
+import pytest
+
+import fedgeom
+
+
+def run(real_data, out, dataset, methods, split):
+    folder = real_data / "embeddings" / dataset
+    files = {"train": folder / "train.parquet", "test": folder / "test.parquet"}
+    study = {
+        "methods": methods,
+        "data": {**files, "train_rows": 6000, "test_rows": 4000},
+        "split": {"kind": split},
+        "noise": {"kind": "pairflip", "rate": 0.4},
+        "train": {"fraction": 0.5},
+    }
+    return fedgeom.run(study, out=out, progress=False)
+
+
+def test_the_order_of_the_methods_under_label_skew(real_data, tmp_path):
+    rows = run(real_data, tmp_path, "cifar10", ["fedavg", "sce", "fedrg", "fedjoint"], "dirichlet")
+    fedavg, sce, fedrg, fedjoint = (row["accuracy"] for row in rows)
+    assert fedavg + 0.08 < sce < fedrg - 0.03
+    assert fedjoint > 0.86
+    assert rows[-1]["detection_f1"] > 0.95
+
+
+@pytest.mark.parametrize(("dataset", "least"), [("digits", 0.66), ("pacs", 0.83)])
+def test_fedjoint_under_domain_shift(real_data, tmp_path, dataset, least):
+    (row,) = run(real_data, tmp_path, dataset, ["fedjoint"], "column")
+    assert row["accuracy"] > least
+    assert fedgeom.Run(tmp_path / "runs" / row["run"]).summary["details"]["likelihood"] == "conditional"
