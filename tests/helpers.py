@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from fedgeom.core.checkpoint import Checkpoint
 from fedgeom.core.closing import audit_in
+from fedgeom.core.progress import Progress
 from fedgeom.core.record import encode
 from fedgeom.core.runner import Runner
 from fedgeom.core.samples import Samples
@@ -160,10 +161,8 @@ def run_stages(stages, samples, folder=Path("never-written"), seed=0, stack=Fals
 def build(tables, settings=None):
     """The stages and the sites' samples of a study's one run."""
     (run,) = Study(tables, Path()).with_overrides(settings or {}).runs()
-    federation = Federations().of(run)
-    return run.recipe.stages(federation.task(run)), {
-        site: federation.samples(site) for site in federation.rows
-    }
+    federation = Federations(Progress(False)).of(run)
+    return run.recipe.stages(federation.task(run)), {site: federation.samples(site) for site in federation.rows}
 
 
 def simulate(method, settings=None, data=None, **options):

@@ -4,6 +4,7 @@ The names in `__all__` are the public API. Every submodule is private, and may c
 """
 
 from fedgeom.api.catalogue import list_methods
+from fedgeom.api.embedding import embed
 from fedgeom.api.model import Model, load
 from fedgeom.api.training import Run, fit, run
 from fedgeom.core.errors import DivergedError, FedgeomError, InputError
@@ -14,6 +15,7 @@ __all__ = [
     "InputError",
     "Model",
     "Run",
+    "embed",
     "fit",
     "list_methods",
     "load",

@@ -103,9 +103,7 @@ def test_bad_toml_names_the_line(tmp_path):
     assert "line 2" in cli("run", "study.toml", "--out", "out", cwd=tmp_path, status=2).stderr
 
 
-@pytest.mark.parametrize(
-    "arguments", [["--help"], ["methods"], ["fit", "a.npz", "--out=o", "--set=train.x=1"]]
-)
+@pytest.mark.parametrize("arguments", [["--help"], ["methods"], ["fit", "a.npz", "--out=o", "--set=train.x=1"]])
 def test_help_and_typing_mistakes_do_not_wait_for_heavy_packages(tmp_path, arguments):
     command = [sys.executable, "-X", "importtime", "-m", "fedgeom", *arguments]
     lines = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path).stderr.splitlines()
@@ -126,6 +124,4 @@ def test_a_diverging_run_names_the_round_and_site_and_writes_no_model(tmp_path):
     done = cli(*command, "--set", "train.learning_rate=1e20", "--checkpoint-seconds", "0", status=1)
     assert "diverged in round 3 at site 'east'" in done.stderr
     assert not (tmp_path / "out/model").exists()
-    cli(
-        *command, "--set", "train.rounds=2"
-    )  # Nothing is lost by starting again, so no --overwrite is asked for.
+    cli(*command, "--set", "train.rounds=2")  # Nothing is lost by starting again, so no --overwrite is asked for.

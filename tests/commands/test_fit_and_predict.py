@@ -45,9 +45,7 @@ def test_the_audit_lists_every_row_most_suspect_first(fitted):
     assert scores == sorted(scores, reverse=True)
     assert [row["flagged"] for row in rows] == ["true" if score > 0.5 else "false" for score in scores]
     assert sum(int(row["id"][1:]) < 20 for row in rows[:20]) >= 18
-    assert {row["id"] for row in rows_of(fitted[0] / "out/sites/south/audit.csv")} == set(
-        map(str, range(150))
-    )
+    assert {row["id"] for row in rows_of(fitted[0] / "out/sites/south/audit.csv")} == set(map(str, range(150)))
 
 
 def test_the_same_command_reports_that_it_is_done(fitted):
@@ -90,10 +88,7 @@ def test_a_file_of_the_users_is_never_replaced(tmp_path):
 
 def test_a_folder_in_use_is_refused(fitted, tmp_path):
     with locked(tmp_path):
-        assert (
-            "Another fedgeom process"
-            in cli("fit", fitted[0] / "data.npz", "--out", tmp_path, status=1).stderr
-        )
+        assert "Another fedgeom process" in cli("fit", fitted[0] / "data.npz", "--out", tmp_path, status=1).stderr
 
 
 def test_a_copied_model_predicts_in_input_order(fitted, tmp_path):
@@ -139,9 +134,7 @@ def test_one_table_with_a_site_column(tmp_path):
         cwd=tmp_path,
     )
     assert sorted(path.name for path in (tmp_path / "o/sites").iterdir()) == ["%2E.%2Fup", "east"]
-    assert rows_of(tmp_path / "o/sites/%2E.%2Fup/skipped.csv") == [
-        {"id": "0", "reason": "its label is empty"}
-    ]
+    assert rows_of(tmp_path / "o/sites/%2E.%2Fup/skipped.csv") == [{"id": "0", "reason": "its label is empty"}]
     assert {row["label"][:2] for row in rows_of(tmp_path / "o/sites/east/audit.csv")} == {"'="}
     assert {int(row["id"]) for row in fedgeom.Run(tmp_path / "o").audit("east")} == set(range(1, 120, 2))
 

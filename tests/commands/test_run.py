@@ -96,9 +96,7 @@ def test_realised_rates_and_detection_agree_with_the_audits(original):
     close(summary["detection"]["f1"], f1_score(wrong, flagged))
     close(summary["detection"]["auc"], roc_auc_score(wrong, p_wrong), 1e-3)
     other = summary_of(original / "out/runs/fedavg,noise.kind=pairflip,seed=0")["sites"]
-    assert [site["realised_noise_rate"] for site in other] == [
-        s["realised_noise_rate"] for s in summary["sites"]
-    ]
+    assert [site["realised_noise_rate"] for site in other] == [s["realised_noise_rate"] for s in summary["sites"]]
 
 
 @pytest.mark.parametrize(
@@ -154,9 +152,7 @@ def test_a_diverging_run_is_recorded_and_the_others_go_on(copy):
     command = ["run", copy / "study.toml", "--out", copy / "out", "--set", "methods=sce,fedrg"]
     assert "2 of 8 runs failed" in cli(*command, "--set", "method.sce.learning_rate=1e30", status=1).stderr
     rows = rows_of(copy / "out/results.csv")
-    assert {(row["method"], bool(row["accuracy"])) for row in rows if row["status"] == "failed"} == {
-        ("sce", False)
-    }
+    assert {(row["method"], bool(row["accuracy"])) for row in rows if row["status"] == "failed"} == {("sce", False)}
     assert {row["status"] for row in grow(copy, methods=["sce"])} == {"done"}
 
 
@@ -204,17 +200,13 @@ def test_scores_by_domain_and_on_validation_data(tmp_path):
     close(row["f1"], f1_score(test["label"], predicted, average="macro"))
     close(row["validation_accuracy"], np.mean(done.model.predict(validation) == validation["label"]))
     rounds = [json.loads(line) for line in (done.folder / "rounds.jsonl").read_text().splitlines()]
-    assert (
-        row["accuracy_at_best_validation"] == max(rounds, key=lambda r: r["validation_accuracy"])["accuracy"]
-    )
+    assert row["accuracy_at_best_validation"] == max(rounds, key=lambda r: r["validation_accuracy"])["accuracy"]
 
 
 def test_a_terminal_gets_a_progress_bar(original, tmp_path):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "fedgeom", "run", original / "study.toml", "--out", tmp_path]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
-    ) as job:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as job:
         os.close(terminal)
         shown = b""
         with suppress(OSError):  # Reading ends so once the command has closed the terminal.

@@ -88,9 +88,7 @@ class Census(Stage):
 
     def site_step(self, visit):
         rows = len(visit.samples)
-        return Outcome(
-            {"each": rows, "sum": {"rows": torch.tensor(rows)}, "max": torch.tensor([rows, -rows])}
-        )
+        return Outcome({"each": rows, "sum": {"rows": torch.tensor(rows)}, "max": torch.tensor([rows, -rows])})
 
     def apply(self, state, number, replies):
         return replies

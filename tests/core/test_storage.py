@@ -18,9 +18,7 @@ TENSORS = st.builds(
     st.lists(st.integers(0, 3), max_size=3),
     st.sampled_from([torch.float32, torch.float64, torch.int64, torch.bool]),
 )
-JSON = (
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.lists(st.text(), max_size=2)
-)
+JSON = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.lists(st.text(), max_size=2)
 RECORDS = st.recursive(
     st.dictionaries(st.text(), TENSORS | JSON, max_size=3),
     lambda inner: st.dictionaries(st.text(), inner, max_size=2),
@@ -93,9 +91,7 @@ def fit(out, crash_at=None, monkeypatch=None):
                 raise Crash
 
         monkeypatch.setattr(files.os, "fsync", sync)
-    return fedgeom.fit(
-        sites, out=out, method="fedrg+ggeur", settings=settings, checkpoint_seconds=0, progress=False
-    )
+    return fedgeom.fit(sites, out=out, method="fedrg+ggeur", settings=settings, checkpoint_seconds=0, progress=False)
 
 
 def test_a_crash_at_any_write_loses_nothing(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+from fedgeom.core.progress import Progress
 from fedgeom.core.record import decode, encode
 from fedgeom.core.site import Request, Site
 from fedgeom.core.store import Store
@@ -13,7 +14,7 @@ from fedgeom.study.study import Study
 job = json.loads(sys.argv[1])
 folder = Path(job["folder"])
 (run,) = Study(job["study"], folder).with_overrides(job["settings"]).runs()
-federation = Federations().of(run)
+federation = Federations(Progress(False)).of(run)
 requests = decode((folder / "requests").read_bytes())
 
 replies = dict.fromkeys(requests)

@@ -58,9 +58,7 @@ def study(folder, rows=400):
 
 
 def run(folder, case, out, **settings):
-    (row,) = fedgeom.run(
-        study(folder), out=folder / out, settings=settings_of(case) | settings, progress=False
-    )
+    (row,) = fedgeom.run(study(folder), out=folder / out, settings=settings_of(case) | settings, progress=False)
     return row
 
 
@@ -139,9 +137,7 @@ def test_a_site_step_gives_the_same_reply_in_a_fresh_process(tmp_path, case):
 
 def test_two_sites_stacked_give_what_they_give_one_by_one(tmp_path, case, monkeypatch):
     stacks, train_stacked = [], rounds.train_stacked
-    monkeypatch.setattr(
-        rounds, "train_stacked", lambda *args: stacks.append(len(args[2])) or train_stacked(*args)
-    )
+    monkeypatch.setattr(rounds, "train_stacked", lambda *args: stacks.append(len(args[2])) or train_stacked(*args))
     apart = trace(tmp_path, case, settings={"train.rounds": 3})
     assert stacks == []
     stacked = trace(tmp_path, case, settings={"train.rounds": 3}, stack=True)
@@ -163,11 +159,7 @@ def test_test_data_changes_nothing_in_training(tmp_path, case):
     run(tmp_path, case, "first", **{"train.rounds": 3})
     run(tmp_path, case, "second", **{"train.rounds": 3, "data.test": other, "data.validation": other})
     first, second = (
-        {
-            name: own
-            for name, own in contents(tmp_path / out).items()
-            if "/model/" in name or "/sites/" in name
-        }
+        {name: own for name, own in contents(tmp_path / out).items() if "/model/" in name or "/sites/" in name}
         for out in ("first", "second")
     )
     assert first

@@ -76,9 +76,7 @@ def test_a_second_softmax_bounds_the_loss():
     certain = torch.tensor([[100.0] + [0.0] * 9])
     losses = DoubleSoftmaxRounds(task_for(UNEQUAL, 10)).row_losses(certain, torch.tensor([0]))
     close(losses, [math.log(math.e + 9) - 1])
-    assert not same(
-        simulate("fedavg", {"method.fedavg.double_softmax": True}).model, simulate("fedavg").model
-    )
+    assert not same(simulate("fedavg", {"method.fedavg.double_softmax": True}).model, simulate("fedavg").model)
 
 
 @pytest.mark.parametrize("scaling", ["standard", "per-feature", "length", "none"])

@@ -49,9 +49,7 @@ def test_initial_counts():
 def test_the_features_are_as_specified():
     stages, sites = build(NOISY)
     done = run_stages(stages[:1], sites)
-    z = torch.cat(
-        [stages[0].view(own, stages[0].handout(done.state, ""), Key(0)).x for own in sites.values()]
-    )
+    z = torch.cat([stages[0].view(own, stages[0].handout(done.state, ""), Key(0)).x for own in sites.values()])
     w = np.linalg.eigvalsh(np.cov(NOISY["data"]["train"]["embedding"].T, bias=True))
     variances = w / (w + 3 * w.mean())
     close(z[:, :-1].mean(0), 0)
@@ -119,9 +117,7 @@ def test_clean_sites_that_share_no_class_reach_the_pooled_accuracy(tmp_path):
     data, test = blobs(900, classes=6, distance=2.5), blobs(3000, classes=6, seed=1, distance=2.5)
     pairs = (["ant", "bee"], ["cat", "dog"], ["eel", "fox"])
     done = fedgeom.fit([take(data, np.isin(data["label"], pair)) for pair in pairs], test=test, out=tmp_path)
-    pooled = (
-        LogisticRegression().fit(data["embedding"], data["label"]).score(test["embedding"], test["label"])
-    )
+    pooled = LogisticRegression().fit(data["embedding"], data["label"]).score(test["embedding"], test["label"])
     assert done.summary["details"]["likelihood"] == "joint"
     assert done.summary["test"]["accuracy"] > pooled - 0.01
 

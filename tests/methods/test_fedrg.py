@@ -100,9 +100,7 @@ def test_padding_changes_nothing():
 def test_shuffling_the_labels_changes_nothing_in_the_label_free_geometry():
     stages, sites = build({"methods": ["fedrg"], "data": {"train": blobs()}, "train": {"rounds": 3}})
     shuffled = {name: replace(own, y=own.y.roll(1)) for name, own in sites.items()}
-    first, second = (
-        run_stages(stages, own).memory("site-0")["train"]["mixture"] for own in (sites, shuffled)
-    )
+    first, second = (run_stages(stages, own).memory("site-0")["train"]["mixture"] for own in (sites, shuffled))
     assert not torch.equal(first.pop("affinity"), second.pop("affinity"))
     assert same(first, second)
 
@@ -137,9 +135,7 @@ def test_only_the_model_is_uploaded_unless_the_transition_is_shared():
 @pytest.mark.parametrize(("schedule", "updates"), [("visit", 1), ("batch", 10)])
 def test_the_schedule_says_how_often_the_mixture_moves(schedule, updates, monkeypatch):
     sizes, updated = [], vmf.updated
-    monkeypatch.setattr(
-        vmf, "updated", lambda mixture, z, *rest: sizes.append(len(z)) or updated(mixture, z, *rest)
-    )
+    monkeypatch.setattr(vmf, "updated", lambda mixture, z, *rest: sizes.append(len(z)) or updated(mixture, z, *rest))
     one_visit = {"split.sites": 1, "train.rounds": 1, "train.batch_size": 30}
     simulate("fedrg", one_visit | {"method.fedrg.schedule": schedule})
     assert sizes == [300 // updates] * updates + [300]  # The last is the audit.

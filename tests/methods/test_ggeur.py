@@ -39,9 +39,7 @@ class Pooled:
 
 def offsets(points, **settings):
     """Site a's one row is the only anchor of its new points."""
-    return (
-        Pooled({"a": points[:1], "b": points[1:]}, per_class=40_000, **settings).new_points("a") - points[0]
-    )
+    return Pooled({"a": points[:1], "b": points[1:]}, per_class=40_000, **settings).new_points("a") - points[0]
 
 
 @given(st.integers(0, 1000), st.lists(st.integers(0, 60), max_size=5))

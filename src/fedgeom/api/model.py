@@ -1,60 +1,137 @@
-"""A trained model, for predicting."""
+"""A trained model, for predicting and shipping."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fedgeom.api.reading import reading_settings, report_skipped, require_output
 from fedgeom.core.errors import InputError
+from fedgeom.core.files import write_bytes
+from fedgeom.core.progress import Progress
 from fedgeom.core.spreadsheet import write_csv
-from fedgeom.data.dataset import Dataset, read
+from fedgeom.data.dataset import Block, blocks
+from fedgeom.data.inputs import Images
+from fedgeom.data.listing import Listing, list_rows
 from fedgeom.lazy import np
+from fedgeom.models.encoders import EncoderSettings
 from fedgeom.models.saved import Classifier
+from fedgeom.study.corpus import require_made_by
+from fedgeom.study.embedder import Embedder
+from fedgeom.study.sources import features_of
 
 
 class Model:
-    """What `fedgeom.load` returns. `data` is a path or an array, and needs no labels."""
+    """What `fedgeom.load` returns. `data` is in any form that `fit` takes, and needs no labels.
 
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+    With `balanced`, every class is treated as equally common, which favours the rare ones.
+    """
+
+    def __init__(self, classifier: Classifier, settings: Mapping[str, Any], progress: Progress) -> None:
+        options, machine = reading_settings(settings)
+        if machine != EncoderSettings(device=machine.device, batch_size=machine.batch_size):
+            raise InputError("A model's encoder is fixed. Only encoder.device and encoder.batch_size can be set.")
+        features, encoder = classifier.features, classifier.encoder
+        self._classifier, self._progress = classifier, progress
+        self._options = options.model_copy(update={"feature_columns": features and list(features)})
+        # Nothing is added to the cache: a model in service would fill the disk with it.
+        self._embed = Embedder(encoder, machine, progress, remember=False) if encoder else None
 
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of `predict_proba`'s columns."""
         return list(self._classifier.classes)
 
-    def predict(self, data: Any) -> np.ndarray:
-        """The likeliest class of each row, by name."""
-        return np.array(self.classes)[self.predict_proba(data).argmax(1)]
+    def predict(self, data: Any, *, balanced: bool = False) -> np.ndarray:
+        """Each row's class, by name: the likeliest, or of two classes the one that the threshold picks."""
+        probabilities = self.predict_proba(data, balanced=balanced)
+        return np.array(self.classes)[self._classifier.decide(probabilities, balanced)]
 
-    def predict_proba(self, data: Any) -> np.ndarray:
-        """Class probabilities, shaped (rows, classes)."""
-        return self._classifier.probabilities(self._read(data).x)
+    def predict_proba(self, data: Any, *, balanced: bool = False) -> np.ndarray:
+        """Class probabilities, shaped (rows, classes). A row that cannot be used is an error."""
+        listing, parts = self._list(data), []
+        for block, probabilities in self._scored(listing, balanced):
+            for row, problem in block.problems.items():
+                raise InputError(f"{listing.origin}: '{listing.text['id'][row]}' cannot be used, as {problem}.")
+            parts.append(probabilities)
+        return np.concatenate(parts)
 
-    def _read(self, data: Any) -> Dataset:
-        rows = read(data, "The data", {})
-        if rows.x.shape[1] != self._classifier.width:
+    def export(self, out: str | os.PathLike[str], *, balanced: bool = False) -> None:
+        """Write one ONNX file, as `fedgeom export` does."""
+        require_output(Path(out), ".onnx")
+        self._progress.say("Exporting and checking. This can take a minute or two.")
+        from fedgeom.models.export import as_onnx
+
+        write_bytes(Path(out), as_onnx(self._classifier, balanced))
+
+    def _list(self, data: Any) -> Listing:
+        listing = list_rows(data, "The data", self._options, wanted={})
+        if features_of(listing) and not self._classifier.features:
+            raise InputError(f"{listing.origin} holds numeric features, and the model takes images or embeddings.")
+        if self._classifier.encoder:
+            require_made_by(listing, self._classifier.encoder)
+        elif isinstance(listing.inputs, Images):
             raise InputError(
-                f"{rows.origin} has embeddings of width {rows.x.shape[1]}, and the model takes "
-                f"{self._classifier.width}. Make them with the encoder that its training data had."
+                f"{listing.origin} holds images, but the model was trained on embeddings of an unknown encoder. "
+                "Give it embeddings, or fit again with --encoder."
             )
-        return rows
+        for warning in listing.warnings:
+            self._progress.warn(warning)
+        return listing
+
+    def _scored(self, listing: Listing, balanced: bool) -> Iterator[tuple[Block, np.ndarray]]:
+        for block in blocks(listing, self._embed):
+            x = block.views[0] if block.usable else np.empty((0, self._classifier.width), np.float32)
+            if x.shape[1] != self._classifier.width:
+                raise InputError(
+                    f"{listing.origin} has embeddings of width {x.shape[1]}, and the model takes "
+                    f"{self._classifier.width}. Make them with the encoder that its training data had."
+                )
+            yield block, self._classifier.probabilities(x, balanced)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a `model/` folder, or the run folder that holds one."""
-    return Model(Classifier.load(Path(path)))
+def load(
+    path: str | os.PathLike[str],
+    *,
+    encoder: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> Model:
+    """Open a `model/` folder, or the run folder that holds one.
+
+    `encoder` is a folder with a copy of the model's encoder, for a machine that cannot download it.
+    `settings` takes the keys that say how data is read, such as `data.decimal` and `encoder.device`.
+    """
+    classifier = Classifier.load(Path(path))
+    if encoder is not None:
+        if classifier.encoder is None:
+            raise InputError(f"The model in {path} was not trained on images, so it takes no encoder.")
+        classifier = replace(classifier, encoder=classifier.encoder.loaded_from(os.fspath(encoder)))
+    return Model(classifier, settings or {}, Progress(progress))
 
 
-def write_predictions(model: Model, data: Path, out: Path) -> int:
-    if out.resolve() == data.resolve():
-        raise InputError(f"{out} is the data itself. Choose another --out.")
-    rows = model._read(data)
-    probabilities = model._classifier.probabilities(rows.x)
-    lines = (
-        (name, model.classes[own.argmax()], f"{own.max():.6f}")
-        for name, own in zip(rows.text["id"], probabilities, strict=True)
-    )
-    write_csv(out, ("id", "label", "confidence"), lines)
-    return len(rows)
+def write_predictions(model: Model, data: Path, out: Path, with_probabilities: bool, balanced: bool) -> int:
+    """Stream a line for each row. One that cannot be used keeps its place, with no label."""
+    require_output(out, ".csv", data)
+    listing, classes = model._list(data), model.classes
+    failed: dict[int, str] = {}
+    header = ["id", "label", "confidence", *(f"p_{name}" for name in classes if with_probabilities)]
+
+    def lines() -> Iterator[list[str]]:
+        for block, probabilities in model._scored(listing, balanced):
+            failed.update(block.problems)
+            answers = zip(model._classifier.decide(probabilities, balanced), probabilities, strict=True)
+            for row in block.span:
+                cells = [""] * (len(header) - 1)
+                if row not in block.problems:
+                    label, own = next(answers)
+                    cells = [classes[label], *(f"{p:.6f}" for p in [own[label], *own][: len(header) - 2])]
+                yield [listing.text["id"][row], *cells]
+
+    write_csv(out, header, lines())
+    skipped = [(listing.text["id"][row], problem) for row, problem in failed.items()]
+    report_skipped(out, skipped, model._progress)
+    return len(listing) - len(failed)

@@ -39,9 +39,7 @@ class Run:
         if site not in sites:
             raise unknown("site", site, sites)
         if "flagged" not in sites[site]:
-            raise InputError(
-                f"Method '{self.summary['method']}' does not judge labels. Use {DEFAULT_METHOD}."
-            )
+            raise InputError(f"Method '{self.summary['method']}' does not judge labels. Use {DEFAULT_METHOD}.")
         return read_audit(self._files.audit(site))
 
 
@@ -51,8 +49,11 @@ def fit(
     out: str | os.PathLike[str],
     method: str = DEFAULT_METHOD,
     test: Any = None,
+    encoder: str | os.PathLike[str] | None = None,
+    image_size: int | None = None,
     label_column: str = "label",
     site_column: str | None = None,
+    group_column: str | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -62,11 +63,18 @@ def fit(
     """Train one model on real sites, and audit their labels, as `fedgeom fit` does.
 
     `sites` maps each site's name to its data, or lists paths, which name the sites. Data is a path, a
-    pair `(inputs, labels)` or a dictionary of columns. `settings` takes a study file's keys, as in
+    pair `(inputs, labels)`, a dictionary of columns, a pandas table or a Hugging Face data set. `settings`
+    takes a study file's keys, as in
     `{"train.rounds": 50}`.
     """
-    data = {"sites": _named(sites), "test": test, "label_column": label_column, "site_column": site_column}
-    study = Study({"methods": [method], "seeds": [seed], "data": data}, Path()).with_overrides(settings or {})
+    columns = {"label_column": label_column, "site_column": site_column, "group_column": group_column}
+    tables = {
+        "methods": [method],
+        "seeds": [seed],
+        "data": {"sites": _named(sites), "test": test, **columns},
+        "encoder": {"name": encoder, "image_size": image_size},
+    }
+    study = Study(tables, Path()).with_overrides(settings or {})
     return Run(conduct_one(study, Path(out), Options(Progress(progress), overwrite, checkpoint_seconds)).path)
 
 
@@ -93,11 +101,10 @@ def _named(sites: Any) -> dict[str, Any]:
     if isinstance(sites, Mapping):
         return {str(name): source for name, source in sites.items()}
     named: dict[str, Any] = {}
-    is_list = isinstance(sites, Sequence) and not isinstance(sites, str)
+    is_pair = isinstance(sites, tuple) and len(sites) == 2 and hasattr(sites[0], "__array__")
+    is_list = isinstance(sites, Sequence) and not isinstance(sites, str) and not is_pair
     for place, source in enumerate(sites if is_list else [sites]):
-        name, own = (
-            _name_and_path(source) if isinstance(source, str | os.PathLike) else (f"site-{place}", source)
-        )
+        name, own = _name_and_path(source) if isinstance(source, str | os.PathLike) else (f"site-{place}", source)
         if name in named:
             raise InputError(f"{named[name]} and {own} would both be site '{name}'. Name each as NAME=PATH.")
         named[name] = own

@@ -9,10 +9,12 @@ from typer import Argument, Option
 
 from fedgeom.api import training
 from fedgeom.api.catalogue import list_methods
+from fedgeom.api.embedding import embed as embed_images
 from fedgeom.api.model import load, write_predictions
 from fedgeom.cli import display
 from fedgeom.cli.demo import run_demo
-from fedgeom.core.errors import DivergedError
+from fedgeom.core.errors import DivergedError, InputError
+from fedgeom.models.encoders import DEFAULT_ENCODER
 from fedgeom.study.conduct import run_name
 from fedgeom.study.execute import CHECKPOINT_SECONDS
 from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
@@ -30,6 +32,13 @@ Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of a study file. May be repeated.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Remove what fedgeom wrote there, and start again.")]
+EncoderName = Annotated[
+    str | None, Option(metavar="NAME", help=f"A hub name or a folder.  [default: {DEFAULT_ENCODER}]")
+]
+ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N. Smaller is faster.")]
+ModelFolder = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
+EncoderCopy = Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the model's encoder, to use offline.")]
+Balanced = Annotated[bool, Option("--balanced", help="Treat all classes as equally common: favours rare ones.")]
 CheckpointSeconds = Annotated[float, Option(min=0, metavar="N", help="Time between checkpoints.")]
 
 
@@ -39,6 +48,13 @@ def _show_version(asked: bool) -> None:
 
         print(f"fedgeom {version('fedgeom')}")
         raise typer.Exit
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old.strip() and new.strip()):
+        raise InputError(f"--rename-class takes OLD=NEW, such as catt=cat, not '{text}'.")
+    return old, new
 
 
 @app.callback()
@@ -62,23 +78,47 @@ def fit(
     out: Out,
     method: Annotated[str, Option(metavar="NAME", help="See `fedgeom methods`.")] = DEFAULT_METHOD,
     test: Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")] = None,
+    encoder: EncoderName = None,
+    image_size: ImageSize = None,
+    bundle_encoder: Annotated[
+        bool, Option("--bundle-encoder", help="Copy the encoder into the model, for use offline.")
+    ] = False,
     label_column: Annotated[str, Option(metavar="COL", help="The column of labels.")] = "label",
     site_column: Annotated[str | None, Option(metavar="COL", help="Divide one table into sites.")] = None,
+    group_column: Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")] = None,
+    rename_class: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Correct a class name. May be repeated.")
+    ] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="Of two classes, the one to detect.  [default: the rarer]")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="The least probability at which it is predicted.  [default: 0.5]")
+    ] = None,
     seed: Annotated[int, Option(metavar="N", help="Decides every random draw.")] = 0,
     assignments: Set = None,
     overwrite: Overwrite = False,
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
 ) -> None:
     """Train on real sites, and list the labels that each should check."""
+    shortcuts = {
+        "encoder.bundle": bundle_encoder or None,
+        "data.rename_classes": dict(map(_renaming, rename_class or ())),
+        "decision.positive": positive,
+        "decision.threshold": threshold,
+    }
     finished = training.fit(
         sites,
         out=out,
         method=method,
         test=test,
+        encoder=encoder,
+        image_size=image_size,
         label_column=label_column,
+        group_column=group_column,
         site_column=site_column,
         seed=seed,
-        settings=parse_assignments(assignments or ()),
+        settings=shortcuts | parse_assignments(assignments or ()),
         overwrite=overwrite,
         checkpoint_seconds=checkpoint_seconds,
     )
@@ -87,12 +127,44 @@ def fit(
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")],
+    model: ModelFolder,
     data: Annotated[Path, Argument(help="The rows to classify. They need no labels.")],
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets id, label and confidence, in input order.")],
+    probabilities: Annotated[bool, Option("--probabilities", help="Add a column p_CLASS for each class.")] = False,
+    balanced: Balanced = False,
+    encoder: EncoderCopy = None,
+    assignments: Set = None,
 ) -> None:
     """Classify new data with a trained model."""
-    print(f"Wrote {write_predictions(load(model), data, out):,} predictions to {out}.")
+    loaded = load(model, encoder=encoder, settings=parse_assignments(assignments or ()), progress=True)
+    print(f"Wrote {write_predictions(loaded, data, out, probabilities, balanced):,} predictions to {out}.")
+
+
+@app.command()
+def embed(
+    data: Annotated[Path, Argument(help="Images, in any form. Labels and other columns are kept.")],
+    out: Annotated[Path, Option(metavar="FILE.parquet", help="Can stand in for the images in any command.")],
+    encoder: EncoderName = None,
+    image_size: ImageSize = None,
+    views: Annotated[int, Option(metavar="N", help="2 adds the augmented view that FedRG compares.")] = 1,
+    assignments: Set = None,
+) -> None:
+    """Turn images into a table of embeddings."""
+    settings = parse_assignments(assignments or ())
+    rows = embed_images(data, out=out, encoder=encoder, image_size=image_size, views=views, settings=settings)
+    print(f"Wrote {rows:,} embeddings to {out}.")
+
+
+@app.command()
+def export(
+    model: ModelFolder,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="One file, with the resizing and the encoder in it.")],
+    balanced: Balanced = False,
+    encoder: EncoderCopy = None,
+) -> None:
+    """Write a model as ONNX, from pixels to class probabilities."""
+    load(model, encoder=encoder, progress=True).export(out, balanced=balanced)
+    print(f"Wrote {out}. Its metadata names the classes.")
 
 
 @app.command()
@@ -104,19 +176,15 @@ def run(
     overwrite: Overwrite = False,
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
 ) -> None:
-    """Simulate a study: split a data set, corrupt its labels, compare methods."""
+    """Simulate sites and wrong labels, and compare methods."""
     settings = parse_assignments(assignments or ())
     if dry_run:
         print(*map(run_name, Study.read(study).with_overrides(settings).runs()), sep="\n")
         return
-    rows = training.run(
-        study, out=out, settings=settings, overwrite=overwrite, checkpoint_seconds=checkpoint_seconds
-    )
+    rows = training.run(study, out=out, settings=settings, overwrite=overwrite, checkpoint_seconds=checkpoint_seconds)
     display.show_study(rows, out)
     if failed := [row for row in rows if row["status"] == "failed"]:
-        raise DivergedError(
-            f"{len(failed)} of {len(rows)} runs failed. {failed[0]['run']}: {failed[0]['error']}"
-        )
+        raise DivergedError(f"{len(failed)} of {len(rows)} runs failed. {failed[0]['run']}: {failed[0]['error']}")
 
 
 @app.command()

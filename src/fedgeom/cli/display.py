@@ -1,17 +1,17 @@
 """Results as plain text, for a terminal or a log."""
 
 import statistics
-import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedgeom.api.training import Run
 from fedgeom.core.record import Record
-from fedgeom.core.text import columns
+from fedgeom.core.text import columns, printable
 from fedgeom.study.folders import RunFolder, StudyFolder
 
 _MOST_SITES = 30
+_MOST_CLASSES = 12
 _COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 
 
@@ -33,14 +33,32 @@ def show_run(run: Run) -> None:
         print(f"... and {len(sites) - _MOST_SITES:,} more, in {files.summary}")
     print()
     if test := summary.get("test"):
-        print(
-            f"Test accuracy: {test['accuracy']:.1%} on {test['samples']:,} rows (macro F1 {test['f1']:.3f})"
-        )
+        _show_test(test)
     print(f"Model: {files.model}")
     if "flagged" in sites[0]:
         print(f"Labels to check: {files.path / 'sites' / '<site>' / 'audit.csv'}")
-    for warning in summary["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def _show_test(test: Record) -> None:
+    """Of many classes, the weakest are shown."""
+    balanced, recall = test["balanced_prediction"], test["recall"]
+    weakest = set(sorted(recall, key=recall.get)[:_MOST_CLASSES])
+    rows = [[name, percent(recall[name]), percent(balanced["recall"][name])] for name in recall if name in weakest]
+    mean = ["Balanced accuracy", percent(test["balanced_accuracy"]), percent(balanced["balanced_accuracy"])]
+    header = ["Class" if len(weakest) == len(recall) else "Weakest classes", "Recall", "With --balanced"]
+    print(f"{columns([header, *rows, mean])}\n")
+
+    def with_interval(name: str, form: str) -> str:
+        low, high = test[f"{name}_interval"]
+        return f"{test[name]:{form}} (95% interval {low:{form}} to {high:{form}})"
+
+    print(f"Test accuracy: {with_interval('accuracy', '.1%')}, on {test['samples']:,} rows")
+    if "positive" in test:
+        print(f"Detecting '{printable(test['positive'])}' at a threshold of {test['threshold']:.3g}:")
+    for title, form in (("Sensitivity", ".1%"), ("Specificity", ".1%"), ("AUROC", ".3f")):
+        if title.lower() in test:
+            print(f"  {title}: {with_interval(title.lower(), form)}")
+    print(f"{test['note']}\n" if "note" in test else "")
 
 
 def show_study(rows: Sequence[Record], out: Path) -> None:

@@ -39,15 +39,32 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:
-    """One of our own JSON files, refused if it is damaged or comes from a later release."""
+    return parse_versioned(path.read_bytes(), path, newest_format)
+
+
+def parse_versioned(text: bytes, path: Path, newest_format: int) -> dict[str, Any]:
+    """Our own JSON from `path`, refused if it is damaged or comes from a later release."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         newer = content["format"] > newest_format
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or was not written by fedgeom.") from None
     if newer:
         raise InputError(
-            f"{path} has format {content['format']}, and this fedgeom reads up to {newest_format}. "
-            "Upgrade fedgeom."
+            f"{path} has format {content['format']}, and this fedgeom reads up to {newest_format}. Upgrade fedgeom."
         )
     return content
+
+
+def cache_folder() -> Path:
+    """For what can be computed again. Deleting it loses nothing but time."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("FEDGEOM_CACHE") or user_cache_path("fedgeom", appauthor=False))
+
+
+def require_writable(path: Path) -> None:
+    """Refuse an output that could never be written, before the long work that leads to it."""
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+        raise InputError(f"{path} cannot be written: {nearest} is read-only, or no folder. Change --out.")

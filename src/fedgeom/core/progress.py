@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from fedgeom.core.text import printable
+
 _LOG_EVERY = 15
 
 
@@ -13,10 +15,17 @@ class Progress:
     def __init__(self, shown: bool) -> None:
         self._shown = shown
         self._bars: Any = None
+        self._warned: set[str] = set()
 
     def say(self, text: str) -> None:
         if self._shown:
             print(text, file=sys.stderr, flush=True)
+
+    def warn(self, text: str) -> None:
+        """Each warning is given once, however many runs have it."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self.say(f"Warning: {printable(text)}")
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:

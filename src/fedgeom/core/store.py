@@ -26,8 +26,7 @@ class Store:
     def checkout(self, versions: Versions) -> dict[str, Record]:
         """The records at `versions`. Other versions leave memory, as the run has moved past them."""
         self._records = {
-            entry: self._records[entry] if entry in self._records else self._read(*entry)
-            for entry in versions.items()
+            entry: self._records[entry] if entry in self._records else self._read(*entry) for entry in versions.items()
         }
         self._unsaved &= self._records.keys()
         return {name: record for (name, _), record in self._records.items()}

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import math
-import unicodedata
 from collections import Counter
 from typing import Any
 
 from fedgeom.core.errors import InputError
+from fedgeom.data import limits
 from fedgeom.data.formats.table import Table
+from fedgeom.data.names import tidy
 from fedgeom.lazy import np
 
 
@@ -27,24 +29,27 @@ def texts(table: Table, name: str, rows: int) -> np.ndarray:
 def _text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+    if isinstance(value, float):  # A workbook's number may come with the text that it is shown as.
+        return getattr(value, "text", str(int(value)) if value.is_integer() else str(value))
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", str(value)).strip()
+    return tidy(str(value))
 
 
 def vectors(table: Table, name: str, rows: int) -> np.ndarray:
     cells = table.cells(name, rows)
-    if getattr(cells, "ndim", 1) == 1:
-        _require_one_width(table, name, cells)
     try:
-        with np.errstate(over="ignore"):
-            matrix = np.array(np.asarray(cells), np.float32, order="C")
-    except (ValueError, TypeError):
+        if getattr(cells, "ndim", 1) == 1:
+            cells = [json.loads(cell or "[]") if isinstance(cell, str) else cell for cell in cells]
+            _require_one_width(table, name, cells)
+        matrix = single_precision(np.asarray(cells))
+    except InputError:
+        raise
+    except (ValueError, TypeError, OverflowError, RecursionError):
         raise InputError(f"{table.origin}: '{name}' must hold a list of numbers in each row.") from None
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(f"{table.origin}: '{name}' has shape {matrix.shape}, and must be (rows, width).")
+    limits.require_columns(matrix.shape[1], f"{table.origin}: '{name}'")
     if (broken := np.flatnonzero(~np.isfinite(matrix).all(1))).size:
         others = f", as do {len(broken) - 1:,} more rows" if len(broken) > 1 else ""
         raise InputError(
@@ -52,6 +57,12 @@ def vectors(table: Table, name: str, rows: int) -> np.ndarray:
             "Compute those rows again, or remove them."
         )
     return matrix
+
+
+def single_precision(values: np.ndarray) -> np.ndarray:
+    """A number too large becomes infinite, for the caller to report."""
+    with np.errstate(over="ignore"):
+        return np.array(values, np.float32, order="C")
 
 
 def _require_one_width(table: Table, name: str, cells: Any) -> None:

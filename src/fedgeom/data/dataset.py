@@ -4,15 +4,36 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
-from fedgeom.core.errors import InputError, listing, nearest
-from fedgeom.data import cells
-from fedgeom.data.formats import open_table
-from fedgeom.data.formats.table import Table
+from fedgeom.core.errors import InputError
+from fedgeom.data.inputs import Vectors
+from fedgeom.data.listing import Listing
 from fedgeom.lazy import np
+
+_BLOCK_ROWS = 1024
+
+
+class Embedded(NamedTuple):
+    views: Sequence[np.ndarray]
+    content_hash: int
+
+
+Embed: TypeAlias = "Callable[[Iterable[Any], int, str], Iterator[Embedded | str]]"
+"""Takes images, their number and a title. Yields each one's embedding, or why it has none."""
+
+
+class Block(NamedTuple):
+    """A run of a listing's rows."""
+
+    span: range
+    problems: Mapping[int, str]
+    usable: list[int]
+    views: Sequence[np.ndarray]
+    """Of the usable rows, as are the hashes."""
+    hashes: np.ndarray
 
 
 class Skipped(NamedTuple):
@@ -21,96 +42,98 @@ class Skipped(NamedTuple):
     site: str = ""
 
 
-class Wanted(NamedTuple):
-    """A text column to read: the first of `names` that the table has."""
+def content_hash(*parts: Any) -> int:
+    digest = hashlib.blake2b(digest_size=7)
+    for part in parts:
+        digest.update(part)
+    return int.from_bytes(digest.digest())
 
-    names: Sequence[str]
-    setting: str
-    required: bool = True
+
+def blocks(listing: Listing, embed: Embed | None) -> Iterator[Block]:
+    """The rows in order, a few at a time, so that any number of images can pass through."""
+    problems, inputs = listing.problems, listing.inputs
+    known = set(problems)
+    if isinstance(inputs, Vectors):
+        results = _given(inputs, (row for row in range(len(listing)) if row not in known))
+    elif embed is None:
+        raise InputError(f"{listing.origin} holds images, and no encoder is known for them.")
+    else:
+        images = (image for row, image in enumerate(inputs) if row not in known)
+        results = embed(images, len(listing) - len(known), listing.origin)
+
+    for start in range(0, len(listing), _BLOCK_ROWS):
+        span, found = range(start, min(start + _BLOCK_ROWS, len(listing))), {}
+        for row in (row for row in span if row not in known):
+            if isinstance(result := next(results), str):
+                problems[row] = result
+                listing.require_mostly_usable(problems)
+            else:
+                found[row] = result
+        views = [np.stack(view) for view in zip(*(each.views for each in found.values()), strict=True)]
+        hashes = np.array([each.content_hash for each in found.values()], np.int64)
+        yield Block(span, {row: problems[row] for row in span if row in problems}, list(found), views, hashes)
+    next(results, None)  # Lets the embedder close its progress bar.
+
+
+def _given(vectors: Vectors, rows: Iterable[int]) -> Iterator[Embedded | str]:
+    for row in rows:
+        views = [view[row] for view in vectors.views]
+        # Adding zero makes −0.0 and 0.0 one.
+        yield Embedded(views, content_hash(views[0] + 0) if vectors.hashes is None else vectors.hashes[row])
 
 
 @dataclass(frozen=True)
 class Dataset:
     origin: str
     x: np.ndarray
+    second_view: np.ndarray | None
+    hashes: np.ndarray
+    """The same for copies of an image or a row."""
     text: Mapping[str, np.ndarray]
-    """`id`, and the wanted columns by their role, such as `label`."""
-    second_view: np.ndarray | None = None
-    skipped: Sequence[Skipped] = ()
+    skipped: Sequence[Skipped]
+
+    @classmethod
+    def of(cls, listing: Listing, embed: Embed | None) -> Dataset:
+        every = list(blocks(listing, embed))
+        filled = [block for block in every if block.usable]
+        x, *second = map(np.concatenate, zip(*(block.views for block in filled), strict=True))
+        usable = [row for block in filled for row in block.usable]
+        sites = listing.text.get("site", np.full(len(listing), ""))
+        problems = (entry for block in every for entry in block.problems.items())
+        skipped = [Skipped(listing.text["id"][row], reason, str(sites[row])) for row, reason in problems]
+        only_site = str(sites[0]) if len(set(sites)) == 1 else ""
+        return cls(
+            origin=listing.origin,
+            x=x,
+            second_view=second[0] if second else None,
+            hashes=np.concatenate([block.hashes for block in filled]),
+            text={role: column[usable] for role, column in listing.text.items()},
+            skipped=[*skipped, *(Skipped(*entry, only_site) for entry in listing.table.passed_over)],
+        )
 
     def __len__(self) -> int:
         return len(self.x)
 
-    def take(self, rows: np.ndarray) -> Dataset:
-        text = {role: column[rows] for role, column in self.text.items()}
-        second = None if self.second_view is None else self.second_view[rows]
-        return replace(self, x=self.x[rows], text=text, second_view=second)
-
     def digest(self) -> str:
-        """Changes with the content that was read, and not with the file's name or format."""
-        digest = hashlib.sha256(json.dumps({role: list(own) for role, own in self.text.items()}).encode())
-        for view in (self.x, self.second_view):
-            digest.update(b"" if view is None else view.data)
-        return digest.hexdigest()[:16]
-
-    def row_hashes(self) -> np.ndarray:
-        """The same for copies of a row. Adding zero makes −0.0 and 0.0 one."""
-        digests = (hashlib.blake2b((row + 0).data, digest_size=7).digest() for row in self.x)
-        return np.array([int.from_bytes(digest) for digest in digests], np.int64)
-
-
-def read(source: Any, name: str, wanted: Mapping[str, Wanted], limit: int | None = None) -> Dataset:
-    """Read at most the first `limit` rows. Those with no label are set aside."""
-    table = open_table(source, name, wanted["label"].names[0] if "label" in wanted else "label")
-    rows = min(len(table), limit or len(table))
-    if not rows:
-        raise InputError(f"{table.origin} is empty: it has no rows. Add data to it, or leave it out.")
-    text = {"id": np.array([str(row) for row in range(rows)], object)}
-    for role, column in {"id": Wanted(["id"], "", required=False), **wanted}.items():
-        if found := _find(table, column):
-            text[role] = cells.texts(table, found, rows)
-    x = cells.vectors(table, _find(table, Wanted(["embedding"], "")) or "", rows)
-    second = cells.vectors(table, "embedding_2", rows) if "embedding_2" in table.names else None
-    if second is not None and second.shape != x.shape:
-        raise InputError(f"{table.origin}: 'embedding_2' has width {second.shape[1]}, not {x.shape[1]}.")
-    return _without_gaps(Dataset(table.origin, x, text, second), wanted)
-
-
-def _find(table: Table, wanted: Wanted) -> str | None:
-    for name in wanted.names:
-        if name in table.names:
-            return name
-    if not wanted.required:
-        return None
-    remedy = f" Name the right one with {wanted.setting}." if wanted.setting else ""
-    raise InputError(
-        f"{table.origin} has no column '{wanted.names[0]}'. It has {listing(table.names, most=12)}; "
-        f"the nearest is '{nearest(wanted.names[0], table.names)}'.{remedy}"
-    )
-
-
-def _without_gaps(data: Dataset, wanted: Mapping[str, Wanted]) -> Dataset:
-    usable, skipped = np.ones(len(data), bool), []
-    for role in (role for role, column in wanted.items() if column.required):
-        for row in np.flatnonzero(usable & (data.text[role] == "")):
-            site = data.text["site"][row] if "site" in data.text else ""
-            skipped.append(Skipped(data.text["id"][row], f"its {role} is empty", site))
-            usable[row] = False
-        if not usable.any():
-            raise InputError(f"{data.origin} has no usable row: column '{wanted[role].names[0]}' is empty.")
-    return replace(data.take(usable), skipped=skipped) if skipped else data
+        """Changes with the content that was read, and not with the file's name, or an encoder's rounding."""
+        text = json.dumps([{role: list(own) for role, own in self.text.items()}, self.second_view is None])
+        return f"{content_hash(text.encode(), self.hashes):014x}"
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:
-    """Only what every part has is kept."""
+    """A text column that some part lacks is empty there, and a second view is kept only if all have one."""
     if len(parts) == 1:
         return parts[0]
-    roles = [role for role in parts[0].text if all(role in part.text for part in parts)]
+    roles = dict.fromkeys(role for part in parts for role in part.text)
     seconds = [part.second_view for part in parts if part.second_view is not None]
     return Dataset(
         origin="The training data",
         x=np.concatenate([part.x for part in parts]),
-        text={role: np.concatenate([part.text[role] for part in parts]) for role in roles},
         second_view=np.concatenate(seconds) if len(seconds) == len(parts) else None,
+        hashes=np.concatenate([part.hashes for part in parts]),
+        text={
+            role: np.concatenate([part.text.get(role, np.full(len(part), "", object)) for part in parts])
+            for role in roles
+        },
         skipped=[row for part in parts for row in part.skipped],
     )

@@ -1,7 +1,15 @@
 """Names of classes and sites."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
+
+
+def tidy(text: str) -> str:
+    """Without what nobody can see: outer spaces, zero-width marks, and the choice of normal form."""
+    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
@@ -10,8 +18,6 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
     def key(name: str) -> tuple[list[tuple[int, str]], str]:
         pieces = re.split("([0-9]+)", name)
         numbers = [piece.lstrip("0") for piece in pieces]
-        return [
-            (len(numbers[at]), numbers[at]) if at % 2 else (0, piece) for at, piece in enumerate(pieces)
-        ], name
+        return [(len(numbers[at]), numbers[at]) if at % 2 else (0, piece) for at, piece in enumerate(pieces)], name
 
     return sorted(set(names), key=key)

@@ -15,7 +15,7 @@ from fedgeom.data.names import in_natural_order
 from fedgeom.lazy import np
 
 SiteRows: TypeAlias = "dict[str, np.ndarray]"
-"""Each site's row numbers, in rising order."""
+"""Each site's row numbers."""
 
 _MOST_SHARES = 10_000_000
 _MOST_ATTEMPTS = 20_000

@@ -22,6 +22,13 @@ class Task:
     train: TrainSettings
     domains: tuple[str, ...] | None = None
     """Each site's domain, where the sites are known to differ in that way."""
+    mixed_units: bool = False
+    """Whether the inputs are separate measurements, not one embedding."""
+
+    @property
+    def scaling(self) -> str:
+        automatic = "per-feature" if self.mixed_units else "standard"
+        return automatic if self.head.scaling == "auto" else self.head.scaling
 
 
 class Part(Settings):

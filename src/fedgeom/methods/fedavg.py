@@ -17,9 +17,7 @@ class FedAvg(Method):
     summary = "Local training on cross-entropy, then a weighted average."
     paper = "McMahan et al., AISTATS 2017"
 
-    double_softmax: bool = Field(
-        False, description="Treat the probabilities as logits, as GGEUR's official code does."
-    )
+    double_softmax: bool = Field(False, description="Treat the probabilities as logits, as GGEUR's official code does.")
 
     def stages(self, task: Task) -> list[Stage]:
         return [Scaling(task), DoubleSoftmaxRounds(task) if self.double_softmax else Rounds(task)]

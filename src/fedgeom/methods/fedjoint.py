@@ -21,6 +21,7 @@ from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, Stage, State,
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
 from fedgeom.methods.whitening import Whitening, as_linear_layer
+from fedgeom.models.heads import class_shares
 from fedgeom.stats import labelling
 from fedgeom.stats.labelling import INVERSE_TEMPERATURES, Likelihood, Refit
 
@@ -66,6 +67,7 @@ class JointFit(Judge):
         self.task = task
         self.settings = settings
         self.length = settings.exchanges - 2
+        self._imagined_rows = len(task.sites) * labelling.CLASS_PRIOR / len(task.classes)
         forms = {"auto": (False, True), "joint": (False,), "conditional": (True,)}[settings.likelihood]
         self.candidates = [Candidate(form, penalty) for form in forms for penalty in settings.penalties]
         self.uploads = {
@@ -79,7 +81,7 @@ class JointFit(Judge):
     def start(self, state: State, key: Key) -> Record:
         count, classes = len(self.candidates), len(self.task.classes)
         heads = torch.zeros(count, FOLDS, classes, self.task.width + 1)
-        mass = state[Whitening.name]["labels"] + len(self.task.sites) * labelling.CLASS_PRIOR / classes
+        mass = state[Whitening.name]["labels"] + self._imagined_rows
         scores = {name: torch.zeros(count) for name in ("own", "conditional", "log_t")}
         scores["by_temperature"] = torch.zeros(count, len(INVERSE_TEMPERATURES))
         return {"heads": heads, "previous": heads, "class_mass": mass.expand(count, -1), "scores": scores}
@@ -116,8 +118,9 @@ class JointFit(Judge):
         return conditional if gain > _CONDITIONAL_MARGIN else joint
 
     def model(self, state: State) -> Tensors:
-        heads = state[self.name]["heads"][self.choice(state)]
-        return as_linear_layer(heads.mean(0) * self._inverse_temperature(state), state)
+        chosen = self._estimates(state, self.choice(state))
+        layer = as_linear_layer(chosen["heads"].mean(0) * self._inverse_temperature(state), state)
+        return layer | class_shares(chosen["class_mass"] - self._imagined_rows)
 
     def brief(self, state: State) -> Record:
         choice = self.choice(state)
@@ -194,9 +197,7 @@ class JointFit(Judge):
             counts = visit.memory[self.name]["counts"][place]
         else:
             counts = labelling.initial_counts(visit.samples.y, len(self.task.classes))
-        return Likelihood(
-            counts, labelling.class_mass(counts) / total_mass, self.candidates[place].conditional
-        )
+        return Likelihood(counts, labelling.class_mass(counts) / total_mass, self.candidates[place].conditional)
 
 
 def _logits(heads: torch.Tensor, z: torch.Tensor) -> torch.Tensor:

@@ -18,6 +18,7 @@ from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import AddOn, Task
 from fedgeom.methods.scaling import Scaling
+from fedgeom.models.heads import class_shares
 from fedgeom.stats import moments
 
 _MOST_NUMBERS = 2**31
@@ -100,15 +101,20 @@ class Filling(Stage):
             return torch.zeros(self.classes)
         covariances = map(moments.covariance, counts.tolist(), moments.class_means(counts, sums), products)
         exponent, ridge = self.settings.exponent, self.settings.ridge
-        factors = torch.stack(
-            [moments.sampling_factor(each, exponent, ridge).float() for each in covariances]
-        )
+        factors = torch.stack([moments.sampling_factor(each, exponent, ridge).float() for each in covariances])
         if self.settings.offsets == "isotropic":
             return (factors.square().sum((1, 2)) / self.task.width).sqrt()
         return factors
 
     def _targets(self, counts: torch.Tensor) -> torch.Tensor:
         return counts if self.settings.per_class is None else (counts > 0) * self.settings.per_class
+
+    def model(self, state: State) -> Tensors:
+        """Filling every class to one size changes how common each is in training."""
+        if self.settings.per_class is None:
+            return {}
+        counts = state[self.name]["totals"]["counts"]
+        return class_shares(torch.maximum(counts, len(self.task.sites) * self._targets(counts)))
 
     def handout(self, state: State, site: str) -> Record:
         record = state[self.name]

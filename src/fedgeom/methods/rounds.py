@@ -81,9 +81,7 @@ class Rounds(Stage, Learner):
         return Outcome(reply, None if self.task.train.restart else {"weights": trained.weights})
 
     def share(self, visit: Visit) -> int:
-        return {"samples": len(visit.samples), "real": visit.samples.real, "uniform": 1}[
-            self.task.train.weighting
-        ]
+        return {"samples": len(visit.samples), "real": visit.samples.real, "uniform": 1}[self.task.train.weighting]
 
     def memory(self, visit: Visit) -> Record:
         return visit.memory.get(self.name, {})

@@ -11,7 +11,7 @@ from fedgeom.core.samples import Samples
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.models.heads import rescale
+from fedgeom.models.heads import class_shares, rescale
 
 _MEAN_LENGTH = 10  # About that of CLIP's embeddings, for which GGEUR's settings were chosen.
 
@@ -22,7 +22,7 @@ class Scaling(Stage):
     def __init__(self, task: Task) -> None:
         self.task = task
         self.uploads = {
-            "samples": Upload("sum", "number of rows"),
+            "labels": Upload("sum", "number of rows with each label"),
             "sums": Upload("sum", "sum of the inputs, of their squares and of their lengths"),
         }
 
@@ -32,10 +32,10 @@ class Scaling(Stage):
     def site_step(self, visit: Visit) -> Outcome:
         x = visit.samples.x.double()
         sums = {"x": x.sum(0), "square": x.square().sum(0), "length": x.norm(dim=1).sum()}
-        return Outcome({"samples": len(x), "sums": sums})
+        return Outcome({"labels": visit.samples.y.bincount(minlength=len(self.task.classes)), "sums": sums})
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
-        means = {name: total / replies["samples"] for name, total in replies["sums"].items()}
+        means = {name: total / replies["labels"].sum() for name, total in replies["sums"].items()}
         mean = means["x"]
         variance = varying(means["square"] - mean.square(), mean)
         zero, one = torch.zeros_like(mean), torch.ones_like(mean)
@@ -44,15 +44,15 @@ class Scaling(Stage):
             "per-feature": (mean, deviations(variance)),
             "length": (zero, one * means["length"] / _MEAN_LENGTH),
             "none": (zero, one),
-        }[self.task.head.scaling]
+        }[self.task.scaling]
         inputs = {"input.shift": shift.float(), "input.scale": scale.float()}
-        return {"inputs": inputs, "centre": ((mean - shift) / scale).float()}
+        return {"inputs": inputs, "centre": ((mean - shift) / scale).float(), "labels": replies["labels"]}
 
     def model(self, state: State) -> Tensors:
-        return state[self.name]["inputs"]
+        return state[self.name]["inputs"] | class_shares(state[self.name]["labels"])
 
     def handout(self, state: State, site: str) -> Record:
-        return state[self.name]
+        return {name: state[self.name][name] for name in ("inputs", "centre")}
 
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
         second = None if samples.second_view is None else rescale(handout["inputs"], samples.second_view)

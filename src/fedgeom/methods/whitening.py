@@ -40,7 +40,7 @@ class Whitening(Stage):
         mean = replies["moments"]["first"] / rows
         covariance = replies["moments"]["second"] / rows - mean.outer(mean)
         variance = varying(covariance.diag(), mean)
-        per_feature = self.task.head.scaling == "per-feature"
+        per_feature = self.task.scaling == "per-feature"
         scale = deviations(variance if per_feature else variance.mean().expand_as(mean))
 
         strengths, directions = torch.linalg.eigh(covariance / scale.outer(scale))

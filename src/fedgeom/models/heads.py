@@ -16,10 +16,11 @@ class Head(Settings):
     """One linear layer."""
 
     name: str = "linear"
-    scaling: Literal["standard", "per-feature", "length", "none"] = Field(
-        "standard",
-        description="Applied to the inputs first, from statistics of all sites: centre and divide by one "
-        "deviation; the same for each feature alone; scale to a mean length of 10; or nothing.",
+    scaling: Literal["auto", "standard", "per-feature", "length", "none"] = Field(
+        "auto",
+        description="Applied first, from statistics of all sites: centre and divide by one deviation; the same "
+        "for each feature alone; scale to a mean length of 10; or nothing. `auto` is the second for a table "
+        "of features, and otherwise the first.",
     )
 
     def initial_weights(self, width: int, classes: int, key: Key) -> Tensors:
@@ -55,6 +56,12 @@ HEADS: dict[str, type[Head]] = {"linear": Head, "mlp": MLP}
 def rescale(weights: Tensors, x: torch.Tensor) -> torch.Tensor:
     """Raw inputs as the head expects them."""
     return (x - weights["input.shift"]) / weights["input.scale"]
+
+
+def class_shares(counts: torch.Tensor) -> Tensors:
+    """How common each class was in training, which balanced prediction undoes. None is quite impossible."""
+    counts = counts.float().clamp(min=1)
+    return {"class_shares": counts / counts.sum()}
 
 
 def _layer(name: str, inputs: int, outputs: int, key: Key) -> Tensors:

@@ -16,10 +16,7 @@ COLUMNS = ("id", "label", "suggested", "p_wrong", "flagged")
 def write_audit(path: Path, ids: np.ndarray, y: np.ndarray, classes: Sequence[str], audit: Audit) -> None:
     p_wrong, suggested, flagged = audit.p_wrong.tolist(), audit.suggested.tolist(), audit.flagged.tolist()
     order = sorted(range(len(ids)), key=lambda row: -p_wrong[row])
-    rows = (
-        (ids[row], classes[y[row]], classes[suggested[row]], f"{p_wrong[row]:.6f}", flagged[row])
-        for row in order
-    )
+    rows = ((ids[row], classes[y[row]], classes[suggested[row]], f"{p_wrong[row]:.6f}", flagged[row]) for row in order)
     write_csv(path, COLUMNS, rows)
 
 

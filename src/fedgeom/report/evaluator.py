@@ -22,27 +22,42 @@ class Evaluator:
             role: np.array([numbers.setdefault(name, len(numbers)) for name in data.text["label"]])
             for role, data in held_out.items()
         }
+        self._names = list(numbers)
 
     def round_scores(self, model: Classifier) -> Record:
         return {
-            _ROUND_SCORES[role]: metrics.accuracy(truth, self._predict(model, role))
-            for role, truth in self._truth.items()
+            _ROUND_SCORES[role]: metrics.accuracy(self._truth[role], model.decide(model.probabilities(data.x)))
+            for role, data in self._held_out.items()
         }
 
     def final_scores(self, model: Classifier, rounds: Sequence[Record]) -> Record:
-        scores = {}
-        for role, truth in self._truth.items():
-            predicted = self._predict(model, role)
-            own = metrics.classification(truth, predicted)
+        scores = {role: self._scores(model, role) for role in self._held_out}
+        for role, own in scores.items():
             own["max_accuracy"] = max([own["accuracy"], *(each[_ROUND_SCORES[role]] for each in rounds)])
-            if (domains := self._held_out[role].text.get("domain")) is not None:
-                own |= metrics.by_domain(truth, predicted, domains)
-            scores[role] = {"samples": len(truth), **own}
         if len(scores) == len(_ROUND_SCORES) and rounds:
             best = max(rounds, key=lambda each: each["validation_accuracy"])
             scores["validation"]["best_round"] = best["round"]
             scores["test"]["accuracy_at_best_validation"] = best["accuracy"]
         return scores
 
-    def _predict(self, model: Classifier, role: str) -> np.ndarray:
-        return model.logits(self._held_out[role].x).argmax(1).numpy()
+    def _scores(self, model: Classifier, role: str) -> Record:
+        data, truth = self._held_out[role], self._truth[role]
+        probabilities = model.probabilities(data.x)
+        predicted = model.decide(probabilities)
+        balanced = model.decide(model.probabilities(data.x, balanced=True), balanced=True)
+        scores = {
+            "samples": len(truth),
+            **metrics.classification(truth, predicted),
+            **metrics.by_class(truth, predicted, self._names),
+            "balanced_prediction": {
+                "accuracy": metrics.accuracy(truth, balanced),
+                **metrics.by_class(truth, balanced, self._names),
+            },
+        }
+        if "domain" in data.text:
+            scores |= metrics.by_domain(truth, predicted, data.text["domain"])
+        if threshold := model.threshold:
+            positive = threshold.positive
+            scores |= {"positive": model.classes[positive], "threshold": threshold.value}
+            scores |= metrics.binary(truth == positive, predicted == positive, probabilities[:, positive])
+        return scores

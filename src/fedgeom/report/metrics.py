@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fedgeom.core.record import Record
 from fedgeom.data.splits import rows_by_value
 from fedgeom.lazy import np
+from fedgeom.report import intervals
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
@@ -18,7 +19,34 @@ def classification(truth: np.ndarray, predicted: np.ndarray) -> Record:
     from sklearn.metrics import precision_recall_fscore_support
 
     precision, _, f1, _ = precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)
-    return {"accuracy": accuracy(truth, predicted), "precision": float(precision), "f1": float(f1)}
+    return {**_share("accuracy", truth == predicted), "precision": float(precision), "f1": float(f1)}
+
+
+def by_class(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Record:
+    """Balanced accuracy is the mean recall of the classes that occur."""
+    recall = {names[label]: accuracy(label, predicted[truth == label]) for label in np.unique(truth)}
+    return {"balanced_accuracy": float(np.mean(list(recall.values()))), "recall": recall}
+
+
+def binary(positive: np.ndarray, called_positive: np.ndarray, scores: np.ndarray) -> Record:
+    """A figure that needs a class which does not occur is left out."""
+    from sklearn.metrics import roc_auc_score
+
+    figures = _share("sensitivity", called_positive[positive]) | _share("specificity", ~called_positive[~positive])
+    if positive.any() and not positive.all():
+        area = float(roc_auc_score(positive, scores))
+        interval = intervals.for_auroc(area, int(positive.sum()), int((~positive).sum()))
+        figures |= {"auroc": area, "auroc_interval": interval}
+    return figures
+
+
+def _share(name: str, successes: np.ndarray) -> Record:
+    if not len(successes):
+        return {}
+    return {
+        name: float(successes.mean()),
+        f"{name}_interval": intervals.wilson(int(successes.sum()), len(successes)),
+    }
 
 
 def by_domain(truth: np.ndarray, predicted: np.ndarray, domains: np.ndarray) -> Record:

@@ -14,19 +14,15 @@ def figures(summary: Record) -> Record:
     """The part of a run's summary that goes into its row."""
     test, detection, sites = summary.get("test", {}), summary.get("detection", {}), summary["sites"]
     rows = sum(site["samples"] for site in sites)
-    row = {name: value for name, value in test.items() if name != "samples" and not isinstance(value, dict)}
+    row = {name: value for name, value in test.items() if isinstance(value, float)}
     row |= {f"accuracy.{domain}": value for domain, value in test.get("domains", {}).items()}
-    row |= {
-        f"detection_{name}": detection[name] for name in ("f1", "auc", "precision", "recall") if detection
-    }
+    row |= {f"detection_{name}": detection[name] for name in ("f1", "auc", "precision", "recall") if detection}
     if "validation" in summary:
         row["validation_accuracy"] = summary["validation"]["accuracy"]
     if "flagged" in sites[0]:
         row["flagged_share"] = sum(site["flagged"] for site in sites) / rows
     if "realised_noise_rate" in sites[0]:
-        row["realised_noise_rate"] = (
-            sum(site["realised_noise_rate"] * site["samples"] for site in sites) / rows
-        )
+        row["realised_noise_rate"] = sum(site["realised_noise_rate"] * site["samples"] for site in sites) / rows
     row |= {name: summary[name] for name in ("seconds", "exchanges", "bytes_up", "bytes_down")}
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in row.items()}
 

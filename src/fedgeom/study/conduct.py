@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedgeom.core.errors import DivergedError, InputError
+from fedgeom.core.files import require_writable
 from fedgeom.core.record import Record
 from fedgeom.report.results import figures, write_results
 from fedgeom.study.execute import Options, execute
@@ -22,7 +23,7 @@ def conduct_one(study: Study, out: Path, options: Options) -> RunFolder:
     run, *others = study.runs()
     if others:
         raise InputError("`fit` makes one run. For several methods or seeds, or a sweep, use `fedgeom run`.")
-    federations = _prepare(study, [run], options)
+    federations = _prepare(study, [run], out, options)
     folder = RunFolder(out)
     with locked(out):
         _make_way(out, options, other=StudyFolder(out), kind="a study, made by `fedgeom run`")
@@ -34,19 +35,15 @@ def conduct_one(study: Study, out: Path, options: Options) -> RunFolder:
 def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
     """Returns the rows of results.csv. A run that diverges is recorded as failed, and the rest go on."""
     runs = study.runs()
-    federations = _prepare(study, runs, options)
+    federations = _prepare(study, runs, out, options)
     home = StudyFolder(out)
     with locked(out), options.progress.bar("Study", len(runs)) as show:
         _make_way(out, options, other=RunFolder(out), kind="a single run, made by `fedgeom fit`")
         home.claim()
         folders, earlier = _assign_folders(study, runs, federations, home)
-        swept = list(
-            dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])])
-        )
+        swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         rows = {folder.path: _row(folder, {}, swept) for folder in earlier}
-        rows |= {
-            f.path: _row(f, run.swept, swept) for run, f in zip(runs, folders, strict=True) if f.finished
-        }
+        rows |= {f.path: _row(f, run.swept, swept) for run, f in zip(runs, folders, strict=True) if f.finished}
         order = [folder.path for folder in (*folders, *earlier)]
 
         def write() -> list[Record]:
@@ -70,15 +67,19 @@ def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
         return write()
 
 
-def _prepare(study: Study, runs: Sequence[RunSettings], options: Options) -> Federations:
+def _prepare(study: Study, runs: Sequence[RunSettings], out: Path, options: Options) -> Federations:
     """Meet every fault of the data or the splits now, not hours in, and before anything is written."""
+    require_writable(out)
     for warning in study.warnings(runs):
-        options.progress.say(f"Warning: {warning}")
-    federations = Federations()
+        options.progress.warn(warning)
+    federations = Federations(options.progress)
     for run in runs:
         run.recipe.stages(federations.of(run).task(run))
-    for warning in dict.fromkeys(text for run in runs for text in federations.corpus(run).warnings):
-        options.progress.say(f"Warning: {warning}")
+        corpus = federations.corpus(run)
+        validation = corpus.held_out.get("validation")
+        run.decision.check(corpus.classes, None if validation is None else list(validation.text["label"]))
+        for warning in corpus.warnings:
+            options.progress.warn(warning)
     return federations
 
 
@@ -93,12 +94,14 @@ def _make_way(out: Path, options: Options, other: RunFolder | StudyFolder, kind:
 def _complete(run: RunSettings, federations: Federations, folder: RunFolder, options: Options) -> bool:
     """Start or resume a run. Returns whether there was anything to do."""
     federation = federations.of(run)
-    folder.claim(run, identity(run, federation.corpus.digests), list(federation.rows))
-    if folder.finished:
-        folder.drop_checkpoint()
-        return False
-    execute(run, federation, folder, options)
-    return True
+    folder.claim(run, identity(run, federation.corpus), list(federation.rows))
+    missing = not folder.finished
+    if missing:
+        execute(run, federation, folder, options)
+    folder.drop_checkpoint()
+    for warning in folder.read_summary()["warnings"]:
+        options.progress.warn(warning)
+    return missing
 
 
 def _assign_folders(
@@ -107,7 +110,7 @@ def _assign_folders(
     """A folder for each run, and the folders of runs that the study no longer lists but still agrees with."""
 
     def identify(run: RunSettings) -> Record:
-        return identity(run, federations.corpus(run).digests)
+        return identity(run, federations.corpus(run))
 
     unclaimed = {folder: folder.read_manifest() for folder in home.runs() if folder.has_work}
     taken = {folder.path.name.casefold() for folder in unclaimed}
@@ -117,9 +120,7 @@ def _assign_folders(
     for exact in (True, False):
         for place, run in enumerate(runs):
             for folder, manifest in unclaimed.items() if place not in claimed else ():
-                if manifest["identity"] == identities[place] and (
-                    manifest["swept"] == run.swept or not exact
-                ):
+                if manifest["identity"] == identities[place] and (manifest["swept"] == run.swept or not exact):
                     claimed[place] = folder
                     del unclaimed[folder]
                     break

@@ -1,17 +1,24 @@
-"""A study's data, read and checked once, before any seed splits or corrupts it."""
+"""A study's data, read, embedded and checked once, before any seed splits or corrupts it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from fedgeom.core.errors import InputError, listing
-from fedgeom.data.dataset import Dataset, Wanted, concatenate, read
+from fedgeom.core.errors import InputError
+from fedgeom.core.progress import Progress
+from fedgeom.data import checks
+from fedgeom.data.dataset import Dataset, concatenate
+from fedgeom.data.inputs import Images, Vectors
+from fedgeom.data.listing import Listing
 from fedgeom.data.names import in_natural_order
 from fedgeom.data.splits import ByColumn
 from fedgeom.lazy import np
-from fedgeom.study.settings import DataSettings, RunSettings
+from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder, EncoderSettings
+from fedgeom.study.embedder import Embedder
+from fedgeom.study.settings import RunSettings
+from fedgeom.study.sources import Sources, list_sources
 
 
 @dataclass(frozen=True)
@@ -20,12 +27,10 @@ class Corpus:
     """Every site's rows. Its text has `site` if the sites are real or come from a column."""
     held_out: Mapping[str, Dataset]
     classes: tuple[str, ...]
+    features: tuple[str, ...] | None
+    encoder: Encoder | None
     digests: Mapping[str, str]
     warnings: Sequence[str]
-
-    @cached_property
-    def groups(self) -> np.ndarray:
-        return self.train.row_hashes()
 
     def class_numbers(self, role: str) -> np.ndarray:
         numbers = {name: number for number, name in enumerate(self.classes)}
@@ -38,81 +43,86 @@ def site_column(run: RunSettings) -> str | None:
     return run.data.site_column
 
 
-def load_corpus(data: DataSettings, site_column: str | None) -> Corpus:
-    parts = _training_parts(data, site_column)
-    held_out = _held_out(data, site_column)
-    first, *others = [*parts.values(), *held_out.values()]
-    for other in others:
-        if other.x.shape[1] != first.x.shape[1]:
-            raise InputError(
-                f"Embeddings have width {other.x.shape[1]} in {other.origin}, but {first.x.shape[1]} in "
-                f"{first.origin}. Make them all with the same encoder."
-            )
-    train = concatenate(list(parts.values()))
-    classes = in_natural_order([*train.text["label"], *train.text.get("truth", ())])
-    if len(set(train.text["label"])) < 2:
+def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
+    sources = list_sources(run.data, site_column(run))
+    _require_two_classes(name for own in sources.training.values() for name in own.text["label"] if name)
+    if run.split is None:
+        progress.say(f"{checks.census(sources.label_counts())}\n")
+    encoder, doubts = _choose_encoder(sources, run.encoder)
+    for warning in (*sources.warnings, *doubts):  # Now, while a misspelling is still cheap to put right.
+        progress.warn(warning)
+
+    embed = Embedder(encoder, run.encoder, progress) if encoder else None
+    datasets: dict[str, Dataset] = {}
+    for key, own in sources.every.items():
+        datasets[key] = Dataset.of(own, embed)
+        _require_one_width(next(iter(datasets.values())), datasets[key])
+    train = concatenate([datasets[key] for key in sources.training])
+    held_out = {role: datasets[role] for role in sources.held_out}
+    _require_two_classes(train.text["label"])
+
+    warnings = [
+        *sources.warnings,
+        *doubts,
+        *(text for own in datasets.values() for text in checks.skipped_rows(own)),
+        *checks.rare_classes(Counter(train.text["label"])),
+        *checks.repeats_within_sites(train),
+        *(text for role, own in held_out.items() for text in checks.overlaps(train, own, role)),
+        *(checks.other_units(train, sources.features) if sources.features else ()),
+    ]
+    classes = tuple(in_natural_order([*train.text["label"], *train.text.get("truth", ())]))
+    digests = {key: own.digest() for key, own in datasets.items()}
+    return Corpus(train, held_out, classes, sources.features, encoder, digests, warnings)
+
+
+def made_by(own: Listing) -> Encoder | None:
+    """The encoder that a file of embeddings says it came from."""
+    if isinstance(own.inputs, Vectors) and own.inputs.provenance:
+        return Encoder.from_record(own.inputs.provenance, own.origin)
+    return None
+
+
+def require_made_by(own: Listing, encoder: Encoder) -> None:
+    if (maker := made_by(own)) not in (None, encoder):
         raise InputError(
-            f"{train.origin} has only one class, '{train.text['label'][0]}', and a classifier needs at least "
-            "two. Check the label column, or add data."
+            f"{own.origin} was embedded by {maker}, and is to be used with {encoder}. Embed it again with "
+            "the same --encoder and --image-size."
         )
-    digests = {name: own.digest() for name, own in {**parts, **held_out}.items()}
-    warnings = [*_row_warnings(parts, held_out), *_class_warnings(classes, held_out)]
-    return Corpus(train, held_out, tuple(classes), digests, warnings)
 
 
-def _training_parts(data: DataSettings, site_column: str | None) -> dict[str, Dataset]:
-    wanted = {"label": Wanted([data.label_column], "--label-column or data.label_column")}
-    if data.truth_column is not None:
-        wanted["truth"] = Wanted([data.truth_column], "data.truth_column")
-    if site_column is not None:
-        wanted["site"] = Wanted([site_column], "--site-column" if data.sites else "split.column")
-    if data.sites is None or site_column is not None:
-        source = data.train if data.sites is None else next(iter(data.sites.values()))
-        return {"train": read(source, "The training data", wanted, data.train_rows)}
-
-    parts = {}
-    for name, source in data.sites.items():
-        own = read(source, f"Site '{name}'", wanted, data.train_rows)
-        text = {**own.text, "site": np.full(len(own), name, object)}
-        skipped = [row._replace(site=name) for row in own.skipped]
-        parts[f"sites.{name}"] = replace(own, text=text, skipped=skipped)
-    return {key: parts[key] for key in in_natural_order(parts)}
-
-
-def _held_out(data: DataSettings, site_column: str | None) -> dict[str, Dataset]:
-    wanted = {
-        "label": Wanted([name for name in (data.truth_column, data.label_column, "label") if name], ""),
-        "domain": Wanted([name for name in (data.domain_column, site_column) if name], "", required=False),
-    }
-    return {
-        role: read(source, f"The {role} data", wanted, getattr(data, f"{role}_rows"))
-        for role in ("test", "validation")
-        if (source := getattr(data, role)) is not None
-    }
+def _choose_encoder(sources: Sources, settings: EncoderSettings) -> tuple[Encoder | None, list[str]]:
+    """The one that was asked for, else the one behind any embeddings, else the default if there are images."""
+    listings = sources.every.values()
+    has_images = any(isinstance(own.inputs, Images) for own in listings)
+    encoder = next(filter(None, map(made_by, listings)), None)
+    if settings.name or settings.image_size:
+        if sources.features:
+            raise InputError("The data are numeric features, which need no encoder. Remove its settings.")
+        name = settings.name or (encoder.name if encoder else DEFAULT_ENCODER)
+        encoder = Encoder.named(
+            name, settings.image_size or (encoder.preprocessing.stretched_size if encoder else None)
+        )
+    elif encoder is None and has_images:
+        encoder = Encoder.named(DEFAULT_ENCODER, None)
+    if encoder is None:
+        return None, []
+    for own in listings:
+        require_made_by(own, encoder)
+    unsigned = [own.origin for own in listings if isinstance(own.inputs, Vectors) and not own.inputs.provenance]
+    return encoder, [f"{origin} does not say what embedded it. It is taken to be {encoder}." for origin in unsigned]
 
 
-def _row_warnings(parts: Mapping[str, Dataset], held_out: Mapping[str, Dataset]) -> list[str]:
-    warnings = []
-    for data in (*parts.values(), *held_out.values()):
-        if data.skipped:
-            first = data.skipped[0]
-            warnings.append(
-                f"{data.origin}: {len(data.skipped):,} skipped, such as '{first.id}', because {first.reason}."
-            )
-    for data in parts.values():
-        sites = data.text.get("site", [""] * len(data))
-        if repeats := len(data) - len(set(zip(sites, data.text["id"], strict=True))):
-            warnings.append(
-                f"{data.origin}: {repeats:,} rows repeat an id, so the audit cannot tell them apart."
-            )
-    return warnings
+def _require_two_classes(labels: Iterable[str]) -> None:
+    if len(names := set(labels)) < 2:
+        raise InputError(
+            f"The training data has only one class, '{names.pop()}', and a classifier needs at least two. "
+            "Check the label column, or add data."
+        )
 
 
-def _class_warnings(classes: Sequence[str], held_out: Mapping[str, Dataset]) -> list[str]:
-    warnings = []
-    for data in held_out.values():
-        if unseen := in_natural_order(set(data.text["label"]) - set(classes)):
-            warnings.append(
-                f"{data.origin}: no site trains on {listing(unseen)}, so those rows count as wrong."
-            )
-    return warnings
+def _require_one_width(first: Dataset, other: Dataset) -> None:
+    if other.x.shape[1] != first.x.shape[1]:
+        raise InputError(
+            f"Embeddings have width {other.x.shape[1]} in {other.origin}, but {first.x.shape[1]} in "
+            f"{first.origin}. Make them all with the same encoder."
+        )

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import audit_in
@@ -19,6 +20,7 @@ from fedgeom.methods.base import Task
 from fedgeom.models.saved import Classifier
 from fedgeom.report.audits import write_audit
 from fedgeom.report.evaluator import Evaluator
+from fedgeom.study.corpus import Corpus
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.settings import RunSettings
@@ -67,26 +69,30 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     with options.progress.bar(run.method, total) as show:
         watcher = _Watcher(task, evaluator, folder, show)
         try:
-            state = Runner(
-                stages, task.sites, run.seed, engine, checkpoint, watcher, options.checkpoint_seconds
-            ).run()
+            state = Runner(stages, task.sites, run.seed, engine, checkpoint, watcher, options.checkpoint_seconds).run()
         except DivergedError as error:
             folder.record_failure(str(error))
             raise
         finally:
             watcher.saved(ledger)
 
-    model = Classifier(task.classes, task.head, model_of(stages, state))
-    model.save(folder.model)
+    model = _final_model(run, federation.corpus, model_of(stages, state))
+    from_folder = model.encoder is not None and model.encoder.revision is None and Path(model.encoder.name).is_dir()
+    model.save(folder.model, from_folder and run.split is None if run.encoder.bundle is None else run.encoder.bundle)
     memories = {site: engine.memory(site, ledger.sites[site]) for site in task.sites}
     audits = {site: audit for site, memory in memories.items() if (audit := audit_in(memory))}
     _write_site_files(folder, federation, audits)
     findings = [stage.findings(state) for stage in stages]
-    summary = summarise(
-        run, federation, ledger, findings, audits, evaluator.final_scores(model, ledger.rounds)
-    )
+    summary = summarise(run, federation, ledger, findings, audits, evaluator.final_scores(model, ledger.rounds))
     write_json(folder.summary, summary)  # Last, as it marks the run finished.
-    folder.drop_checkpoint()
+
+
+def _final_model(run: RunSettings, corpus: Corpus, weights: Tensors) -> Classifier:
+    model = Classifier(corpus.classes, run.head, weights, corpus.features, corpus.encoder)
+    rows = corpus.held_out.get("validation")
+    validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
+    shares = weights["class_shares"].numpy()
+    return replace(model, threshold=run.decision.threshold_for(corpus.classes, shares, validation))
 
 
 def _write_site_files(folder: RunFolder, federation: Federation, audits: Mapping[str, Audit]) -> None:
@@ -95,5 +101,13 @@ def _write_site_files(folder: RunFolder, federation: Federation, audits: Mapping
         if site in audits:
             ids = corpus.train.text["id"][rows]
             write_audit(folder.audit(site), ids, federation.labels[rows], corpus.classes, audits[site])
-        if skipped := [(row.id, row.reason) for row in corpus.train.skipped if row.site in (site, "")]:
+        if skipped := [(row.id, row.reason) for row in corpus.train.skipped if row.site == site]:
             write_csv(folder.skipped(site), ("id", "reason"), skipped)
+    elsewhere = [
+        (role, row.id, row.reason)
+        for role, data in {"train": corpus.train, **corpus.held_out}.items()
+        for row in data.skipped
+        if row.site not in federation.rows
+    ]
+    if elsewhere:
+        write_csv(folder.skipped_elsewhere, ("data", "id", "reason"), elsewhere)

@@ -6,8 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fedgeom.core.errors import InputError, listing
+from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
 from fedgeom.core.samples import Samples
+from fedgeom.data.groups import fold_groups
 from fedgeom.data.noise import Population
 from fedgeom.data.splits import ByColumn, SiteRows, rows_by_value
 from fedgeom.lazy import np, torch
@@ -27,31 +29,32 @@ class Federation:
     def task(self, run: RunSettings) -> Task:
         sites = tuple(self.rows)
         domains = sites if isinstance(run.split, ByColumn) else None
-        return Task(sites, self.corpus.classes, self.corpus.train.x.shape[1], run.head, run.train, domains)
+        width, mixed_units = self.corpus.train.x.shape[1], self.corpus.features is not None
+        return Task(sites, self.corpus.classes, width, run.head, run.train, domains, mixed_units)
 
     def samples(self, site: str) -> Samples:
         rows, train = self.rows[site], self.corpus.train
         second = None if train.second_view is None else torch.tensor(train.second_view[rows])
-        columns = (train.x, self.labels, self.corpus.groups)
-        x, y, groups = (torch.tensor(column[rows]) for column in columns)
-        return Samples(x, y, groups, second)
+        groups = fold_groups(train.hashes[rows], train.text["group"][rows] if "group" in train.text else None)
+        return Samples(torch.tensor(train.x[rows]), torch.tensor(self.labels[rows]), torch.tensor(groups), second)
 
 
 class Federations:
     """Builds each run's federation, and shares the work between the runs of a study."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
         self._corpora: dict[str, Corpus] = {}
         self._federations: dict[str, Federation] = {}
 
     def corpus(self, run: RunSettings) -> Corpus:
-        key = repr((run.data.described(), site_column(run)))
+        key = repr((run.data.described(), run.encoder, site_column(run)))
         if key not in self._corpora:
-            self._corpora[key] = load_corpus(run.data, site_column(run))
+            self._corpora[key] = load_corpus(run, self._progress)
         return self._corpora[key]
 
     def of(self, run: RunSettings) -> Federation:
-        key = repr((run.data.described(), run.split, run.noise, run.seed))
+        key = repr((run.data.described(), run.encoder, run.split, run.noise, run.seed))
         if key not in self._federations:
             self._federations[key] = _federate(self.corpus(run), run)
         return self._federations[key]
@@ -62,15 +65,15 @@ def _federate(corpus: Corpus, run: RunSettings) -> Federation:
     text, labels = corpus.train.text, corpus.class_numbers("label")
     truth = corpus.class_numbers("truth") if "truth" in text else labels
     if run.split is None:
-        rows = rows_by_value(text["site"])
+        # Ordered by content, so that a site's result does not depend on the form that its data came in.
+        rank = np.lexsort((labels, corpus.train.hashes)).argsort()
+        rows = {site: own[rank[own].argsort()] for site, own in rows_by_value(text["site"]).items()}
     else:
         rows = run.split.deal(truth, corpus.classes, text.get("site"), Key(run.seed, "split"))
     _require_distinct_names(list(rows))
     population = Population(corpus.train.x, labels, len(corpus.classes), rows)
     known = run.split is not None or "truth" in text or run.noise.kind != "none"
-    return Federation(
-        corpus, rows, run.noise.corrupt(population, Key(run.seed, "noise")), truth if known else None
-    )
+    return Federation(corpus, rows, run.noise.corrupt(population, Key(run.seed, "noise")), truth if known else None)
 
 
 def _require_distinct_names(sites: list[str]) -> None:

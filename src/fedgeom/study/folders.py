@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.files import PARTIAL_SUFFIX, read_json, write_json
 from fedgeom.core.record import Record
 from fedgeom.models import saved
+from fedgeom.study.corpus import Corpus
 from fedgeom.study.settings import SOURCES, RunSettings, dotted
 
 FORMAT = 1
@@ -28,11 +29,15 @@ def folder_name(name: str) -> str:
     return safe
 
 
-def identity(run: RunSettings, digests: Mapping[str, str]) -> Record:
+def identity(run: RunSettings, corpus: Corpus) -> Record:
     """What must be equal for two runs to be the same. Data counts by its content, so it may be moved."""
     described = run.described()
     described["data"] = {key: value for key, value in described["data"].items() if key not in SOURCES}
-    content = {f"data.{name}": f"content {digest}" for name, digest in digests.items()}
+    described["encoder"] = {"views": run.encoder.views, "bundle": run.encoder.bundle}
+    if corpus.encoder:
+        preprocessing = corpus.encoder.preprocessing.model_dump()
+        described["encoder"] |= {"weights": f"content {corpus.encoder.digest}", **preprocessing}
+    content = {f"data.{name}": f"content {digest}" for name, digest in corpus.digests.items()}
     return json.loads(json.dumps(dotted(described) | content))
 
 
@@ -75,6 +80,7 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.rounds = path / "rounds.jsonl"
         self.model = path / "model"
+        self.skipped_elsewhere = path / "skipped.csv"
         self.checkpoint = path / ".checkpoint"
 
     def audit(self, site: str) -> Path:
@@ -130,13 +136,7 @@ class RunFolder:
 
     def _files(self, sites: Sequence[str]) -> list[Path]:
         per_site = [path for site in sites for path in (self.audit(site), self.skipped(site))]
-        return [
-            self.summary,
-            self.rounds,
-            self.model / saved.DESCRIPTION,
-            self.model / saved.WEIGHTS,
-            *per_site,
-        ]
+        return [self.summary, self.rounds, self.skipped_elsewhere, *saved.model_files(self.model), *per_site]
 
 
 class StudyFolder:
@@ -174,9 +174,7 @@ class StudyFolder:
 def _require_absent(paths: Sequence[Path]) -> None:
     for path in paths:
         if path.exists():
-            raise InputError(
-                f"{path} was not written by fedgeom, and is in the way. Move it, or change --out."
-            )
+            raise InputError(f"{path} was not written by fedgeom, and is in the way. Move it, or change --out.")
 
 
 def _remove(paths: Sequence[Path], below: Path) -> None:

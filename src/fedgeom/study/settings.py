@@ -12,18 +12,22 @@ from fedgeom.core.errors import InputError
 from fedgeom.core.record import Record, leaves
 from fedgeom.core.settings import Count, Settings, parse, parse_choice, require_known
 from fedgeom.data.noise import NOISES, Noise
+from fedgeom.data.options import ReadOptions
 from fedgeom.data.splits import SPLITS, Split
 from fedgeom.methods import parts_named
 from fedgeom.methods.base import Part, Recipe
+from fedgeom.models.decision import DecisionSettings
+from fedgeom.models.encoder_files import is_hub_name
+from fedgeom.models.encoders import EncoderSettings
 from fedgeom.models.heads import HEADS, Head
 from fedgeom.train.settings import TrainSettings
 
-SECTIONS = ("data", "split", "noise", "model", "train", "method")
+SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "method", "decision")
 SOURCES = ("train", "sites", "test", "validation")
 """The keys of `[data]` that hold paths, or from Python the data itself."""
 
 
-class DataSettings(Settings):
+class DataSettings(ReadOptions):
     train: Any = Field(None, description="One data set, for `[split]` to deal out.")
     sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
     test: Any = Field(None, description="Scored after each round. No method sees it.")
@@ -31,17 +35,17 @@ class DataSettings(Settings):
     train_rows: Count | None = Field(None, description="Read only so many first rows of each training file.")
     test_rows: Count | None = Field(None, description="Likewise for the test data.")
     validation_rows: Count | None = Field(None, description="Likewise for the validation data.")
-    label_column: str = Field("label", description="The labels that the sites train on.")
     truth_column: str | None = Field(None, description="The true labels, if those have real noise.")
     site_column: str | None = Field(None, description="Names each row's site, if `sites` is one table.")
     domain_column: str = Field("domain", description="Accuracy is given by this column too, if it exists.")
+    group_column: str | None = Field(None, description="Rows with one value here, such as a patient's, share a fold.")
+    rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
+    merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
 
     def described(self) -> Record:
         sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
         return self.model_dump(exclude=set(SOURCES)) | {
-            name: {site: _describe(own) for site, own in source.items()}
-            if name == "sites"
-            else _describe(source)
+            name: {site: _describe(own) for site, own in source.items()} if name == "sites" else _describe(source)
             for name, source in sources.items()
         }
 
@@ -53,15 +57,23 @@ class RunSettings:
     swept: Record
     recipe: Recipe
     data: DataSettings
+    encoder: EncoderSettings
     split: Split | None
     """None where the sites are real."""
     noise: Noise
     head: Head
     train: TrainSettings
+    decision: DecisionSettings
 
     def described(self) -> Record:
         """Everything that shapes the run, defaults included, in the shape of a study file."""
-        tables: dict[str, Settings | None] = {"split": self.split, "noise": self.noise, "model": self.head}
+        tables: dict[str, Settings | None] = {
+            "encoder": self.encoder,
+            "split": self.split,
+            "noise": self.noise,
+            "model": self.head,
+            "decision": self.decision,
+        }
         if self.recipe.host.trains_locally:
             tables["train"] = self.train
         return {
@@ -94,8 +106,27 @@ def resolve(tables: Mapping[str, Any], folder: Path, method: str, seed: int, swe
     if not recipe.host.trains_locally:
         head = Head(scaling=head.scaling)
     return RunSettings(
-        method, seed, swept, recipe, data, split if data.sites is None else None, noise, head, train
+        method=method,
+        seed=seed,
+        swept=swept,
+        recipe=recipe,
+        data=data,
+        encoder=encoder_settings(tables.get("encoder", {}), folder),
+        split=split if data.sites is None else None,
+        noise=noise,
+        head=head,
+        train=train,
+        decision=parse(DecisionSettings, tables.get("decision", {}), "decision"),
     )
+
+
+def encoder_settings(table: Any, folder: Path) -> EncoderSettings:
+    """A name that is a folder, seen from `folder`, is taken to be that folder."""
+    if isinstance(table, Mapping) and isinstance(name := table.get("name"), str | os.PathLike):
+        path = folder / Path(name).expanduser()
+        on_hub = isinstance(name, str) and is_hub_name(name) and not path.is_dir()
+        table = {**table, "name": name if on_hub else str(path.absolute())}
+    return parse(EncoderSettings, table, "encoder")
 
 
 def _data(table: Any, folder: Path) -> DataSettings:

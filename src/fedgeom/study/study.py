@@ -16,6 +16,7 @@ from fedgeom.study.settings import SECTIONS, SOURCES, RunSettings, dotted, resol
 
 DEFAULT_METHOD = "fedjoint"
 _MOST_RUNS = 100_000
+_LISTS = ("methods", "seeds", "data.feature_columns", "data.ignore_columns")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Study:
                 path = ["sweep", ".".join(path[1:])]
             if path[0] == "data" and path[1:2] and path[1] in SOURCES and isinstance(value, str | Path):
                 value = Path(value).expanduser().absolute()
+            if path == ["encoder", "name"] and isinstance(value, str | Path) and Path(value).is_dir():
+                value = Path(value).absolute()
             tables = _with_value(tables, path, value)
             if isinstance(tables["sweep"], dict):
                 tables["sweep"] = {key: own for key, own in tables["sweep"].items() if _path(key) != path}
@@ -107,7 +110,7 @@ def parse_assignments(assignments: Iterable[str]) -> Record:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set takes KEY=VALUE, such as train.rounds=50, not '{assignment}'.")
-        is_list = key in ("methods", "seeds") or key.startswith("sweep.") or text.startswith("[")
+        is_list = key in _LISTS or key.startswith("sweep.") or text.startswith("[")
         value = _value(text)
         if is_list and isinstance(value, str):
             value = [_value(item.strip()) for item in value.strip("[]").split(",")]

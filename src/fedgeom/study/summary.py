@@ -17,6 +17,8 @@ from fedgeom.study.federation import Federation
 from fedgeom.study.folders import FORMAT
 from fedgeom.study.settings import RunSettings
 
+_TEST_LABELS = "Test labels can be wrong too, and each wrong one counts against a correct prediction."
+
 
 def summarise(
     run: RunSettings,
@@ -26,18 +28,23 @@ def summarise(
     audits: Mapping[str, Audit],
     scores: Record,
 ) -> Record:
+    corpus = federation.corpus
     sites = [_site(name, federation, audits.get(name)) for name in federation.rows]
-    warnings = [*federation.corpus.warnings, *(text for each in findings for text in each.warnings)]
+    warnings = [*corpus.warnings, *(text for each in findings for text in each.warnings)]
     if doubtful := [site["name"] for site in sites if site.get("noise_rate", 0) > 0.5]:
         warnings.append(
             f"Over half the labels look wrong at {listing(doubtful)}. Check that the classes are named alike "
             "at every site, and that the encoder suits the data, before trusting the flags there."
         )
+    if "test" in scores and federation.truth is None:
+        scores = scores | {"test": scores["test"] | {"note": _TEST_LABELS}}
     return {
         "format": FORMAT,
         "method": run.method,
         "seed": run.seed,
-        "classes": federation.corpus.classes,
+        "classes": corpus.classes,
+        "encoder": corpus.encoder and corpus.encoder.as_record()["encoder"],
+        "features": corpus.features,
         **scores,
         **_detection(federation, audits),
         "sites": sites,
@@ -73,6 +80,4 @@ def _detection(federation: Federation, audits: Mapping[str, Audit]) -> Record:
     rows = np.concatenate([federation.rows[site] for site in audits])
     flagged = np.concatenate([audit.flagged for audit in audits.values()])
     p_wrong = np.concatenate([audit.p_wrong for audit in audits.values()])
-    return {
-        "detection": metrics.detection(federation.labels[rows] != federation.truth[rows], flagged, p_wrong)
-    }
+    return {"detection": metrics.detection(federation.labels[rows] != federation.truth[rows], flagged, p_wrong)}

@@ -29,9 +29,7 @@ def cut_batch(rows: Tensors, step: Tensors, offset: torch.Tensor | int = 0) -> T
     """A step's draws, with the rows that it names. Padding repeats the site's first row, and is masked."""
     numbers = step["numbers"]
     places = (numbers.clamp(min=0) + offset).flatten()
-    batch = {
-        name: column.index_select(0, places).unflatten(0, numbers.shape) for name, column in rows.items()
-    }
+    batch = {name: column.index_select(0, places).unflatten(0, numbers.shape) for name, column in rows.items()}
     return {**step, **batch, "mask": (numbers != PADDING).float()}
 
 
@@ -39,9 +37,7 @@ def stack_batches(sites: Sequence[Tensors]) -> Tensors:
     """The sites' batches side by side, as (step, site, row, ...), padded to the longest and widest."""
     steps, width = (max(site["numbers"].shape[axis] for site in sites) for axis in (0, 1))
     stacked = {
-        name: first.new_full(
-            (steps, len(sites), width, *first.shape[2:]), PADDING if name == "numbers" else 0
-        )
+        name: first.new_full((steps, len(sites), width, *first.shape[2:]), PADDING if name == "numbers" else 0)
         for name, first in sites[0].items()
     }
     for place, site in enumerate(sites):

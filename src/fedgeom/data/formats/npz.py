@@ -2,45 +2,60 @@
 
 from __future__ import annotations
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from fedgeom.core.errors import InputError
+from fedgeom.data import limits
 from fedgeom.data.formats.table import Table
+
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    ValueError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    TokenError,
+)
 
 
 class Npz(Table):
     def __init__(self, path: Path) -> None:
         self.origin = str(path)
+        self.folder = path.parent
         self._path = path
         try:
             with zipfile.ZipFile(path) as archive:
+                limits.require_unpacked(archive, limits.NPZ_BYTES)
                 self._shapes = {
                     member.removesuffix(".npy"): _shape(archive, member)
                     for member in archive.namelist()
                     if member.endswith(".npy")
                 }
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        except InputError:
+            raise
+        except _DAMAGE as error:
             raise InputError(f"{path} cannot be read as .npz ({error}). Save it with numpy.savez.") from None
         self.names = [name for name, shape in self._shapes.items() if shape]
 
     def __len__(self) -> int:
         """Archives often hold extras such as a list of classes, so the largest array sets the length."""
-        return max((self._shapes[name] for name in self.names), key=np.prod, default=(0,))[0]
+        return max((self._shapes[name] for name in self.names), key=math.prod, default=(0,))[0]
 
     def cells(self, name: str, rows: int) -> Any:
         if self._shapes[name][0] != len(self):
-            raise InputError(
-                f"{self.origin}: '{name}' has {self._shapes[name][0]:,} rows, not {len(self):,}."
-            )
+            raise InputError(f"{self.origin}: '{name}' has {self._shapes[name][0]:,} rows, not {len(self):,}.")
         try:
             with np.load(self._path, allow_pickle=False) as archive:
                 return archive[name][:rows]
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        except _DAMAGE as error:
             cause = f"is damaged ({error})."
             if "allow_pickle" in str(error):
                 cause = (
@@ -53,4 +68,9 @@ class Npz(Table):
 def _shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:
     with archive.open(member) as file:
         old = np.lib.format.read_magic(file) == (1, 0)
-        return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)[0]
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    # NumPy would allocate whatever the header claims.
+    if not dtype.hasobject and math.prod(shape) * max(dtype.itemsize, 1) > archive.getinfo(member).file_size:
+        raise ValueError(f"{member} is shorter than its shape {shape} needs")
+    return shape

@@ -2,38 +2,80 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from fedgeom.core.errors import InputError
+from fedgeom.core.errors import InputError, listing
+from fedgeom.data.names import tidy
+
+
+def plain(name: str) -> str:
+    """A column's name without regard to case, spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", "_", tidy(name).casefold())
 
 
 class Table(ABC):
-    """Named columns of equal length. It says what a file holds, and leaves the meaning to `Dataset`."""
+    """Named columns of equal length. It says what a file holds, and leaves the meaning to `Listing`."""
 
     origin: str
     """How messages refer to it."""
     names: Sequence[str]
+    folder = Path()
+    """Where its relative image paths start."""
+    decimal_point = True
+    """Whether `1.234` can be trusted to be a little over one."""
+    provenance: Mapping[str, Any] | None = None
+    """The encoder that made its embeddings, if `fedgeom embed` wrote it."""
+    passed_over: Sequence[tuple[str, str]] = ()
+    """Files that are no row of it, each with the reason."""
+    warnings: Sequence[str] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def cells(self, name: str, rows: int) -> Any:
-        """A column's first `rows` values, as a list or an array. An empty cell is None."""
+        """A column's first `rows` values, as a list or an array. An empty cell is None or ""."""
+
+    def stream(self, name: str, rows: int) -> Iterator[Any]:
+        """The same values one by one, for a column too large to hold."""
+        return iter(self.cells(name, rows))
 
     def place(self, row: int) -> str:
         return f"{self.origin}, row {row} (counting from 0)"
+
+    def find(self, name: str) -> str | None:
+        """The table's own spelling of a column's name."""
+        matches = self._spellings.get(plain(name), [])
+        if len(matches) > 1:
+            raise InputError(f"{self.origin} has several columns named {listing(matches)}. Rename all but one.")
+        return matches[0] if matches else None
+
+    def lacks(self, name: str) -> str:
+        """Why a column cannot be found, as a message."""
+        return f"{self.origin} has no column '{name}'. It has {listing(self.names, most=12) or 'none'}."
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.names:
+            spellings.setdefault(plain(name), []).append(name)
+        return spellings
 
 
 class Columns(Table):
     """Columns that are already in memory."""
 
-    def __init__(self, origin: str, columns: Mapping[str, Any]) -> None:
+    def __init__(self, origin: str, columns: Mapping[str, Any], lines: Sequence[int] = ()) -> None:
+        """`lines` are the rows' line numbers, if they come from a file."""
         self.origin = origin
         self.names = list(columns)
         self._columns = columns
+        self._lines = lines
         lengths = {name: len(column) for name, column in columns.items()}
         if len(set(lengths.values())) > 1:
             found = ", ".join(f"'{name}' has {length:,}" for name, length in lengths.items())
@@ -45,3 +87,6 @@ class Columns(Table):
 
     def cells(self, name: str, rows: int) -> Any:
         return self._columns[name][:rows]
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, line {self._lines[row]}" if self._lines else super().place(row)

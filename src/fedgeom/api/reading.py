@@ -1,0 +1,41 @@
+"""What the commands share that read data without training on it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core.errors import InputError
+from fedgeom.core.files import require_writable
+from fedgeom.core.progress import Progress
+from fedgeom.core.settings import parse, require_known
+from fedgeom.core.spreadsheet import write_csv
+from fedgeom.data.options import ReadOptions
+from fedgeom.models.encoders import EncoderSettings
+from fedgeom.study.settings import encoder_settings
+from fedgeom.study.study import Study
+
+
+def reading_settings(settings: Mapping[str, Any]) -> tuple[ReadOptions, EncoderSettings]:
+    tables = Study({}, Path()).with_overrides(settings).tables
+    require_known({name: own for name, own in tables.items() if own != {}}, ("data", "encoder"), "")
+    return parse(ReadOptions, tables.get("data", {}), "data"), encoder_settings(tables.get("encoder", {}), Path())
+
+
+def require_output(out: Path, suffix: str, data: Any = None) -> None:
+    """The suffix guards against a slip that would replace a file of another kind."""
+    if out.suffix.lower() != suffix or out.is_dir():
+        raise InputError(f"--out must name a {suffix} file, not {out}.")
+    if isinstance(data, str | Path) and out.resolve() == Path(data).resolve():
+        raise InputError(f"{out} is the data itself. Choose another --out.")
+    require_writable(out)
+
+
+def report_skipped(out: Path, skipped: Sequence[tuple[str, str]], progress: Progress) -> None:
+    """List what could not be used beside the output, in place of any such list from before."""
+    path = out.with_suffix(".skipped.csv")
+    path.unlink(missing_ok=True)
+    if skipped:
+        write_csv(path, ("id", "reason"), skipped)
+        progress.warn(
+            f"{len(skipped):,} skipped and listed in {path}, such as '{skipped[0][0]}', because {skipped[0][1]}."
+        )

@@ -1,0 +1,100 @@
+"""What a user should know about the data before trusting a model of it. Each check yields warnings."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from fedgeom.core.errors import listing
+from fedgeom.core.text import columns
+from fedgeom.data.dataset import Dataset
+from fedgeom.data.names import in_natural_order
+from fedgeom.data.splits import rows_by_value
+from fedgeom.lazy import np
+
+_RARE = 20
+_MOST_SITES, _MOST_CLASSES = 8, 20
+_OTHER_UNITS = 8
+"""A site whose typical value of a feature is so many times another's probably measures in other units."""
+
+
+def census(holders: Mapping[str, Counter[str]]) -> str:
+    """A short table of classes by sites. Of many classes, the rarest are shown."""
+    totals = sum(holders.values(), Counter())
+    classes = in_natural_order(sorted(in_natural_order(totals), key=lambda name: totals[name])[:_MOST_CLASSES])
+    sites = list(holders)[:_MOST_SITES]
+    rows = [
+        ["Class", *(site[:20] for site in sites)],
+        *([name[:40], *(f"{holders[site][name] or '-'}" for site in sites)] for name in classes),
+        ["All", *(str(holders[site].total()) for site in sites)],
+    ]
+    hidden = {"commoner classes": len(totals) - len(classes), "more sites": len(holders) - len(sites)}
+    note = " and ".join(f"{count:,} {what}" for what, count in hidden.items() if count)
+    return columns(rows) + (f"\nNot shown: {note}." if note else "")
+
+
+def rare_classes(counts: Counter[str]) -> Iterator[str]:
+    if rare := [name for name in in_natural_order(counts) if counts[name] < _RARE]:
+        yield f"Very rare, with under {_RARE} training rows in all: {listing(rare)}. Expect poor recall there."
+
+
+def skipped_rows(data: Dataset) -> Iterator[str]:
+    if data.skipped:
+        first = data.skipped[0]
+        yield (
+            f"{data.origin}: {len(data.skipped):,} skipped and listed in skipped.csv, such as '{first.id}', "
+            f"because {first.reason}."
+        )
+
+
+def repeats_within_sites(train: Dataset) -> Iterator[str]:
+    for site, rows in _by_site(train).items():
+        where = f"Site '{site}'" if site else train.origin
+        ids, labels = train.text["id"][rows], train.text["label"][rows]
+        copies = [own for own in _rows_by_hash(train.hashes[rows]) if len(own) > 1]
+        if copies:
+            disputed = [own for own in copies if len(set(labels[own])) > 1]
+            first, second = ids[(disputed or copies)[0][:2]]
+            yield (
+                f"{where} has duplicate rows, such as '{first}' and '{second}'. Extra copies: "
+                f"{sum(len(own) - 1 for own in copies):,}; sets of copies whose labels disagree: {len(disputed):,}."
+            )
+        if repeats := len(ids) - len(set(ids)):
+            yield f"{where} has {repeats:,} rows that repeat an id, so its audit cannot tell them apart."
+
+
+def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
+    if (copied := np.isin(held_out.hashes, train.hashes)).any():
+        yield (
+            f"{copied.sum():,} {role} rows are duplicates of training rows, such as "
+            f"'{held_out.text['id'][copied.argmax()]}', so the {role} scores are too good."
+        )
+    groups = set(train.text.get("group", ())) & set(held_out.text.get("group", ())) - {""}
+    if groups:
+        yield (
+            f"{len(groups):,} groups are in both the training and the {role} data, so the {role} scores are "
+            f"too good: {listing(in_natural_order(groups))}."
+        )
+    if unseen := in_natural_order(set(held_out.text["label"]) - {*train.text["label"], *train.text.get("truth", ())}):
+        yield f"{held_out.origin}: no site trains on {listing(unseen)}, so those rows count as wrong."
+
+
+def other_units(train: Dataset, features: Sequence[str]) -> Iterator[str]:
+    sites = _by_site(train)
+    typical = np.stack([np.median(np.abs(train.x[rows]), axis=0) for rows in sites.values()])
+    apart = np.flatnonzero((typical.min(0) > 0) & (typical.max(0) > _OTHER_UNITS * typical.min(0)))
+    for place in apart[:3]:
+        own, names = typical[:, place], list(sites)
+        yield (
+            f"'{features[place]}' is typically {own.max():.3g} at '{names[own.argmax()]}' but {own.min():.3g} at "
+            f"'{names[own.argmin()]}'. If those are different units, convert them to one."
+        )
+
+
+def _rows_by_hash(hashes: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(hashes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(hashes[order])) + 1)
+
+
+def _by_site(train: Dataset) -> Mapping[str, np.ndarray]:
+    return rows_by_value(train.text["site"]) if "site" in train.text else {"": np.arange(len(train))}

@@ -1,0 +1,97 @@
+"""Class names that are probably one name: those we merge, and those we only point out."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
+
+from fedgeom.core.errors import listing, unknown
+from fedgeom.data.names import in_natural_order, tidy
+
+_SEVERAL = re.compile(r"\s*(?:[,;|/+&\n]|\band\b)\s*")
+_LONGEST_COMPARED = 60
+_MOST_SHOWN = 5
+
+
+def unify(
+    training: Counter[str], others: Iterable[str], renames: Mapping[str, str], merge: bool
+) -> tuple[dict[str, str], list[str]]:
+    """The class that each spelling stands for, and a note of what was merged.
+
+    The commonest spelling in the training data wins. Renames come first, and match as loosely.
+    """
+
+    def key(name: str) -> str:
+        return "".join(name.casefold().split()) if merge else name
+
+    spellings = sorted(in_natural_order([*training, *others]), key=lambda name: -training[name])
+    known = set(map(key, spellings))
+    for old in renames:
+        if key(tidy(old)) not in known:
+            raise unknown("class to rename", old, spellings)
+    targets = {key(tidy(old)): tidy(new) for old, new in renames.items()}
+    winners = {key(new): new for new in targets.values()}
+    classes, merged = {}, []
+    for name in spellings:
+        renamed = targets.get(key(name), name)
+        classes[name] = winners.setdefault(key(renamed), renamed)
+        if classes[name] != renamed:
+            merged.append(f"'{name}' into '{classes[name]}'")
+    note = (
+        f"Merged names that differ only in case or spacing: {_some(merged)}. "
+        "To keep them apart, set data.merge_names = false."
+    )
+    return classes, [note] if merged else []
+
+
+def suspicious_names(holders: Mapping[str, Counter[str]]) -> list[str]:
+    """Warnings, given how many rows of each class each site or held-out set has."""
+    counts = sum(holders.values(), Counter())
+    warnings = []
+    for first, second in _alike(in_natural_order(counts)):
+        rarer, commoner = sorted((first, second), key=lambda name: counts[name])
+        together = any(own[first] and own[second] for own in holders.values())
+        if not together or 5 * counts[rarer] <= counts[commoner] or _bare(first) == _bare(second):
+            warnings.append(
+                f"'{rarer}' ({counts[rarer]:,} rows) may be a misspelling of '{commoner}' ({counts[commoner]:,})."
+                f' If so, add --rename-class "{rarer}={commoner}".'
+            )
+    del warnings[_MOST_SHOWN:]
+    if several := [name for name in in_natural_order(counts) if _is_several(name, counts)]:
+        warnings.append(
+            f"{listing(several)} may be several labels in one cell. Each row has one class, so each such text "
+            "is a class of its own. Choose one label for those rows, or use --rename-class."
+        )
+    return warnings
+
+
+def _alike(names: list[str]) -> Iterator[tuple[str, str]]:
+    """Pairs that differ in punctuation, in how a number is written, or by one slip of the finger."""
+    neighbours: dict[str, list[str]] = {}
+    for name in names:
+        bare = _bare(name)
+        slips = [bare[:at] + bare[at + 1 :] for at, letter in enumerate(bare) if letter.isalpha()]
+        for variant in dict.fromkeys([bare, *(slips if 3 <= len(bare) <= _LONGEST_COMPARED else ())]):
+            neighbours.setdefault(variant, []).append(name)
+    # Many names around one stem, such as type A to type F, are a series and no slip.
+    yield from dict.fromkeys(
+        pair for group in neighbours.values() if len(group) <= 3 for pair in combinations(group, 2)
+    )
+
+
+def _bare(name: str) -> str:
+    if re.fullmatch(r"[+-]?\d+([.,]\d*)?", name):
+        return repr(float(name.replace(",", ".")))
+    return re.sub(r"[\s_.'-]+(?=\w)|\.$", "", name.casefold())
+
+
+def _is_several(name: str, classes: Counter[str]) -> bool:
+    parts = [part.strip("[]'\" ") for part in _SEVERAL.split(name)]
+    if len(list(filter(None, parts))) < 2:
+        return False
+    return any(part in classes for part in parts) or bool(re.search(r"[;|]|^\[", name))
+
+
+def _some(items: list[str]) -> str:
+    more = f" and {len(items) - _MOST_SHOWN:,} more" if len(items) > _MOST_SHOWN else ""
+    return ", ".join(items[:_MOST_SHOWN]) + more

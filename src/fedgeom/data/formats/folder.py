@@ -1,0 +1,74 @@
+"""A folder of images, with a subfolder for each class."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedgeom.core.errors import InputError, listing
+from fedgeom.data.formats.table import Columns
+from fedgeom.data.image_files import has_image_suffix, starts_like_an_image
+from fedgeom.data.names import tidy
+
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_LIST_SUFFIXES = {".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".npz"}
+
+
+class Folder(Columns):
+    """Its columns are `image`, `id`, the label, and `folder`: the subfolder below the class, if any."""
+
+    def __init__(self, root: Path, label_column: str, labelled: bool) -> None:
+        files = sorted((tidy(path.relative_to(root).as_posix()), path) for path in _walk(root))
+        images = [(name, path) for name, path in files if has_image_suffix(name) or starts_like_an_image(path)]
+        others = sorted(set(files) - set(images))
+        folders = [name.split("/")[:-1] for name, _ in images]
+        columns = {
+            "image": [path.absolute() for _, path in images],
+            "id": [name for name, _ in images],
+            label_column: [parts[0] if parts else "" for parts in folders],
+            "folder": [parts[1] if len(parts) > 1 else "" for parts in folders],
+        }
+        super().__init__(str(root), columns)
+        self.passed_over = [(name, "it is not an image") for name, _ in others]
+
+        classes = {parts[0] for parts in folders if parts}
+        lists = [name for name, path in others if path.parent == root and path.suffix.lower() in _LIST_SUFFIXES]
+        hint = f" If {root / lists[0]} lists the data, name that file instead." if lists else ""
+        if not images:
+            raise InputError(f"{root} is empty: it holds no images.{hint}")
+        if labelled and (not classes or (lists and len(classes) == 1 and classes <= {"images", "img", "data"})):
+            raise InputError(f"{root} has no labels. Put its images in a subfolder for each class.{hint}")
+        if labelled and {name.casefold() for name in classes} <= _SPLIT_NAMES and all(columns["folder"]):
+            raise InputError(
+                f"The subfolders of {root} are {listing(sorted(classes))}, which are no classes. "
+                f"Name the one that holds the class folders, such as {root / min(classes)}."
+            )
+
+    def lacks(self, name: str) -> str:
+        return f"{self.origin} is a folder, so it has no column '{name}'. Its only one is 'folder'."
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """Every file. Links are followed, unless they lead back to where we are or have been."""
+    home = root.resolve()
+    seen = {home}
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}.")
+
+    def is_new(folder: Path) -> bool:
+        real = folder.resolve()
+        if real in seen or (folder.is_symlink() and (real.is_relative_to(home) or home.is_relative_to(real))):
+            return False
+        seen.add(real)
+        return True
+
+    for parent, folders, files in os.walk(root, followlinks=True, onerror=refuse):
+        folders[:] = [name for name in sorted(folders) if _is_content(name) and is_new(Path(parent, name))]
+        yield from (Path(parent, name) for name in files if _is_content(name))
+
+
+def _is_content(name: str) -> bool:
+    return not name.startswith(".") and name.casefold() not in _CLUTTER

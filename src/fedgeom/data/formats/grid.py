@@ -1,0 +1,69 @@
+"""A spreadsheet's grid of cells as a table: below any title, without empty or repeated header rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from fedgeom.core.errors import InputError
+from fedgeom.data import limits
+from fedgeom.data.formats.table import Columns, plain
+from fedgeom.data.image_files import has_image_suffix
+
+TOP_LINES = 60
+"""The header is looked for among so many lines that are not empty."""
+
+
+class Line(NamedTuple):
+    number: int
+    cells: Sequence[Any]
+
+    @property
+    def filled(self) -> int:
+        return sum(not _is_empty(cell) for cell in self.cells)
+
+    def names_any(self, expected: Collection[str]) -> bool:
+        return any(isinstance(cell, str) and plain(cell) in expected for cell in self.cells)
+
+
+def find_header(top: Sequence[Line], expected: Collection[str]) -> int:
+    """The first line that names an expected column or, failing that, is as wide as the data."""
+    usual = Counter(line.filled for line in top).most_common(1)[0][0]
+    naming = (at for at, line in enumerate(top) if line.names_any(expected) and 2 * line.filled > usual)
+    return next(chain(naming, (at for at, line in enumerate(top) if line.filled >= usual)))
+
+
+class Grid(Columns):
+    def __init__(self, origin: str, lines: Iterable[Line], expected: Collection[str]) -> None:
+        """`expected` are plain names, of which the header probably has one."""
+        filled = (line for line in lines if not all(map(_is_empty, line.cells)))
+        top = list(islice(filled, TOP_LINES))
+        if not top:
+            super().__init__(origin, {})
+            return
+        header, *below = top[find_header(top, expected) :]
+        names = ["" if cell is None else str(cell).strip() for cell in header.cells]
+        limits.require_columns(header.filled, origin)
+        if any(map(has_image_suffix, names)):
+            raise InputError(f"{origin} has no header. Add a first line that names the columns: image,label")
+
+        columns: dict[int, list[Any]] = {at: [] for at, name in enumerate(names) if name}
+        numbers = []
+        for line in chain(below, filled):
+            if not all(map(_is_empty, line.cells[len(names) :])):
+                self._overflows(origin, line, len(names))
+            if line.cells != header.cells:  # Files joined end to end repeat it.
+                numbers.append(line.number)
+                for at, column in columns.items():
+                    column.append(line.cells[at] if at < len(line.cells) else None)
+        super().__init__(origin, {names[at]: column for at, column in columns.items()}, numbers)
+        self.names = [names[at] for at in columns]  # With repeats, which `find` refuses.
+
+    def _overflows(self, origin: str, line: Line, width: int) -> None:
+        """Cells to the right of the header. In a workbook they are notes, and shift nothing."""
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())

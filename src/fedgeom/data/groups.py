@@ -1,0 +1,22 @@
+"""Which of a site's rows must share a fold."""
+
+from __future__ import annotations
+
+from fedgeom.lazy import np
+
+
+def fold_groups(hashes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """One hash for all rows that are linked by being copies, or by being of one patient or object."""
+    if groups is None or not (named := np.flatnonzero(groups != "")).size:
+        return hashes
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    contents, content = np.unique(hashes, return_inverse=True)
+    names, name = np.unique(groups[named], return_inverse=True)
+    nodes = len(contents) + len(names)
+    links = coo_array((np.ones(len(named)), (content[named], len(contents) + name)), shape=(nodes, nodes))
+    count, component = connected_components(links, directed=False)
+    least = np.full(count, hashes.max())
+    np.minimum.at(least, component[content], hashes)
+    return least[component[content]]

@@ -1,0 +1,50 @@
+"""Telling images from other things, without decoding them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+_SUFFIX = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|p[bgp]m|avif|jp2|hei[cf]|dcm|dicom)\s*$")
+_SIGNATURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|GIF8[79]a|RIFF....WEBP")
+_DICOM = re.compile(rb"(?s).{128}DICM")
+_HEIC = re.compile(rb"(?s)....ftyp(hei[cxms]|hev[cx]|mif1)")
+
+
+def has_image_suffix(name: str) -> bool:
+    return bool(_SUFFIX.search(name))
+
+
+def starts_like_an_image(path: Path) -> bool:
+    """For files with no telling suffix, as DICOM files often have."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(132)
+    except OSError:
+        return False
+    return any(pattern.match(start) for pattern in (_SIGNATURE, _DICOM, _HEIC))
+
+
+def conversion_recipe(content: bytes) -> str | None:
+    """How to convert a kind of image that we know, but do not read."""
+    if _DICOM.match(content):
+        return (
+            "it is DICOM, whose window is yours to choose. Convert it to PNG first, for example with "
+            "DCMTK: dcmj2pnm --write-png --min-max-window IN.dcm OUT.png"
+        )
+    if _HEIC.match(content):
+        return "it is HEIC. Convert it first, for example with ImageMagick: magick mogrify -format jpg *.heic"
+    return None
+
+
+def is_image_cell(cell: Any) -> bool:
+    """Whether a table's cell holds an image, or names one."""
+    if isinstance(cell, str):
+        return has_image_suffix(cell)
+    if isinstance(cell, dict):
+        return "bytes" in cell or "path" in cell
+    if isinstance(cell, bytes):
+        return bool(_SIGNATURE.match(cell))
+    return isinstance(cell, os.PathLike) or hasattr(cell, "getbands") or getattr(cell, "ndim", 0) >= 2

@@ -1,0 +1,162 @@
+"""Pretrained networks from transformers and timm, as one function from pixels to embeddings.
+
+Importing this module takes seconds, so it is imported only when an image must really be encoded.
+"""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fedgeom.core.errors import InputError
+from fedgeom.core.random import Key
+from fedgeom.models.preprocessing import Preprocessing
+
+
+class Backbone(torch.nn.Module):
+    def __init__(self, folder: Path, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.preprocessing = preprocessing
+        height, width = preprocessing.crop
+        # Building a network draws from the global generator, which belongs to the user's program.
+        with _explained(folder, "cannot be loaded"), torch.random.fork_rng(devices=[]):
+            self.network = _timm(folder, height, width) if _is_timm(folder) else _Transformers(folder)
+        self.eval().requires_grad_(False)
+        with _explained(folder, f"cannot encode an image of {width} by {height} pixels"):
+            self.width = self(torch.zeros(1, height, width, 3)).shape[1]
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        """`pixels` are already of the right size."""
+        return self.network(self.preprocessing.normalise(pixels)).flatten(1)
+
+
+class _Transformers(torch.nn.Module):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        with _quiet() as transformers:
+            self.model, loading = transformers.AutoModel.from_pretrained(
+                folder,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+                dtype=torch.float32,
+            )
+        # A classifier's checkpoint has no pooler, and transformers would make up a random one.
+        missing = sorted(loading["missing_keys"])
+        if lacking := [name for name in missing if not name.startswith("pooler.")]:
+            raise ValueError(f"its weights lack {lacking[0]}")
+        self._pooled = not missing and self.model.config.model_type != "vit"
+        self._entry = "get_image_features" if hasattr(self.model, "get_image_features") else "forward"
+        resizes = "interpolate_pos_encoding" in inspect.signature(getattr(self.model, self._entry)).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizes else {}
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        output = getattr(self.model, self._entry)(pixel_values=pixels, **self._options)
+        for name in ("image_embeds", "pooler_output") if self._pooled else ():
+            if getattr(output, name, None) is not None:
+                return getattr(output, name)
+        return output.last_hidden_state[:, 0]
+
+
+def _timm(folder: Path, height: int, width: int) -> torch.nn.Module:
+    import timm
+
+    fixed = _config(folder).get("pretrained_cfg", {}).get("fixed_input_size")
+    size: dict[str, Any] = {"img_size": (height, width)} if fixed else {}
+    return timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, **size)
+
+
+def own_preprocessing(folder: Path, image_size: int | None) -> Preprocessing:
+    """What the encoder was trained with; or with `image_size`, the whole image stretched to that square."""
+    with _explained(folder, "has no preprocessing that fedgeom can follow"):
+        if _is_timm(folder):
+            own = _timm_preprocessing(_config(folder)["pretrained_cfg"])
+            return own.stretched(image_size) if image_size else own
+        with _quiet() as transformers:
+            processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
+        own = _processor_preprocessing(processor)
+        if image_size:
+            return own.stretched(image_size)
+        probe = Image.fromarray(Key("probe").rng().integers(256, size=(301, 410, 3), dtype=np.uint8))
+        ours = own.normalise(torch.tensor(np.array(own.fit(probe)))[None])
+        theirs = processor(probe, return_tensors="pt")["pixel_values"]
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
+            raise ValueError("its processor does more than resize, crop and normalise; try --image-size")
+        return own
+
+
+def _processor_preprocessing(processor: Any) -> Preprocessing:
+    size, crop = dict(processor.size), dict(getattr(processor, "crop_size", None) or {})
+    resize = size.get("shortest_edge") or [size["height"], size["width"]]
+    kept = resize if isinstance(resize, list) else [resize, resize]
+    if getattr(processor, "do_center_crop", False):
+        kept = [crop["height"], crop["width"]]
+    elif isinstance(resize, int) and (share := getattr(processor, "crop_pct", None)):  # ResNets and ConvNeXt.
+        resize = int(resize / share) if resize < 384 else kept
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    return Preprocessing.model_validate(
+        {
+            "resize": resize,
+            "crop": kept,
+            "crop_rounding": "down",
+            "filter": Image.Resampling(processor.resample).name.lower(),
+            "mean": np.broadcast_to(mean, 3).tolist(),
+            "std": np.broadcast_to(std, 3).tolist(),
+        }
+    )
+
+
+def _timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
+    crop = list(config["input_size"][1:])
+    scaled = [int(side / config.get("crop_pct", 0.875)) for side in crop]
+    mode = config.get("crop_mode", "center")
+    if mode not in ("center", "squash") or (mode == "center" and crop[0] != crop[1]):
+        raise ValueError(f"its crop mode is '{mode}' at {crop}")
+    return Preprocessing(
+        resize=scaled if mode == "squash" else scaled[0],
+        crop=crop,
+        crop_rounding="even",
+        filter=config["interpolation"],
+        mean=list(config["mean"]),
+        std=list(config["std"]),
+    )
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "config.json").read_bytes())
+
+
+def _is_timm(folder: Path) -> bool:
+    return "architecture" in _config(folder)
+
+
+@contextmanager
+def _quiet() -> Iterator[Any]:
+    """transformers reports every weight that it leaves out, and we check those ourselves."""
+    import transformers
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _explained(folder: Path, fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The files are the user's, and these libraries raise every kind for them.
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"The encoder in {folder} {fault}: {cause}") from error

@@ -1,0 +1,73 @@
+"""From probabilities to a class, with a threshold where there are two: the `[decision]` table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedgeom.core.errors import InputError, unknown
+from fedgeom.core.settings import Settings
+from fedgeom.lazy import np
+
+
+@dataclass(frozen=True)
+class Threshold:
+    positive: int
+    value: float
+    """The least probability at which the positive class is predicted."""
+
+
+class DecisionSettings(Settings):
+    positive: str | int | None = Field(None, description="The class to detect. By default the rarer one.")
+    threshold: Annotated[float, Field(ge=0, le=1)] | Literal["balanced"] | None = Field(
+        None,
+        description="The least probability at which it is predicted: 0.5 by default. `balanced` is the "
+        "class's share of the training data, which weighs both kinds of error alike.",
+    )
+    sensitivity: Annotated[float, Field(gt=0, le=1)] | None = Field(
+        None, description="Take the highest threshold that finds this share of positives in data.validation."
+    )
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if self.threshold is not None and self.sensitivity is not None:
+            raise ValueError("give a threshold or a sensitivity, not both")
+        return self
+
+    def check(self, classes: Sequence[str], validation_labels: Sequence[str] | None) -> None:
+        """Before training, so that a slip costs nothing."""
+        if len(classes) != 2 and self != DecisionSettings():
+            raise InputError(f"A positive class and a threshold need two classes, and there are {len(classes)}.")
+        if self.positive is not None and str(self.positive) not in classes:
+            raise unknown("positive class", str(self.positive), classes)
+        if self.sensitivity is not None and not set(classes) <= set(validation_labels or ()):
+            raise InputError(
+                "decision.sensitivity needs data.validation, with both classes. The test data cannot serve: "
+                "its scores would no longer be honest."
+            )
+
+    def threshold_for(
+        self, classes: Sequence[str], shares: np.ndarray, validation: tuple[np.ndarray, np.ndarray] | None
+    ) -> Threshold | None:
+        """`validation` holds class probabilities, and the true classes' names."""
+        if len(classes) != 2:
+            return None
+        positive = int(shares[1] <= shares[0]) if self.positive is None else classes.index(str(self.positive))
+        if self.sensitivity is not None and validation is not None:
+            probabilities, truth = validation
+            falling = np.sort(probabilities[truth == classes[positive], positive])[::-1]
+            last = float(falling[max(math.ceil(self.sensitivity * len(falling) - 1e-9), 1) - 1])
+            return Threshold(positive, last * (1 - 1e-4))  # So that rounding cannot lose that very row.
+        if self.threshold == "balanced":
+            return Threshold(positive, float(shares[positive]))
+        return Threshold(positive, 0.5 if self.threshold is None else self.threshold)
+
+
+def decide(probabilities: np.ndarray, threshold: Threshold | None) -> np.ndarray:
+    if threshold is None:
+        return probabilities.argmax(1)
+    return np.where(probabilities[:, threshold.positive] >= threshold.value, threshold.positive, 1 - threshold.positive)

@@ -1,0 +1,102 @@
+"""Finding a pretrained encoder's files, on this machine or on the Hugging Face hub."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from fedgeom.core.errors import InputError
+
+_PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json", "model*.safetensors*")
+"""Nothing else is fetched or read: other weight files are pickles, and other files may be code."""
+_HUB_NAME = re.compile(r"(timm:[\w.-]+|\w[\w.-]*/\w[\w.-]*)(@[\w.-]+)?")
+
+
+def is_hub_name(name: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(name))
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(path for pattern in _PATTERNS for path in folder.glob(pattern) if path.is_file())
+
+
+def digest_of(folder: Path) -> str:
+    """The same for the same network and weights, wherever they came from."""
+    digest = hashlib.sha256()
+    for path in files_in(folder):
+        if "processor" not in path.name:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+def locate(name: str) -> tuple[Path, str | None]:
+    """The encoder's folder, and its commit if it is from the hub. `name` may end in @REVISION.
+
+    A copy that was once downloaded is used without asking the hub, so that its main branch cannot move
+    under a study.
+    """
+    if Path(name).is_dir():
+        return _complete(Path(name), name), None
+    if not is_hub_name(name):
+        raise InputError(f"The encoder '{name}' is no folder, nor a hub name such as facebook/dinov2-small.")
+    repository, _, revision = name.partition("@")
+    if repository.startswith("timm:"):
+        repository = _timm_repository(repository.removeprefix("timm:"))
+    folder = _downloaded(repository, revision or None) or _download(repository, revision or None)
+    return _complete(folder, name), folder.name
+
+
+def _downloaded(repository: str, revision: str | None) -> Path | None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(repository, "config.json", revision=revision)
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    # Other programs, and a download that was cut short, leave only some of the files.
+    described = repository.startswith("timm/") or any(folder.glob("*processor_config.json"))
+    return folder if described and _has_weights(folder) else None
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(_PATTERNS)))
+    except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
+        cause = str(error).strip().partition("\n")[0]
+        pinned = f" --revision {revision}" if revision else ""
+        raise InputError(
+            f"The encoder '{repository}' could not be downloaded ({cause}). Check the name. With no network "
+            f"here, run `hf download {repository}{pinned} --local-dir FOLDER` on another machine, copy the "
+            "folder over, and pass --encoder FOLDER."
+        ) from None
+
+
+def _timm_repository(name: str) -> str:
+    import timm
+
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        config = None
+    if config is None or not config.hf_hub_id:
+        raise InputError(f"timm has no pretrained model '{name}'. See timm.list_pretrained() for the names.")
+    return config.hf_hub_id
+
+
+def _has_weights(folder: Path) -> bool:
+    shards = list(folder.glob("model-*-of-*.safetensors"))
+    whole = bool(shards) and shards[0].stem.endswith(f"-of-{len(shards):05}")
+    return whole or (folder / "model.safetensors").is_file()
+
+
+def _complete(folder: Path, name: str) -> Path:
+    if not ((folder / "config.json").is_file() and _has_weights(folder)):
+        raise InputError(
+            f"The encoder '{name}' needs config.json and model.safetensors. Weights in other formats are "
+            "pickles, which are unsafe to load: save the model again with save_pretrained."
+        )
+    return folder

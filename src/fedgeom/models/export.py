@@ -1,0 +1,91 @@
+"""One ONNX file, from an image's pixels to its class probabilities."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedgeom.core.errors import FedgeomError, InputError
+from fedgeom.core.random import Key
+from fedgeom.models.exact_resize import fit_pixels
+from fedgeom.models.saved import Classifier
+
+TOLERANCE = 1e-4
+_MOST_BYTES = 2**31 - 2**24
+
+
+class _Graph(torch.nn.Module):
+    def __init__(self, model: Classifier, balanced: bool) -> None:
+        super().__init__()
+        self.model, self.balanced, self.backbone = model, balanced, None
+        if model.encoder:
+            from fedgeom.models.backbones import Backbone
+
+            self.backbone = Backbone(model.encoder.folder(), model.encoder.preprocessing)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self.backbone:
+            inputs = self.backbone(fit_pixels(inputs, self.backbone.preprocessing))
+        return self.model.logits(inputs, self.balanced).softmax(-1)
+
+    def example(self, rows: int, height: int, width: int) -> torch.Tensor:
+        if self.backbone:
+            return torch.tensor(Key("example").rng().integers(256, size=(rows, height, width, 3), dtype=np.uint8))
+        weights = self.model.weights
+        return weights["input.shift"] + weights["input.scale"] * Key("example").normal(rows, self.model.width)
+
+
+def as_onnx(model: Classifier, balanced: bool) -> bytes:
+    """A model with no encoder takes its embeddings or features instead."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise InputError("Exporting needs the onnx extra. In fedgeom's source folder, run: pip install '.[onnx]'")
+    graph = _Graph(model, balanced).eval()
+    if sum(weight.nbytes for weight in graph.parameters()) > _MOST_BYTES:
+        raise InputError("This encoder is over 2 GB, which is more than one ONNX file can hold.")
+    proto = _traced(graph).model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # Stack traces, with this machine's paths in them.
+    description = model.description() | {"balanced": balanced} | ({"decision": None} if balanced else {})
+    for name in ("classes", "decision", "features", "balanced"):
+        proto.metadata_props.add(key=name, value=json.dumps(description[name]))
+    content = proto.SerializeToString()
+    _verify(content, graph)
+    return content
+
+
+def _traced(graph: _Graph) -> Any:
+    axes = ["rows", "height", "width"] if graph.backbone else ["rows"]
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.onnx.export(
+                graph,
+                (graph.example(2, 37, 53),),
+                input_names=["pixels" if graph.backbone else "inputs"],
+                output_names=["probabilities"],
+                dynamic_shapes=(dict(enumerate(axes)),),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise FedgeomError(f"PyTorch cannot export this encoder: {error.__cause__ or error}") from error
+    finally:
+        logger.setLevel(level)
+
+
+def _verify(content: bytes, graph: _Graph) -> None:
+    """On another size than the traced one, since an exporter can fix a size without saying so."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    example = graph.example(3, 90, 61)
+    (probabilities,) = session.run(None, {session.get_inputs()[0].name: example.numpy()})
+    if not (gap := np.abs(probabilities - graph(example).numpy()).max()) <= TOLERANCE:
+        raise FedgeomError(f"The exported model differs from the original by {gap:.2g}, and was not written.")

@@ -1,0 +1,25 @@
+"""95% intervals that stay honest for a handful of rows, and for a perfect score. Rows count as independent."""
+
+import math
+
+_Z = 1.959964
+
+
+def wilson(successes: int, trials: int) -> list[float]:
+    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return [max(centre - half, 0.0), min(centre + half, 1.0)]
+
+
+def for_auroc(auroc: float, positives: int, negatives: int) -> list[float]:
+    """Newcombe's score interval: every area from which the one seen is under 1.96 deviations away."""
+    from scipy.optimize import brentq
+
+    others = (positives + negatives) / 2 - 1
+
+    def excess(area: float) -> float:
+        spread = 1 + others * ((1 - area) / (2 - area) + area / (1 + area))
+        return (area - auroc) ** 2 - _Z**2 * area * (1 - area) * spread / (positives * negatives)
+
+    inside = min(max(auroc, 1e-9), 1 - 1e-9)
+    return [float(brentq(excess, end, inside)) if excess(end) > 0 else float(end) for end in (0, 1)]

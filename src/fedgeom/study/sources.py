@@ -1,0 +1,148 @@
+"""A study's sources, listed and brought to one set of class names before any image is embedded."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from fedgeom.core.errors import InputError, listing
+from fedgeom.data import limits
+from fedgeom.data.class_names import suspicious_names, unify
+from fedgeom.data.inputs import Vectors
+from fedgeom.data.listing import Listing, Wanted, list_rows
+from fedgeom.data.names import in_natural_order
+from fedgeom.lazy import np
+from fedgeom.study.settings import DataSettings
+
+_LABELS = ("label", "truth")
+
+
+@dataclass(frozen=True)
+class Sources:
+    training: Mapping[str, Listing]
+    """By their key in `[data]`: `train`, or `sites.NAME`."""
+    held_out: Mapping[str, Listing]
+    warnings: list[str]
+
+    @property
+    def every(self) -> dict[str, Listing]:
+        return {**self.training, **self.held_out}
+
+    @property
+    def features(self) -> tuple[str, ...] | None:
+        return features_of(next(iter(self.training.values())))
+
+    def label_counts(self) -> dict[str, Counter[str]]:
+        """For each site, then for the held-out data."""
+        counts: dict[str, Counter[str]] = {}
+        for own in self.training.values():
+            sites, problems = own.text.get("site", ["training"] * len(own)), own.problems
+            for row, (site, label) in enumerate(zip(sites, own.text["label"], strict=True)):
+                if row not in problems:
+                    counts.setdefault(site, Counter())[label] += 1
+        held_out = {f"({role})": Counter(filter(None, own.text["label"])) for role, own in self.held_out.items()}
+        return {site: counts[site] for site in in_natural_order(counts)} | held_out
+
+
+def features_of(own: Listing) -> tuple[str, ...] | None:
+    return own.inputs.features if isinstance(own.inputs, Vectors) else None
+
+
+def list_sources(data: DataSettings, site_column: str | None) -> Sources:
+    training = _training(data, site_column)
+    features = _common_features(list(training.values()))
+    sources = _with_one_spelling(training, _held_out(data, site_column, features), data)
+    counts = sources.label_counts()
+    remedy = "Check that the right column was named."
+    limits.require_within(len(counts) - len(sources.held_out), limits.SITES, "The data", "sites", remedy)
+    classes = {name for own in sources.training.values() for role in _LABELS for name in own.text.get(role, ())}
+    limits.require_within(len(classes - {""}), limits.CLASSES, "The training data", "classes", remedy)
+    read = [text for own in sources.every.values() for text in own.warnings]
+    return replace(sources, warnings=[*read, *sources.warnings, *suspicious_names(counts), *_ungrouped(sources, data)])
+
+
+def _training(data: DataSettings, site_column: str | None) -> dict[str, Listing]:
+    wanted = {"label": Wanted([data.label_column], "--label-column or data.label_column")}
+    if data.truth_column is not None:
+        wanted["truth"] = Wanted([data.truth_column], "data.truth_column")
+    if site_column is not None:
+        wanted["site"] = Wanted([site_column], "--site-column" if data.sites else "split.column")
+    wanted |= _optional(data, site_column)
+    if data.sites is None or site_column is not None:
+        source = data.train if data.sites is None else next(iter(data.sites.values()))
+        return {"train": list_rows(source, "The training data", data, wanted, data.train_rows)}
+
+    listings = {}
+    for name in in_natural_order(data.sites):
+        own = list_rows(data.sites[name], f"Site '{name}'", data, wanted, data.train_rows)
+        listings[f"sites.{name}"] = replace(own, text={**own.text, "site": np.full(len(own), name, object)})
+    return listings
+
+
+def _held_out(data: DataSettings, site_column: str | None, features: tuple[str, ...] | None) -> dict[str, Listing]:
+    names = [name for name in (data.truth_column, data.label_column, "label") if name]
+    wanted = {"label": Wanted(names), **_optional(data, site_column)}
+    options = data.model_copy(update={"feature_columns": features and list(features)})
+    listings = {
+        role: list_rows(source, f"The {role} data", options, wanted, getattr(data, f"{role}_rows"))
+        for role in ("test", "validation")
+        if (source := getattr(data, role)) is not None
+    }
+    for own in listings.values():
+        if features is None and features_of(own):
+            raise InputError(f"{own.origin} holds numeric features, but the training data does not.")
+    return listings
+
+
+def _optional(data: DataSettings, site_column: str | None) -> dict[str, Wanted]:
+    names = {"domain": [data.domain_column, site_column], "group": [data.group_column]}
+    return {role: Wanted(list(filter(None, own)), required=False) for role, own in names.items()}
+
+
+def _common_features(listings: list[Listing]) -> tuple[str, ...] | None:
+    first, *others = listings
+    for other in others:
+        ours, theirs = features_of(first), features_of(other)
+        if (ours is None) != (theirs is None):
+            table, pictures = (first, other) if ours else (other, first)
+            raise InputError(
+                f"{table.origin} holds numeric features, and {pictures.origin} images or embeddings. "
+                "One model cannot take both."
+            )
+        if unshared := sorted(set(ours or ()) ^ set(theirs or ())):
+            raise InputError(
+                f"Only one of {first.origin} and {other.origin} has numbers in {listing(unshared)}. Features "
+                "are matched by name: rename those columns, or list them in data.ignore_columns."
+            )
+    return features_of(first)
+
+
+def _with_one_spelling(training: dict[str, Listing], held_out: dict[str, Listing], data: DataSettings) -> Sources:
+    def labels(listings: dict[str, Listing]) -> list[str]:
+        return [name for own in listings.values() for role in _LABELS for name in own.text.get(role, ()) if name]
+
+    renames = {old: str(new) for old, new in data.rename_classes.items()}
+    classes, warnings = unify(Counter(labels(training)), labels(held_out), renames, data.merge_names)
+
+    def respelt(own: Listing) -> Listing:
+        columns = {role: own.text[role] for role in _LABELS if role in own.text}
+        text = {role: np.array([classes.get(name, "") for name in column], object) for role, column in columns.items()}
+        return replace(own, text={**own.text, **text})
+
+    training, held_out = ({key: respelt(own) for key, own in each.items()} for each in (training, held_out))
+    return Sources(training, held_out, warnings)
+
+
+def _ungrouped(sources: Sources, data: DataSettings) -> list[str]:
+    if data.group_column is None:
+        return []
+    lacking = {key: own for key, own in sources.every.items() if not any(own.text.get("group", ()))}
+    if sources.training.keys() <= lacking.keys():
+        table = next(iter(lacking.values())).table
+        empty = f"{table.origin}: column '{data.group_column}' is empty."
+        fault = empty if table.find(data.group_column) else table.lacks(data.group_column)
+        raise InputError(f"{fault} Name the right one with --group-column.")
+    return [
+        f"{own.origin} names no '{data.group_column}', so each row is a group of its own." for own in lacking.values()
+    ]
