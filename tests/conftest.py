@@ -18,3 +18,22 @@ def real_data():
         stop = pytest.fail if os.environ.get("FEDGEOM_REQUIRE_DATA") else pytest.skip
         stop("needs the real data sets: set FEDGEOM_DATA to a folder built as docs/results.md says")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["FEDGEOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDGEOM_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """A tiny network with random weights, which tells colours apart and little else."""
+    from pictures import save_tiny_encoder
+
+    return save_tiny_encoder(tmp_path_factory.mktemp("encoder"), "resnet")

@@ -1,5 +1,6 @@
 """The command line: commands, and nothing else. Private."""
 
+import io
 import sys
 
 from fedgeom.cli.commands import app
@@ -8,6 +9,8 @@ from fedgeom.core.errors import FedgeomError, InputError
 
 def main() -> None:
     """Exit with 2 for bad input or settings, and with 1 for any other failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name must not end a run on a narrow terminal encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fedgeom")
     except (FedgeomError, OSError) as error:

@@ -12,7 +12,7 @@ from fedgeom.core.errors import InputError
 from fedgeom.data.formats.table import Table
 from fedgeom.lazy import np
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "#div/0!", "#value!", "#num!", "#ref!"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MARKS = {"point": ".", "comma": ","}
 _SPELLINGS = {

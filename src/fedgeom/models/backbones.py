@@ -81,13 +81,15 @@ def own_preprocessing(folder: Path, image_size: int | None) -> Preprocessing:
         with _quiet() as transformers:
             processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
         own = _processor_preprocessing(processor)
-        if image_size:
-            return own.stretched(image_size)
-        probe = Image.fromarray(Key("probe").rng().integers(256, size=(301, 410, 3), dtype=np.uint8))
+        # A flat colour checks the normalisation alone, and noise the geometry too.
+        shape = (1, 1, 3) if image_size else (301, 410, 3)
+        probe = Image.fromarray(Key("probe").rng().integers(256, size=shape, dtype=np.uint8)).resize((410, 301))
         ours = own.normalise(torch.tensor(np.array(own.fit(probe)))[None])
         theirs = processor(probe, return_tensors="pt")["pixel_values"]
+        if image_size:
+            own, ours, theirs = own.stretched(image_size), ours[..., 0, 0], theirs[..., 0, 0]
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
-            raise ValueError("its processor does more than resize, crop and normalise; try --image-size")
+            raise ValueError("its processor does more than resize, crop and normalise")
         return own
 
 

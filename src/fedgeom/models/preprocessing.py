@@ -38,7 +38,9 @@ class Preprocessing(Settings):
         else:
             height, width = self.resize
         top, left = self._margin(height - self.crop[0]), self._margin(width - self.crop[1])
-        resized = image.resize((width, height), Resampling[self.filter.upper()])
+        # Across, then down. In one call, Pillow's choice of order, and so its rounding, depends on its version.
+        kind = Resampling[self.filter.upper()]
+        resized = image.resize((width, image.height), kind).resize((width, height), kind)
         return resized.crop((left, top, left + self.crop[1], top + self.crop[0]))
 
     def normalise(self, pixels: torch.Tensor) -> torch.Tensor:

@@ -64,7 +64,8 @@ def _guess(content: bytes) -> str:
     if 2 * sum(len(run) for run in runs if len(run) > 2) > sum(map(len, runs)):
         from charset_normalizer import from_bytes
 
-        if best := from_bytes(content, cp_isolation=_OTHER_SCRIPTS).best():
+        words = b" ".join(re.findall(rb"[\x80-\xff][^\r\n\t,;]*", content[: 2**20]))
+        if best := from_bytes(words, cp_isolation=_OTHER_SCRIPTS).best():
             return best.encoding
     accents = b"".join(runs)
     return max(_LATIN, key=lambda name: sum(c in _USUAL_LETTERS for c in accents.decode(name, "replace")))

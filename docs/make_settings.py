@@ -1,0 +1,66 @@
+"""Print docs/settings.md from the settings themselves: python docs/make_settings.py > docs/settings.md"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from fedgeom.core.settings import Settings
+from fedgeom.data.noise import NOISES
+from fedgeom.data.splits import SPLITS
+from fedgeom.methods import PARTS
+from fedgeom.models.decision import DecisionSettings
+from fedgeom.models.encoders import EncoderSettings
+from fedgeom.models.heads import HEADS
+from fedgeom.study.settings import DataSettings
+from fedgeom.train.settings import TrainSettings
+
+INTRODUCTION = """# Settings
+
+The keys of a [study file](simulation.md), which `--set` and Python's `settings` take too. At the top level are `methods`
+(by default fedjoint), `seeds` (by default 0) and `[sweep]`. This page is written by `docs/make_settings.py`."""
+
+
+def code(value: Any) -> str:
+    return "" if value is None else f"`{json.dumps(to_jsonable_python(value, exclude_none=True))}`"
+
+
+def describe(field: FieldInfo) -> tuple[str, str]:
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    among = f"One of {', '.join(f'`{choice}`' for choice in choices)}. " if choices else ""
+    return code(field.get_default(call_default_factory=True)), f"{among}{field.description}"
+
+
+def section(title: str, kind: type[Settings]) -> Iterator[str]:
+    yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
+    for key, field in kind.model_fields.items():
+        yield f"| `{key}` | {' | '.join(describe(field))} |"
+
+
+def section_of_kinds(title: str, selector: str, kinds: Mapping[str, type[Settings]]) -> Iterator[str]:
+    names = ", ".join(f"`{name}`" for name in kinds)
+    yield f"\n## {title}\n\n`{selector}` is one of {names}. The first is the default."
+    yield "\n| Key | For | Default | Meaning |\n|---|---|---|---|"
+    users: dict[tuple[str, str, str], list[str]] = {}
+    for name, kind in kinds.items():
+        for key, field in kind.model_fields.items():
+            if key != selector:
+                users.setdefault((key, *describe(field)), []).append(name)
+    for (key, default, meaning), own in sorted(users.items()):
+        yield f"| `{key}` | {', '.join(own)} | {default} | {meaning} |"
+
+
+print(
+    INTRODUCTION,
+    *section("data", DataSettings),
+    *section("encoder", EncoderSettings),
+    *section_of_kinds("split", "kind", SPLITS),
+    *section_of_kinds("noise", "kind", NOISES),
+    *section_of_kinds("model", "name", HEADS),
+    *section("train", TrainSettings),
+    *section("decision", DecisionSettings),
+    *(line for name, part in PARTS.items() for line in section(f"method.{name}", part)),
+    sep="\n",
+)
