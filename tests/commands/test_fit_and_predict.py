@@ -79,11 +79,13 @@ def test_overwriting_removes_only_what_fedgeom_wrote(fitted, tmp_path):
     assert summary_of(tmp_path / "out")["method"] == "sce"
 
 
-def test_a_file_of_the_users_is_never_replaced(tmp_path):
-    (tmp_path / "summary.json").write_text("mine")
+@pytest.mark.parametrize("name", ["summary.json", "run.json", ".checkpoint/mine.pt"])
+def test_a_file_of_the_users_is_never_replaced(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
     with pytest.raises(fedgeom.InputError, match="not written by fedgeom"):
         fedgeom.fit([blobs()], out=tmp_path, overwrite=True)
-    assert (tmp_path / "summary.json").read_text() == "mine"
+    assert (tmp_path / name).read_text() == "mine"
 
 
 def test_a_folder_in_use_is_refused(fitted, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from helpers import blobs, cli, close, contents, rows_of, summary_of, write_tabl
 from sklearn.metrics import f1_score, precision_score, roc_auc_score
 
 import fedgeom
+from fedgeom.study.study import Study
 
 STUDY = """
 methods = ["fedavg", "fedjoint"]
@@ -117,6 +119,41 @@ def test_a_study_grows_by_its_missing_runs_alone(copy, settings, runs):
     grown = written(copy)
     assert len(grow(copy, **settings)) == len(rows_of(copy / "out/results.csv")) == runs
     assert written(copy) == grown
+
+
+def test_a_value_may_move_into_the_sweep(tmp_path):
+    study = {"data": {"train": blobs(80)}, "split": {"sites": 2}, "train": {"rounds": 1}, "methods": ["sce"]}
+    fedgeom.run(study | {"noise": {"kind": "symmetric", "rate": 0.3}}, out=tmp_path)
+    swept = study | {"noise": {"kind": "symmetric"}, "sweep": {"noise.rate": [0.2, 0.3]}}
+    assert len(fedgeom.run(swept, out=tmp_path)) == 2
+    rows = fedgeom.run(swept | {"seeds": [1]}, out=tmp_path)
+    assert sorted((row["seed"], row["noise.rate"]) for row in rows) == [(0, 0.2), (0, 0.3), (1, 0.2), (1, 0.3)]
+
+
+def test_a_setting_that_an_earlier_release_lacked_counts_as_at_its_default(copy):
+    for path in copy.glob("out/runs/fedavg*/run.json"):
+        manifest = json.loads(path.read_text())
+        del manifest["identity"]["train.momentum"]
+        path.write_text(json.dumps(manifest))
+    before = written(copy)
+    assert len(grow(copy)) == 4
+    assert written(copy) == before
+    with pytest.raises(fedgeom.InputError, match=r"train\.momentum was not set and is now 0\.5"):
+        grow(copy, **{"train.momentum": 0.5})
+
+
+def test_a_host_and_its_add_on_keep_their_own_settings():
+    tables = {"methods": ["ggeur-local+ggeur"], "data": {"train": "a"}, "method": {"ggeur": {"ridge": 0.5}}}
+    (run,) = Study(tables, Path()).runs()
+    assert [part.ridge for part in run.recipe.parts] == [1e-4, 0.5]
+
+
+def test_a_sweep_that_changes_nothing_is_warned_of(original):
+    settings = {"sweep.train.rounds": [1, 2], "noise.kind": "fednoisy-next", "noise.scope": "local", "noise.rate": 0.1}
+    study = Study.read(original / "study.toml").with_overrides(settings)
+    idle, overridden = study.warnings(study.runs())
+    assert "No run uses 'noise.rate'" in idle
+    assert "Sweeping 'train.rounds' does nothing to fedavg" in overridden
 
 
 def test_other_settings_are_refused_unless_overwriting(copy):

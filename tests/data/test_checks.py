@@ -115,6 +115,10 @@ def test_a_group_column_that_no_site_has_is_an_error(tmp_path):
     assert "Site 'b' names no 'patient'" in warnings_of(tmp_path, sites, group_column="patient")
 
 
+def test_a_coarse_group_column_is_warned_of(tmp_path):
+    assert "only 2 different values" in warnings_of(tmp_path, [blobs() | {"sex": [0, 1] * 150}], group_column="sex")
+
+
 def test_too_many_classes_are_refused(tmp_path):
     with pytest.raises(fedgeom.InputError, match="2,001 classes, and the limit is 2,000"):
         fedgeom.fit([(np.ones((2001, 2)), range(2001))], out=tmp_path)

@@ -1,4 +1,6 @@
-"""Run a study, and die by SIGKILL once the seventh exchange is on disk but not yet committed."""
+"""Run a study, and die by SIGKILL once the eleventh exchange is on disk but not yet committed.
+
+By then every method has state on both sides: fedjoint has been estimating noise since the eighth."""
 
 import json
 import os
@@ -12,7 +14,7 @@ write_json = checkpoint.write_json
 
 
 def write_or_die(path, content):
-    if content["ledger"]["exchanges"] == 7:
+    if content["ledger"]["exchanges"] == 11:
         os.kill(os.getpid(), signal.SIGKILL)
     write_json(path, content)
 

@@ -13,7 +13,7 @@ import torch
 from helpers import blobs, build, close, contents, run_stages, same, write_table
 
 import fedgeom
-from fedgeom.core.record import decode, encode, leaves
+from fedgeom.core.record import decode, encode, leaves, size_in_bytes
 from fedgeom.core.site import Site
 from fedgeom.core.store import Store
 from fedgeom.methods import PARTS, rounds
@@ -90,7 +90,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, case, capsys):
     assert killed.returncode == -signal.SIGKILL
 
     fedgeom.run(job["study"], out=job["out"], settings=job["settings"])
-    assert "after exchange 6 " in capsys.readouterr().err
+    assert "after exchange 10 " in capsys.readouterr().err
     run(tmp_path, case, "unbroken")
     assert contents(tmp_path / "killed") == contents(tmp_path / "unbroken")
     assert not list((tmp_path / "killed").glob("runs/*/.*"))
@@ -100,7 +100,10 @@ def test_no_message_grows_with_a_site(tmp_path, case):
     def shapes(rows):
         log = trace(tmp_path, case, rows).engine.log
         records = [{"up": response.reply, "down": r.message, "left": r.handouts} for r, response in log]
-        return [[(path, getattr(leaf, "shape", type(leaf))) for path, leaf in leaves(r)] for r in records]
+        return [
+            [(path, leaf.shape if torch.is_tensor(leaf) else size_in_bytes({"": leaf})) for path, leaf in leaves(r)]
+            for r in records
+        ]
 
     assert shapes(400) == shapes(1200)
 

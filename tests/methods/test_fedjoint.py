@@ -149,6 +149,13 @@ def test_the_audit_finds_the_wrong_labels_and_the_rate(tmp_path):
     assert sum(row["suggested"] == truth[int(row["id"])] != row["label"] for row in flagged) >= 28
 
 
+def test_synthetic_rows_do_not_make_a_rare_label_common(tmp_path):
+    data = blobs(200)
+    data["label"][:3] = "fox"
+    done = fedgeom.fit([data], method="fedjoint+ggeur", out=tmp_path, settings={"method.ggeur.per_class": 60})
+    assert any("No row labelled 'fox' is flagged" in text for text in done.summary["warnings"])
+
+
 def test_a_rare_label_is_not_flagged_and_the_summary_says_why(tmp_path):
     data = blobs(400)
     data["label"][:3] = "fox"
@@ -158,7 +165,7 @@ def test_a_rare_label_is_not_flagged_and_the_summary_says_why(tmp_path):
     )
     assert any(row["flagged"] for row in unguarded.audit("site-0") if row["label"] == "fox")
     assert not any(row["flagged"] for row in guarded.audit("site-0") if row["label"] == "fox")
-    assert "'fox'" in guarded.summary["warnings"][0]
+    assert "No row labelled 'fox'" in guarded.summary["warnings"][-1]
 
 
 def test_features_with_no_signal_flag_nothing(tmp_path):

@@ -161,7 +161,14 @@ def test_with_nothing_to_fill_the_run_is_the_hosts_bit_for_bit(host):
 def test_the_geometry_is_sent_once_and_step_one_uploads_only_sums():
     done = simulate("ggeur")
     assert sorted(r.site for r, _ in done.engine.log if "ggeur" in r.handouts) == sorted(done.ledger.sites)
-    assert all(set(response.reply) == {"totals", "pooled"} for _, response in done.messages("ggeur"))
+    assert all(set(response.reply) == {"totals", "holders", "pooled"} for _, response in done.messages("ggeur"))
+
+
+@pytest.mark.parametrize("settings", [{}, {"per_class": 20}, {"absent": "fill"}, {"prototypes": True}])
+def test_the_models_class_shares_are_those_after_filling(settings):
+    pooled = Pooled({"a": ([[0], [1]], [0, 0]), "b": ([[10], [20], [3]], [1, 1, 0])}, 2, **settings)
+    counts = sum(pooled.filled(site).y.bincount(minlength=2) for site in "ab")
+    close(pooled.done.model["class_shares"], counts / counts.sum())
 
 
 def test_a_filling_that_cannot_fit_is_refused():

@@ -26,7 +26,7 @@ def test_the_order_of_the_methods_under_label_skew(real_data, tmp_path):
     assert rows[-1]["detection_f1"] > 0.95
 
 
-@pytest.mark.parametrize(("dataset", "least"), [("digits", 0.66), ("pacs", 0.83)])
+@pytest.mark.parametrize(("dataset", "least"), [("digits", 0.67), ("pacs", 0.84)])
 def test_fedjoint_under_domain_shift(real_data, tmp_path, dataset, least):
     (row,) = run(real_data, tmp_path, dataset, ["fedjoint"], "column")
     assert row["accuracy"] > least

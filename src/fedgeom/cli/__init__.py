@@ -16,3 +16,5 @@ def main() -> None:
     except (FedgeomError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        sys.exit("Error: This machine ran out of memory. Use less data, or smaller settings.")

@@ -14,9 +14,10 @@ from fedgeom.api.model import load, write_predictions
 from fedgeom.cli import display
 from fedgeom.cli.demo import run_demo
 from fedgeom.core.errors import DivergedError, InputError
+from fedgeom.core.progress import Progress
 from fedgeom.models.encoders import DEFAULT_ENCODER
-from fedgeom.study.conduct import run_name
 from fedgeom.study.execute import CHECKPOINT_SECONDS
+from fedgeom.study.growth import run_name
 from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
 
 app = typer.Typer(
@@ -179,7 +180,11 @@ def run(
     """Simulate sites and wrong labels, and compare methods."""
     settings = parse_assignments(assignments or ())
     if dry_run:
-        print(*map(run_name, Study.read(study).with_overrides(settings).runs()), sep="\n")
+        planned = Study.read(study).with_overrides(settings)
+        runs = planned.runs()
+        for warning in planned.warnings(runs):
+            Progress(shown=True).warn(warning)
+        print(*map(run_name, runs), sep="\n")
         return
     rows = training.run(study, out=out, settings=settings, overwrite=overwrite, checkpoint_seconds=checkpoint_seconds)
     display.show_study(rows, out)

@@ -48,7 +48,9 @@ def parse_versioned(text: bytes, path: Path, newest_format: int) -> dict[str, An
         content = json.loads(text)
         newer = content["format"] > newest_format
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or was not written by fedgeom.") from None
+        raise InputError(
+            f"{path} is damaged, or was not written by fedgeom. Restore it, or make it anew elsewhere."
+        ) from None
     if newer:
         raise InputError(
             f"{path} has format {content['format']}, and this fedgeom reads up to {newest_format}. Upgrade fedgeom."

@@ -7,9 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedgeom.core.errors import InputError, unknown
 
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
+_LARGEST = 1e38  # About the most that single precision holds.
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Positive = Annotated[float, Field(gt=0, le=_LARGEST)]
+NonNegative = Annotated[float, Field(ge=0, le=_LARGEST)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -21,6 +22,10 @@ class Settings(BaseModel):
         allow_inf_nan=False,
         defer_build=True,  # Only the settings in use pay for building a validator.
     )
+
+    def described(self, defaults: bool = True) -> dict[str, Any]:
+        """The settings that take effect, with or without those at their default."""
+        return self.model_dump(exclude_defaults=not defaults)
 
 
 S = TypeVar("S", bound=Settings)
@@ -51,11 +56,17 @@ def parse(kind: type[S], table: Any, section: str) -> S:
 def parse_choice(kinds: Mapping[str, type[S]], table: Any, section: str, selector: str = "kind") -> S:
     """Check a table whose `selector` key says which of `kinds` it is; the first is the default.
 
-    Keys of the other kinds are let through unused, so that one table can serve a sweep over kinds.
+    Keys of the other kinds are checked but unused, so that one table can serve a sweep over kinds.
     """
     require_known(table, (key for kind in kinds.values() for key in kind.model_fields), section)
     name = str(table.get(selector, next(iter(kinds))))
     if name not in kinds:
         raise unknown(f"{section}.{selector}", name, kinds)
+    for key in table.keys() - kinds[name].model_fields.keys():
+        parse(
+            next(kind for kind in kinds.values() if key in kind.model_fields),
+            {selector: name, key: table[key]},
+            section,
+        )
     own = {key: value for key, value in table.items() if key in kinds[name].model_fields}
     return parse(kinds[name], {**own, selector: name}, section)

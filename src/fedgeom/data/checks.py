@@ -13,6 +13,7 @@ from fedgeom.data.splits import rows_by_value
 from fedgeom.lazy import np
 
 _RARE = 20
+_FEW_GROUPS = 10
 _MOST_SITES, _MOST_CLASSES = 8, 20
 _OTHER_UNITS = 8
 """A site whose typical value of a feature is so many times another's probably measures in other units."""
@@ -36,6 +37,15 @@ def census(holders: Mapping[str, Counter[str]]) -> str:
 def rare_classes(counts: Counter[str]) -> Iterator[str]:
     if rare := [name for name in in_natural_order(counts) if counts[name] < _RARE]:
         yield f"Very rare, with under {_RARE} training rows in all: {listing(rare)}. Expect poor recall there."
+
+
+def few_groups(train: Dataset) -> Iterator[str]:
+    groups = train.text.get("group", ())
+    if 0 < (count := len(set(groups))) < _FEW_GROUPS and all(groups):
+        yield (
+            f"The group column has only {count} different values. Each group is judged by a model of the others, "
+            "so the audit will be weak or empty. Name a finer column, such as the patient."
+        )
 
 
 def skipped_rows(data: Dataset) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -99,6 +99,10 @@ class FedNoisy(_SiteBySite):
     block: Annotated[int, Field(ge=2)] | None = Field(
         None, description="`fednoisy-next` cycles within so many consecutive classes: 5 for CIFAR-100."
     )
+
+    def described(self, defaults: bool = True) -> dict[str, Any]:
+        idle = {"rate" if self.scope == "local" else "rate_range", "" if self.kind == "fednoisy-next" else "block"}
+        return self.model_dump(exclude=idle, exclude_defaults=not defaults)
 
     def corrupt(self, data: Population, key: Key) -> np.ndarray:
         if self.scope == "global":

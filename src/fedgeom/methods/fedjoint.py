@@ -155,7 +155,7 @@ class JointFit(Judge):
         return round(math.exp(state[self.name]["scores"]["log_t"][self.choice(state)]), 6)
 
     def _rare(self, state: State) -> torch.Tensor:
-        return state[Whitening.name]["labels"] < self.settings.min_class_rows
+        return state[Whitening.name]["real_labels"] < self.settings.min_class_rows
 
     # At a site.
 

@@ -72,6 +72,7 @@ class Filling(Stage):
         self.length = 1 if settings.coverage == 1 else 2
         self.uploads = {
             "totals": Upload("sum", "count and sum of each class"),
+            "holders": Upload("sum", "whether the site holds each class"),
             "pooled": Upload("sum", "count, sum and sum of outer products of each class"),
             "means": Upload("each", "count and sum of each class, for Step 2 or coverage below 1 only"),
         }
@@ -90,7 +91,7 @@ class Filling(Stage):
         return Exchange(self.task.sites, message, {site: {"classes": own} for site, own in covering})
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
-        record = state[self.name] | {name: replies[name] for name in ("totals", "means") if name in replies}
+        record = state[self.name] | {name: total for name, total in replies.items() if name != "pooled"}
         rows = len(self.task.sites) * int(self._targets(record["totals"]["counts"]).sum())
         _require_room(rows * self.task.width, "Lower method.ggeur.per_class.")
         return record | {"shape": self._shape(**replies["pooled"])} if "pooled" in replies else record
@@ -110,11 +111,11 @@ class Filling(Stage):
         return counts if self.settings.per_class is None else (counts > 0) * self.settings.per_class
 
     def model(self, state: State) -> Tensors:
-        """Filling every class to one size changes how common each is in training."""
-        if self.settings.per_class is None:
-            return {}
-        counts = state[self.name]["totals"]["counts"]
-        return class_shares(torch.maximum(counts, len(self.task.sites) * self._targets(counts)))
+        """Filling changes how common each class is in training."""
+        record = state[self.name]
+        everywhere = self.step_two or self.settings.absent == "fill"
+        counts, fillers = record["totals"]["counts"], len(self.task.sites) if everywhere else record["holders"]
+        return class_shares(torch.maximum(counts, fillers * self._targets(counts)))
 
     def handout(self, state: State, site: str) -> Record:
         record = state[self.name]
@@ -137,6 +138,7 @@ class Filling(Stage):
         x, y, reply = visit.samples.x, visit.samples.y, {}
         if visit.message["census"]:
             reply["totals"] = moments.class_sums(x, y, self.classes)
+            reply["holders"] = reply["totals"]["counts"].clamp(max=1)
             if self.step_two or self.settings.coverage < 1:
                 reply["means"] = reply["totals"]
         if visit.message["pool"]:

@@ -24,6 +24,7 @@ class Whitening(Stage):
         self.task = task
         self.uploads = {
             "labels": Upload("sum", "number of rows with each label"),
+            "real_labels": Upload("sum", "the same, without rows that an add-on made up"),
             "moments": Upload("sum", "sum of the inputs and of their outer products"),
         }
 
@@ -32,8 +33,9 @@ class Whitening(Stage):
 
     def site_step(self, visit: Visit) -> Outcome:
         x = visit.samples.x.double()
-        labels = visit.samples.y.bincount(minlength=len(self.task.classes))
-        return Outcome({"labels": labels, "moments": {"first": x.sum(0), "second": x.T @ x}})
+        y = {"labels": visit.samples.y, "real_labels": visit.samples.y[: visit.samples.real]}
+        counts = {name: own.bincount(minlength=len(self.task.classes)) for name, own in y.items()}
+        return Outcome({**counts, "moments": {"first": x.sum(0), "second": x.T @ x}})
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
         rows = replies["labels"].sum()
@@ -53,6 +55,7 @@ class Whitening(Stage):
             "transform": {"matrix": (directions * gains.sqrt()).float(), "constant": constant},
             "mean_squares": torch.cat([gains * strengths, torch.tensor([constant**2])]).float(),
             "labels": replies["labels"],
+            "real_labels": replies["real_labels"],
         }
 
     def model(self, state: State) -> Tensors:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.core.settings import Count, Settings
+from fedgeom.core.settings import Settings
 from fedgeom.lazy import torch
 
 
@@ -41,7 +41,7 @@ class MLP(Head):
     """A hidden layer with ReLU, then a linear layer."""
 
     name: str = "mlp"
-    hidden: Count = Field(256, description="Width of the hidden layer.")
+    hidden: Annotated[int, Field(ge=1, le=2**16)] = Field(256, description="Width of the hidden layer.")
 
     def initial_weights(self, width: int, classes: int, key: Key) -> Tensors:
         return _layer("hidden", width, self.hidden, key) | _layer("classifier", self.hidden, classes, key)

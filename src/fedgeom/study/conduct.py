@@ -9,14 +9,11 @@ from fedgeom.core.record import Record
 from fedgeom.report.results import figures, write_results
 from fedgeom.study.execute import Options, execute
 from fedgeom.study.federation import Federations
-from fedgeom.study.folders import RunFolder, StudyFolder, difference, identity, locked, refusal
+from fedgeom.study.folders import RunFolder, StudyFolder, locked, refusal
+from fedgeom.study.growth import assign_folders
+from fedgeom.study.identity import Identity
 from fedgeom.study.settings import RunSettings
 from fedgeom.study.study import Study
-
-
-def run_name(run: RunSettings) -> str:
-    swept = [f"{key.removeprefix('method.')}={value}" for key, value in run.swept.items()]
-    return ",".join([run.method, *swept, f"seed={run.seed}"]).replace(" ", "")
 
 
 def conduct_one(study: Study, out: Path, options: Options) -> RunFolder:
@@ -40,7 +37,7 @@ def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
     with locked(out), options.progress.bar("Study", len(runs)) as show:
         _make_way(out, options, other=RunFolder(out), kind="a single run, made by `fedgeom fit`")
         home.claim()
-        folders, earlier = _assign_folders(study, runs, federations, home)
+        folders, earlier = assign_folders(study, runs, federations, home)
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         rows = {folder.path: _row(folder, {}, swept) for folder in earlier}
         rows |= {f.path: _row(f, run.swept, swept) for run, f in zip(runs, folders, strict=True) if f.finished}
@@ -94,7 +91,7 @@ def _make_way(out: Path, options: Options, other: RunFolder | StudyFolder, kind:
 def _complete(run: RunSettings, federations: Federations, folder: RunFolder, options: Options) -> bool:
     """Start or resume a run. Returns whether there was anything to do."""
     federation = federations.of(run)
-    folder.claim(run, identity(run, federation.corpus), list(federation.rows))
+    folder.claim(run, Identity.of(run, federation.corpus), list(federation.rows))
     missing = not folder.finished
     if missing:
         execute(run, federation, folder, options)
@@ -102,44 +99,6 @@ def _complete(run: RunSettings, federations: Federations, folder: RunFolder, opt
     for warning in folder.read_summary()["warnings"]:
         options.progress.warn(warning)
     return missing
-
-
-def _assign_folders(
-    study: Study, runs: Sequence[RunSettings], federations: Federations, home: StudyFolder
-) -> tuple[list[RunFolder], list[RunFolder]]:
-    """A folder for each run, and the folders of runs that the study no longer lists but still agrees with."""
-
-    def identify(run: RunSettings) -> Record:
-        return identity(run, federations.corpus(run))
-
-    unclaimed = {folder: folder.read_manifest() for folder in home.runs() if folder.has_work}
-    taken = {folder.path.name.casefold() for folder in unclaimed}
-    claimed: dict[int, RunFolder] = {}
-    identities = list(map(identify, runs))
-    # A newly swept key changes a run's name, so after the exact matches, equal settings are enough.
-    for exact in (True, False):
-        for place, run in enumerate(runs):
-            for folder, manifest in unclaimed.items() if place not in claimed else ():
-                if manifest["identity"] == identities[place] and (manifest["swept"] == run.swept or not exact):
-                    claimed[place] = folder
-                    del unclaimed[folder]
-                    break
-
-    for manifest in unclaimed.values():
-        now = identify(study.run(manifest["method"], manifest["seed"], manifest["swept"]))
-        if now != manifest["identity"]:
-            raise refusal(home.path, f"holds another study: {difference(manifest['identity'], now)}")
-    for stale in (folder for folder in home.runs() if not folder.has_work):
-        home.remove_run(stale)
-
-    for place, run in enumerate(runs):
-        name = run_name(run)
-        while place not in claimed:
-            if (folder := home.run(name)).path.name.casefold() not in taken:
-                claimed[place] = folder
-                taken.add(folder.path.name.casefold())
-            name += "+"
-    return [claimed[place] for place in range(len(runs))], list(unclaimed)
 
 
 def _row(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:

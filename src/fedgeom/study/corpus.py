@@ -66,6 +66,7 @@ def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
         *doubts,
         *(text for own in datasets.values() for text in checks.skipped_rows(own)),
         *checks.rare_classes(Counter(train.text["label"])),
+        *checks.few_groups(train),
         *checks.repeats_within_sites(train),
         *(text for role, own in held_out.items() for text in checks.overlaps(train, own, role)),
         *(checks.other_units(train, sources.features) if sources.features else ()),

@@ -1,7 +1,6 @@
 """Output folders: where each file goes, whether a folder may be resumed, and what may be removed."""
 
 import hashlib
-import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -12,8 +11,8 @@ from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.files import PARTIAL_SUFFIX, read_json, write_json
 from fedgeom.core.record import Record
 from fedgeom.models import saved
-from fedgeom.study.corpus import Corpus
-from fedgeom.study.settings import SOURCES, RunSettings, dotted
+from fedgeom.study.identity import Identity
+from fedgeom.study.settings import RunSettings
 
 FORMAT = 1
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%\ud800-\udfff]|^[. ]|[. ]$')
@@ -27,30 +26,6 @@ def folder_name(name: str) -> str:
     if _RESERVED.fullmatch(safe) or not 0 < len(safe.encode()) <= _LONGEST_NAME:
         return f"%{safe[:24]}%{hashlib.sha256(safe.encode()).hexdigest()[:12]}"
     return safe
-
-
-def identity(run: RunSettings, corpus: Corpus) -> Record:
-    """What must be equal for two runs to be the same. Data counts by its content, so it may be moved."""
-    described = run.described()
-    described["data"] = {key: value for key, value in described["data"].items() if key not in SOURCES}
-    described["encoder"] = {"views": run.encoder.views, "bundle": run.encoder.bundle}
-    if corpus.encoder:
-        preprocessing = corpus.encoder.preprocessing.model_dump()
-        described["encoder"] |= {"weights": f"content {corpus.encoder.digest}", **preprocessing}
-    content = {f"data.{name}": f"content {digest}" for name, digest in corpus.digests.items()}
-    return json.loads(json.dumps(dotted(described) | content))
-
-
-def difference(old: Record, new: Record) -> str:
-    def change(key: str) -> str:
-        if all(str(side.get(key)).startswith("content ") for side in (old, new)):
-            return f"the content of {key} has changed"
-        was, now = ("not set" if side.get(key) is None else json.dumps(side[key]) for side in (old, new))
-        return f"{key} was {was} and is now {now}"
-
-    keys = [key for key in old | new if old.get(key) != new.get(key)]
-    # A changed kind or method brings its own keys along, which would only bury it.
-    return "; ".join(map(change, ([key for key in keys if key in old and key in new] or keys)[:5]))
 
 
 def refusal(folder: Path, reason: str) -> InputError:
@@ -104,17 +79,20 @@ class RunFolder:
     def read_summary(self) -> Record:
         return read_json(self.summary, FORMAT)
 
-    def claim(self, run: RunSettings, identity: Record, sites: Sequence[str]) -> None:
+    def claim(self, run: RunSettings, identity: Identity, sites: Sequence[str]) -> None:
         """Make this the folder of `run`. One that already is stays as it is, to be resumed."""
         if self.has_work:
-            if (recorded := self.read_manifest()["identity"]) != identity:
-                raise refusal(self.path, f"holds another run: {difference(recorded, identity)}")
+            manifest = self.read_manifest()
+            if difference := identity.difference(manifest["identity"]):
+                raise refusal(self.path, f"holds another run: {difference}")
+            if not run.swept.keys() <= manifest["swept"].keys():  # The study file now holds those only as a sweep.
+                write_json(self.manifest, manifest | {"swept": manifest["swept"] | run.swept})
             _remove_partial_files(self._files(sites))
             return
         self.clear()
-        _require_absent(self._files(sites))
+        _require_absent([*self._files(sites), self.checkpoint])
         manifest = {"method": run.method, "seed": run.seed, "swept": run.swept, "sites": sites}
-        write_json(self.manifest, {"format": FORMAT, **manifest, "identity": identity})
+        write_json(self.manifest, {"format": FORMAT, **manifest, "identity": identity.values})
 
     def record_failure(self, error: str) -> None:
         """The run would only fail again, so its checkpoint is of no use."""

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fedgeom.core.errors import InputError
 from fedgeom.core.record import Record, leaves
-from fedgeom.core.settings import Count, Settings, parse, parse_choice, require_known
+from fedgeom.core.settings import Count, S, Settings, parse, parse_choice, require_known
 from fedgeom.data.noise import NOISES, Noise
 from fedgeom.data.options import ReadOptions
 from fedgeom.data.splits import SPLITS, Split
@@ -42,9 +42,9 @@ class DataSettings(ReadOptions):
     rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
     merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
 
-    def described(self) -> Record:
+    def described(self, defaults: bool = True) -> Record:
         sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
-        return self.model_dump(exclude=set(SOURCES)) | {
+        return self.model_dump(exclude=set(SOURCES), exclude_defaults=not defaults) | {
             name: {site: _describe(own) for site, own in source.items()} if name == "sites" else _describe(source)
             for name, source in sources.items()
         }
@@ -65,8 +65,8 @@ class RunSettings:
     train: TrainSettings
     decision: DecisionSettings
 
-    def described(self) -> Record:
-        """Everything that shapes the run, defaults included, in the shape of a study file."""
+    def described(self, defaults: bool = True) -> Record:
+        """Everything that shapes the run, in the shape of a study file."""
         tables: dict[str, Settings | None] = {
             "encoder": self.encoder,
             "split": self.split,
@@ -79,9 +79,9 @@ class RunSettings:
         return {
             "methods": [self.method],
             "seeds": [self.seed],
-            "data": self.data.described(),
-            **{name: table.model_dump() for name, table in tables.items() if table is not None},
-            "method": {part.name: part.model_dump() for part in self.recipe.parts},
+            "data": self.data.described(defaults),
+            **{name: table.described(defaults) for name, table in tables.items() if table is not None},
+            "method": {part.name: part.described(defaults) for part in self.recipe.parts},
         }
 
 
@@ -160,15 +160,15 @@ def _recipe(method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings
         _check_method_table(name, table)
     host, add_ons = parts_named(method)
     names = [part.name for part in (host, *add_ons)]
-    merged = dict(train)
-    for name in [*names, "+".join(names)]:
-        merged |= tables.get(name, {})
-    section = f"method.{method}"
-    recipe = Recipe(
-        parse(host, _own(host, merged), section),
-        tuple(parse(add_on, _own(add_on, merged), section) for add_on in add_ons),
-    )
-    return recipe, parse(TrainSettings, _own(TrainSettings, merged), section)
+    combination = tables.get("+".join(names), {})
+
+    def settings(kind: type[S], *layers: Mapping[str, Any]) -> S:
+        merged = {key: value for layer in (*layers, combination) for key, value in layer.items()}
+        return parse(kind, _own(kind, merged), f"method.{method}")
+
+    extras = tuple(settings(add_on, tables.get(add_on.name, {})) for add_on in add_ons)
+    recipe = Recipe(settings(host, tables.get(host.name, {})), extras)
+    return recipe, settings(TrainSettings, train, *(tables.get(name, {}) for name in names))
 
 
 def _check_method_table(name: str, table: Any) -> None:

@@ -89,13 +89,17 @@ class Study:
 
     def warnings(self, runs: Sequence[RunSettings]) -> list[str]:
         """Settings that are known, but that no run of this study heeds."""
-        heeded = {key for run in runs for key in dotted(run.described())}
-        given = [
-            *dotted({name: self.tables.get(name, {}) for name in ("split", "noise", "model")}),
-            *self.sweep,
-        ]
-        idle = [key for key in given if key not in heeded and key.startswith(("split.", "noise.", "model."))]
-        warnings = [f"No run uses {listing(idle)}: check the section's kind or name."] if idle else []
+        described = [dotted(run.described()) for run in runs]
+        sections = ("split", "noise", "model", "train")
+        given = [*dotted({name: self.tables.get(name, {}) for name in sections}), *self.sweep]
+        idle = [key for key in given if _path(key)[0] in sections and not any(key in own for own in described)]
+        warnings = [f"No run uses {listing(idle)}: check the method, and the section's kind."] if idle else []
+        warnings += dict.fromkeys(
+            f"Sweeping '{key}' does nothing to {run.method}, whose own table sets it."
+            for run, own in zip(runs, described, strict=True)
+            for key, value in run.swept.items()
+            if key.startswith("train.") and own.get(key, value) != value
+        )
         closed = {run.method for run in runs if not run.recipe.host.trains_locally}
         names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
         if closed and names != ["linear"]:

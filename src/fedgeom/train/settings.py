@@ -12,10 +12,10 @@ class TrainSettings(Settings):
     fraction: Annotated[float, Field(gt=0, le=1)] = Field(
         1.0, description="Share of the sites in each round, rounded down, and at least one."
     )
-    epochs: Count = Field(1, description="Passes over a site's data in each round.")
+    epochs: Annotated[int, Field(ge=1, le=10_000)] = Field(1, description="Passes over a site's data in each round.")
     batch_size: Count = Field(64, description="Rows in a batch. The last, shorter batch is kept.")
     optimizer: Literal["sgd", "adam"] = Field("sgd", description="Made anew at each visit to a site.")
-    learning_rate: Annotated[Positive, Field(le=1e38)] = Field(0.01, description="Constant over the run.")
+    learning_rate: Positive = Field(0.01, description="Constant over the run.")
     momentum: Annotated[float, Field(ge=0, lt=1)] = Field(0.9, description="For SGD only.")
     weight_decay: NonNegative = Field(5e-4, description="Added to the gradient, for Adam too.")
     weighting: Literal["samples", "real", "uniform"] = Field(

@@ -1,0 +1,55 @@
+"""A study on a used folder: which of its runs are there already, and where the new ones go."""
+
+from collections.abc import Sequence
+
+from fedgeom.study.federation import Federations
+from fedgeom.study.folders import RunFolder, StudyFolder, refusal
+from fedgeom.study.identity import Identity
+from fedgeom.study.settings import RunSettings
+from fedgeom.study.study import Study
+
+
+def run_name(run: RunSettings) -> str:
+    swept = [f"{key.removeprefix('method.')}={value}" for key, value in run.swept.items()]
+    return ",".join([run.method, *swept, f"seed={run.seed}"]).replace(" ", "")
+
+
+def assign_folders(
+    study: Study, runs: Sequence[RunSettings], federations: Federations, home: StudyFolder
+) -> tuple[list[RunFolder], list[RunFolder]]:
+    """A folder for each run, and the folders of runs that the study no longer lists but still agrees with."""
+
+    def identify(run: RunSettings) -> Identity:
+        return Identity.of(run, federations.corpus(run))
+
+    unclaimed = {folder: folder.read_manifest() for folder in home.runs() if folder.has_work}
+    taken = {folder.path.name.casefold() for folder in unclaimed}
+
+    def claim(run: RunSettings, same_keys: bool) -> RunFolder | None:
+        """With other swept keys a run has another name, but with equal settings it is the same run."""
+        for folder, manifest in unclaimed.items():
+            swept = manifest["swept"]
+            alike = swept == run.swept if same_keys else all(swept[k] == v for k, v in run.swept.items() if k in swept)
+            if alike and (manifest["method"], manifest["seed"]) == (run.method, run.seed):
+                if not identify(run).difference(manifest["identity"]):
+                    del unclaimed[folder]
+                    return folder
+        return None
+
+    def new_folder(run: RunSettings) -> RunFolder:
+        name = run_name(run)
+        while home.run(name).path.name.casefold() in taken:
+            name += "+"
+        taken.add(home.run(name).path.name.casefold())
+        return home.run(name)
+
+    found = [claim(run, same_keys=True) for run in runs]
+    found = [folder or claim(run, same_keys=False) for run, folder in zip(runs, found, strict=True)]
+    for manifest in unclaimed.values():
+        as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
+        if difference := identify(as_now).difference(manifest["identity"]):
+            raise refusal(home.path, f"holds another study: {difference}")
+    for folder in home.runs():
+        if not folder.has_work:
+            home.remove_run(folder)
+    return [folder or new_folder(run) for run, folder in zip(runs, found, strict=True)], list(unclaimed)

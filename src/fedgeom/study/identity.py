@@ -1,0 +1,49 @@
+"""What must be equal for a folder's run to be the one that is asked for."""
+
+import json
+from dataclasses import dataclass
+
+from fedgeom.core.record import Record
+from fedgeom.study.corpus import Corpus
+from fedgeom.study.settings import SOURCES, RunSettings, dotted
+
+_CONTENT = "content "
+
+
+@dataclass(frozen=True)
+class Identity:
+    values: Record
+    chosen: frozenset[str]
+    """The keys that are not at their default."""
+
+    @classmethod
+    def of(cls, run: RunSettings, corpus: Corpus) -> "Identity":
+        """Data and encoder count by their content, so they may be moved."""
+        content: Record = {f"data.{name}": _CONTENT + digest for name, digest in corpus.digests.items()}
+        if corpus.encoder:
+            preprocessing = corpus.encoder.preprocessing.model_dump()
+            content |= dotted({"encoder": {"weights": _CONTENT + corpus.encoder.digest, **preprocessing}})
+        values, chosen = (_shaping(run.described(defaults)) | content for defaults in (True, False))
+        return cls(json.loads(json.dumps(values)), frozenset(chosen))
+
+    def difference(self, recorded: Record) -> str:
+        """Empty if there is none. A key that the recording release did not have counts as at its default."""
+        compared = [key for key in recorded | self.values if key in recorded or key in self.chosen]
+        keys = [key for key in compared if recorded.get(key) != self.values.get(key)]
+        # A changed kind or method brings its own keys along, which would only bury it.
+        shown = [key for key in keys if key in recorded and key in self.values] or keys
+        return "; ".join(_change(key, recorded.get(key), self.values.get(key)) for key in shown[:5])
+
+
+def _shaping(described: Record) -> Record:
+    """Without the settings that only say where things are, or on what they run."""
+    data = {key: value for key, value in described["data"].items() if key not in SOURCES}
+    encoder = {key: value for key, value in described["encoder"].items() if key in ("views", "bundle")}
+    return dotted(described | {"data": data, "encoder": encoder})
+
+
+def _change(key: str, old: object, new: object) -> str:
+    if all(str(value).startswith(_CONTENT) for value in (old, new)):
+        return f"the content of {key} has changed"
+    was, now = ("not set" if value is None else json.dumps(value) for value in (old, new))
+    return f"{key} was {was} and is now {now}"

@@ -1,0 +1,79 @@
+"""The manual's commands run, and what it shows is what the product does."""
+
+import inspect
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import close, rows_of, summary_of
+
+import fedgeom
+from fedgeom.study.study import Study, parse_assignments
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_tutorial_goes_from_folders_to_predictions(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = "".join(blocks("docs/tutorial.md", "sh"))
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    summary = summary_of(tmp_path / "run")
+    assert summary["test"]["accuracy"] > 0.85
+    assert all(0.05 < site["noise_rate"] < 0.25 for site in summary["sites"])
+
+    # The ONNX example of another page, on the real encoder's export.
+    first = rows_of(tmp_path / "labels.csv")[0]
+    (tmp_path / "sites/new" / first["id"]).rename(tmp_path / "photo.jpg")
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/shipping.md", "python")[0], names := {})
+    close(names["probabilities"][0], [float(first[f"p_{name}"]) for name in names["classes"]], 1e-4)
+
+
+def test_the_api_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/api.md", "python")[0], names := {})
+    assert np.mean(names["run"].model.predict(names["x"]) == names["y"]) > 0.9
+
+
+def test_the_api_page_lists_every_public_name_and_argument():
+    page = (ROOT / "docs/api.md").read_text()
+    assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == set(fedgeom.__all__)
+    for function in (fedgeom.fit, fedgeom.run, fedgeom.embed, fedgeom.load, fedgeom.Model.predict):
+        assert set(inspect.signature(function).parameters) - {"self"} <= set(re.findall(r"\w+", page))
+
+
+def test_every_study_shown_is_valid():
+    assert len(Study(tomllib.loads(blocks("docs/simulation.md", "toml")[0]), ROOT).runs()) == 30
+    for path in ROOT.glob("examples/*.toml"):
+        suggested = re.findall(r"--set (\S+)", path.read_text())
+        assert len(Study.read(path).with_overrides(parse_assignments(suggested)).runs()) > 1
+
+
+def test_the_settings_page_is_current():
+    made = subprocess.run([sys.executable, ROOT / "docs/make_settings.py"], capture_output=True, check=True)
+    assert made.stdout == (ROOT / "docs/settings.md").read_bytes()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_link_is_broken(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_method_has_a_page():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/methods/*.md"))
+    assert all(
+        re.search(rf"`[\w+]*{method['name']}`|# {method['name']}", pages, re.I) for method in fedgeom.list_methods()
+    )

@@ -1,0 +1,47 @@
+"""What an earlier release stored opens whole. The folders under fixtures/ are never rewritten."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import close
+from pictures import COLOURS, picture
+
+import fedgeom
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("fixtures/format-*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    folder = shutil.copytree(request.param, tmp_path / "stored")
+    return folder, dict(np.load(folder / "data.npz")), json.loads((folder / "expected.json").read_text())
+
+
+def test_a_finished_run(stored, capsys):
+    folder, data, expected = stored
+    run = fedgeom.fit({"north": data}, out=folder / "run", test=data, settings={"decision.threshold": 0.3})
+    assert "already done" in capsys.readouterr().err
+    assert (run.summary["test"]["threshold"], len(run.audit("north"))) == (0.3, 60)
+    close(run.model.predict_proba(data)[:5], expected["run"])
+
+
+def test_a_checkpoint(stored, capsys):
+    folder, data, expected = stored
+    run = fedgeom.fit({"north": data}, out=folder / "paused", method="fedrg+ggeur", settings={"train.rounds": 4})
+    assert "after exchange 4 " in capsys.readouterr().err
+    close(run.model.predict_proba(data)[:5], expected["paused"], 1e-3)
+
+
+def test_a_study(stored, capsys):
+    folder, data, _ = stored
+    study = {"methods": ["sce", "fedavg"], "data": {"train": data}, "split": {"sites": 2}}
+    assert len(fedgeom.run(study, out=folder / "study")) == 2
+    assert "1 of 2 runs are already done" in capsys.readouterr().err
+
+
+def test_embeddings_and_a_model_of_images(stored):
+    folder, _, expected = stored
+    model = fedgeom.load(folder / "image-model")
+    close(model.predict_proba(folder / "embeddings.parquet"), expected["image-model"])
+    close(model.predict_proba([picture(COLOURS["007"])]), expected["image-model"][:1], 1e-4)
