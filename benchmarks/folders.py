@@ -1,4 +1,4 @@
-"""From four folders of images with 30% misfiled, to a model and audits; then the same fit from the cache.
+"""From four folders of images with 30% misfiled, to a model and audits; the same again from the cache; and ONNX.
 
     python benchmarks/folders.py DATA [--out DIR] [--seed N] [FLAGS FOR FIT]
 
@@ -7,6 +7,7 @@ DATA holds images/office_caltech10/{train,test}.parquet; docs/results.md says ho
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pyarrow.parquet as pq
+from PIL import Image
 
 import fedgeom
 
@@ -44,11 +47,22 @@ def write_folders(source: Path, folder: Path, seed: int) -> dict[str, set[str]]:
 def timed_fit(folder: Path, sites: list[str], out: str, flags: list[str]) -> float:
     command = [sys.executable, "-m", "fedgeom", "fit", *sites, "--test", "holdout", "--out", out, *flags]
     began = time.perf_counter()
-    subprocess.run(command, cwd=folder, check=True, env=os.environ | {"FEDGEOM_CACHE": str(folder / "cache")})
+    subprocess.run(command, cwd=folder, check=True)
     return time.perf_counter() - began
 
 
+def export_gap(run: fedgeom.Run, folder: Path) -> float:
+    """The largest difference between onnxruntime's probabilities and those of a copy of the model."""
+    model = fedgeom.load(shutil.copytree(run.folder / "model", folder / "copied"))
+    model.export(folder / "model.onnx")
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    paths = sorted(folder.glob("holdout/*/*.jpg"))[::10]
+    exported = [session.run(None, {"pixels": np.array(Image.open(path).convert("RGB"))[None]})[0][0] for path in paths]
+    return np.abs(model.predict_proba(paths) - exported).max()
+
+
 def main(data: Path, folder: Path, seed: int, flags: list[str]) -> None:
+    os.environ["FEDGEOM_CACHE"] = str(folder / "cache")
     misfiled = write_folders(data / "images" / "office_caltech10", folder, seed)
     first, second = (timed_fit(folder, list(misfiled), out, flags) for out in ("first", "second"))
     run = fedgeom.Run(folder / "first")
@@ -57,6 +71,7 @@ def main(data: Path, folder: Path, seed: int, flags: list[str]) -> None:
     print(f"\nTest accuracy: {run.summary['test']['accuracy']:.1%}")
     print(f"Flag F1: {2 * len(flagged & wrong) / (len(flagged) + len(wrong)):.3f}")
     print(f"Second fit: {second / first:.1%} of the first's time ({second:.0f} s of {first:.0f} s)")
+    print(f"ONNX against predict, on a tenth of the test images: {export_gap(run, folder):.1e}")
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ from fedgeom.train.settings import TrainSettings
 
 INTRODUCTION = """# Settings
 
-The keys of a [study file](simulation.md), which `--set` and Python's `settings` take too. At the top level are `methods`
-(by default fedjoint), `seeds` (by default 0) and `[sweep]`. This page is written by `docs/make_settings.py`."""
+The keys of a [study file](simulation.md), which `--set` and Python's `settings` take too. At the top level are
+`methods` (by default fedjoint), `seeds` (by default 0) and `[sweep]`. `docs/make_settings.py` writes this page."""
 
 
 def code(value: Any) -> str:

@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from fedgeom import InputError
+from fedgeom.models.encoder_files import locate
+from fedgeom.models.encoders import DEFAULT_ENCODER
+
 # Tests run in parallel, and bit equality needs the same threads here as in the commands that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -11,12 +15,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def lacking(reason):
+    (pytest.fail if os.environ.get("FEDGEOM_REQUIRE_DATA") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def default_encoder():
+    try:
+        locate(DEFAULT_ENCODER)
+    except InputError as error:
+        lacking(str(error))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("FEDGEOM_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("FEDGEOM_REQUIRE_DATA") else pytest.skip
-        stop("needs the real data sets: set FEDGEOM_DATA to a folder built as docs/results.md says")
+        lacking("needs the real data sets: set FEDGEOM_DATA to a folder built as docs/results.md says")
     return folder
 
 

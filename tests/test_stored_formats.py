@@ -40,6 +40,7 @@ def test_a_study(stored, capsys):
     assert "1 of 2 runs are already done" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("default_encoder")
 def test_embeddings_and_a_model_of_images(stored):
     folder, _, expected = stored
     model = fedgeom.load(folder / "image-model")

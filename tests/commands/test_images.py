@@ -13,6 +13,7 @@ from contextlib import closing
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 from helpers import cli, close, rows_of, summary_of
 from pictures import COLOURS, FORMS, encoded, picture, save_tiny_encoder, site_rows, write_files, write_site
 from PIL import Image
@@ -117,7 +118,7 @@ def test_a_site_gives_the_same_audit_in_every_form_and_spelling(tmp_path, encode
 def test_a_copied_model_predicts_a_flat_folder_with_its_bundled_encoder(team, tmp_path):
     shutil.copytree(team[0] / "run/model", tmp_path / "shipped")
     files = {f"{at:02}.PNG": content for at, (_, _, content) in enumerate(HOLDOUT)}
-    write_files(tmp_path / "new", files | {"05 broken.png": b"no"})
+    write_files(tmp_path / "new", files | {"05 broken.png": b"no", "raw.cr2": b"?"})
     done = cli("predict", "shipped", "new", "--out", "labels.csv", cwd=tmp_path)
     rows = rows_of(tmp_path / "labels.csv")
     assert rows.pop(5) == {"id": "05 broken.png", "label": "", "confidence": ""}
@@ -125,6 +126,7 @@ def test_a_copied_model_predicts_a_flat_folder_with_its_bundled_encoder(team, tm
         (name, row[1]) for name, row in zip(files, HOLDOUT, strict=True)
     ]
     assert "labels.skipped.csv" in done.stderr
+    assert [row["id"] for row in rows_of(tmp_path / "labels.skipped.csv")] == ["05 broken.png", "raw.cr2"]
     with pytest.raises(fedgeom.InputError, match=r"'05 broken\.png' cannot be used"):
         fedgeom.load(tmp_path / "shipped").predict(tmp_path / "new")
 
@@ -144,6 +146,15 @@ def test_predict_cannot_drift_from_fit(tmp_path, encoder, empty_cache):
     assert np.array_equal(fedgeom.load(tmp_path / "out", encoder=encoder).predict_proba(new), expected)
     with pytest.raises(fedgeom.InputError, match=r"content of encoder\.weights has changed"):
         fedgeom.fit([site], encoder=own, image_size=24, out=tmp_path / "out", settings={"encoder.bundle": False})
+
+
+def test_predict_reads_a_table_as_fit_did(tmp_path, encoder):
+    write_site(tmp_path, ROWS)
+    table = {"image": [tmp_path / ROWS[0][0]] * 120, "crop": [tmp_path / row[0] for row in ROWS]}
+    table["label"] = [row[1] for row in ROWS]
+    model = fedgeom.fit([table], encoder=encoder, out=tmp_path / "out", settings={"data.image_column": "crop"}).model
+    assert np.mean(model.predict(table) == table["label"]) == 0.9
+    assert model.predict(picture(COLOURS["NA"])).tolist() == ["NA"]
 
 
 def test_embeddings_bring_their_encoder_along(tmp_path, encoder):
@@ -258,6 +269,7 @@ def test_the_api_takes_arrays_pandas_and_hugging_face_data_sets(tmp_path, encode
     columns = {"img": [{"bytes": row[2], "path": None} for row in ROWS[::-1]], "label": labels[::-1]}
     sources = {
         "array": (np.stack(images), np.array(labels)),
+        "tensor": (torch.tensor(np.stack(images)).permute(0, 3, 1, 2), np.array(labels)[:, None]),
         "Pillow": (images, labels),
         "paths": ([site / name for name, _, _ in ROWS], labels),
         "pandas": pandas.DataFrame({"path": [str(site / name) for name, _, _ in ROWS], "label": labels}),
@@ -267,6 +279,7 @@ def test_the_api_takes_arrays_pandas_and_hugging_face_data_sets(tmp_path, encode
     for name, source in sources.items():
         model = fedgeom.fit({"site": source}, encoder=encoder, out=tmp_path / name).model
         assert np.array_equal(model.predict_proba(source), expected), name
+    assert np.array_equal(model.predict_proba(sources["datasets"]["img"]), expected)
     study = {"data": {"train": sources["datasets"], "test": sources["array"]}, "encoder": {"name": encoder}}
     assert fedgeom.run(study, out=tmp_path / "study", settings={"split.sites": 2})[0]["accuracy"] == 0.9
 
@@ -284,7 +297,7 @@ def test_the_export_goes_from_pixels_of_any_size_to_predicts_probabilities(team,
     session, model = session_of(tmp_path / "model.onnx"), fedgeom.load(team[0] / "run")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     for size in [(40, 30), (7, 90), (640, 481)]:
-        between_classes = np.stack([picture((red, 120, 40), size=size) for red in range(100, 200, 5)])
+        between_classes = np.stack([picture((red, 120, 40), size=size) for red in range(60, 130, 4)])
         expected = model.predict_proba(between_classes)
         assert expected.max(1).min() < 0.9
         close(session.run(None, {"pixels": between_classes})[0], expected, 1e-4)

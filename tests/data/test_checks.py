@@ -112,7 +112,7 @@ def test_a_group_column_that_no_site_has_is_an_error(tmp_path):
     with pytest.raises(fedgeom.InputError, match=r"no column 'patient'.*--group-column"):
         fedgeom.fit([blobs()], out=tmp_path, group_column="patient")
     sites = {"a": blobs() | {"patient": np.arange(300)}, "b": blobs(seed=1)}
-    assert "Site 'b' names no 'patient'" in warnings_of(tmp_path, sites, group_column="patient")
+    assert "Site 'b' names no 'patient' for 300 rows" in warnings_of(tmp_path, sites, group_column="patient")
 
 
 def test_a_coarse_group_column_is_warned_of(tmp_path):
@@ -140,6 +140,32 @@ def test_features_are_matched_by_name_and_scaled(tmp_path, method):
 
     plain = probabilities("plain", (1, 1, 1, 1), slice(None))
     assert np.abs(probabilities("mixed", (1e6, 1, 1e-6, 30), slice(None, None, -1)) - plain).mean() < 0.01
+
+
+def test_tables_from_python_keep_their_names_and_gaps(tmp_path):
+    import pandas
+
+    frames = [pandas.DataFrame(feature_table(0)), pandas.DataFrame(feature_table(1, order=slice(None, None, -1)))]
+    pairs = [(frame.drop(columns="label"), frame["label"].astype("string").mask(frame.index == 3)) for frame in frames]
+    done = fedgeom.fit(pairs, out=tmp_path)
+    assert (done.summary["classes"], done.summary["sites"][1]["samples"]) == (["ant", "bee", "cat"], 199)
+    assert np.mean(done.model.predict(frames[1].to_dict("records")) == frames[1]["label"]) > 0.95
+
+
+def test_a_column_setting_that_suits_no_source_is_an_error(tmp_path):
+    for key, value in {"ignore_columns": ["doze"], "image_column": "doze"}.items():
+        with pytest.raises(fedgeom.InputError, match=f"the nearest is 'dose'. Correct data.{key}"):
+            fedgeom.fit([feature_table(0)], out=tmp_path, settings={f"data.{key}": value})
+
+
+def test_sites_that_are_spelt_two_ways_are_refused(tmp_path):
+    with pytest.raises(fedgeom.InputError, match="differ only in case or spacing"):
+        fedgeom.fit([blobs() | {"site": ["St Mary", "st  Mary"] * 150}], site_column="site", out=tmp_path)
+
+
+def test_another_zero_point_is_warned_of(tmp_path):
+    shifted = feature_table(1) | {"dose": feature_table(1)["dose"] * 1.8 + 32}
+    assert "'dose' is typically" in warnings_of(tmp_path, [feature_table(0), shifted])
 
 
 def test_features_that_sites_do_not_share_or_measure_alike_are_named(tmp_path):

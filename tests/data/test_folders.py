@@ -46,8 +46,8 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     [
         ({"cat/notes.txt": b""}, "is empty: it holds no images"),
         (["1.png", "2.png"], "a subfolder for each class"),
-        ({"images/1.png": PNG, "labels.csv": b""}, r"labels\.csv lists the data, name that file"),
-        (["train/cat/1.png", "test/cat/2.png"], "'test', 'train', which are no classes"),
+        ({"images/1.png": PNG, "labels.csv": b""}, r"tables 'labels\.csv': name one"),
+        (["train/cat/1.png", "test/cat/2.png", "extra/3.png"], "'test', 'train', which are no classes"),
     ],
 )
 def test_a_folder_in_another_layout_is_not_misread(tmp_path, files, message):

@@ -63,6 +63,18 @@ def test_what_is_transparent_becomes_white_whatever_lies_under_it():
         assert np.array(decode(content)).min() == 255
 
 
+@pytest.mark.parametrize(("dtype", "top"), [("u2", 255), ("u2", 4095), ("f4", 1)])
+def test_one_hot_pixel_barely_changes_a_deep_image(dtype, top):
+    usual, hot = (np.array([[top / 2, highest]]).astype(dtype) for highest in (top, top * 1.01))
+    assert abs(int(np.array(decode(usual))[0, 0, 0]) - int(np.array(decode(hot))[0, 0, 0])) < 8
+
+
+def test_a_16_bit_tiff_in_which_zero_is_white():
+    content = bytearray(encoded(Image.fromarray(65535 - LEVELS.astype("<u2") * 257), "TIFF"))
+    content[content.index(struct.pack("<HHI", 262, 3, 1)) + 8] = 0
+    assert np.array_equal(decode(bytes(content)), GREY.convert("RGB"))
+
+
 def test_signed_values_are_stretched_not_clipped():
     scan = Image.fromarray(np.array([[-1000, 0, 3000]], np.int32))
     assert np.array(decode(encoded(scan, "TIFF")))[0, :, 0].tolist() == [0, 64, 255]
@@ -87,6 +99,7 @@ def png_claiming(width, height):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_an_unusable_file_says_why(content, reason):
     with pytest.raises(UnusableImageError, match=reason):
         decode(content)

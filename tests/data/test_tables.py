@@ -35,6 +35,8 @@ SPELLINGS = {
     "dot slash, in another case": CLEAN.replace("a/", "./A/").replace("png", "PNG").encode(),
     "the other normal form": unicodedata.normalize("NFD", CLEAN).encode(),
     "a title": f"Ward 3, all images\nExported today\n\n{CLEAN}".encode(),
+    "a preamble of keys and values": f"File,export 3\nID,4471\n{CLEAN}".encode(),
+    "no suffixes": CLEAN.replace("image", "image_id").replace(".png", "").encode(),
     "a padded title": f"Image;\n;\n{CLEAN.replace(',', ';')}".encode(),
     "empty rows": CLEAN.replace("\n", "\n\n,\n  \n").encode(),
     "header case and spaces": (" File Name , LABEL\n" + BODY.replace(",", " ,  ")).encode(),
@@ -68,7 +70,7 @@ def assert_clean(listing, folder):
 def test_each_spelling_of_a_list(folder, spelling):
     listing = read(folder / "list.CSV", SPELLINGS[spelling])
     assert_clean(listing, folder)
-    assert bool(listing.warnings) == (spelling in ("Windows", "an old Mac"))
+    assert bool(listing.warnings) == (spelling in ("Windows", "an old Mac", "another machine's paths"))
 
 
 def test_files_named_in_the_other_normal_form_are_found(tmp_path):
@@ -83,12 +85,23 @@ def test_images_may_lie_in_a_folder_named_after_the_list(tmp_path):
     assert_clean(read(tmp_path / "south.csv", CLEAN), tmp_path / "south")
 
 
+def test_one_missing_file_does_not_attach_a_list_to_other_images(tmp_path):
+    write_files(tmp_path / "south", {name: b"" for name, _ in ROWS[1:]})
+    write_files(tmp_path / "images", {name: b"" for name, _ in ROWS})
+    listing = read(tmp_path / "south.csv", CLEAN)
+    assert list(listing.problems) == [0]
+    assert f"is taken to be {tmp_path / 'south/a/2.png'}" in listing.warnings[0]
+
+
 def test_a_missing_file_does_not_take_a_namesakes_place(folder):
     (folder / "a/2.png").rename(folder / "2.png")
     assert read(folder / "list.csv", SPELLINGS["another machine's paths"]).problems == {1: "its file does not exist"}
 
 
-@pytest.mark.parametrize(("encoding", "names"), [("cp1251", ["кошка", "собака"]), ("cp932", ["ねこ", "いぬの写真"])])
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [("cp1251", ["кошка", "собака"]), ("cp1250", ["zgniły", "świeży"]), ("cp932", ["ねこ", "いぬの写真"])],
+)
 def test_other_scripts_are_guessed_or_named(tmp_path, encoding, names):
     content = ("x,label\n" + "".join(f"{at},{names[at % 2]}\n" for at in range(20))).encode(encoding)
     guessed, told = (read(tmp_path / "t.csv", content, encoding=own) for own in (None, encoding))
@@ -111,7 +124,9 @@ def test_two_sheets_with_tables_are_ambiguous(folder):
     path = write_workbook(folder / "list.xlsx", old=[("image", "label"), ROWS[0]], new=[("image", "label"), *ROWS])
     with pytest.raises(InputError, match=r"sheets 'old', 'new'\. Choose with --set data\.sheet"):
         read(path)
-    assert_clean(read(path, sheet="new"), folder)
+    assert_clean(read(path, sheet="NEW"), folder)
+    with pytest.raises(InputError, match="no sheet 'final'"):
+        read(path, sheet="final")
 
 
 def test_json_as_lines_or_as_a_list(folder):
@@ -139,7 +154,7 @@ NUMBERS = {
     "thousands by comma": 'mass,body height,label\n"1,234.5",-1.125,a\n7,0.2,b\n',
     "thousands by point": "mass;body height;label\n1.234,5;\u22121,125;a\n7;0,2;b\n",
     "thousands by space": "mass\tbody height\tlabel\n1\u202f234,5\t-1,125\ta\n7\t0,2\tb\n",
-    "other columns": "patient id,mass,note,body height,label\n5,1234.5,hm,-1.125,a\n6,7,,0.2,b\n",
+    "other columns": "PatientID,mass,filename,body height,label\n5,1234.5,1.wav,-1.125,a\n6,7,,0.2,b\n",
 }
 
 
@@ -158,6 +173,11 @@ def test_a_number_that_could_be_read_two_ways_is_asked_about(tmp_path, cell, poi
         read(tmp_path / "a.csv", content)
     for decimal, value in {"point": point, "comma": comma}.items():
         assert read(tmp_path / "a.csv", decimal=decimal).inputs.views[0][1, 0] == value
+
+
+def test_a_stated_decimal_mark_beats_the_evidence_of_another_column(tmp_path):
+    content = "count;firmware;label\n987;2.1;a\n1.234;2.1;b\n"
+    assert read(tmp_path / "a.csv", content, decimal="comma").inputs.views[0][:, 0].tolist() == [987, 1234]
 
 
 @given(st.lists(st.floats(-1e9, 1e9, width=32), min_size=1, max_size=5), st.sampled_from([",", "\t"]))
@@ -183,6 +203,7 @@ def test_embeddings_may_be_written_out_in_text(tmp_path):
         ("a.csv", BODY, "has no header"),
         ("a.csv", CLEAN.replace("label", "class"), "no column 'label'"),
         ("a.csv", "x,label\n1,a\n1,5,b\n2,a\n", "line 3: 3 cells, but the header has 2"),
+        ("a.csv", "x,label,note\n1,a,\n1,5,b,\n2,a,\n", "line 3: 4 cells"),
         ("a.csv", 'x,label\n1,"a\n2,b\n', "line 2: unexpected end of data"),
         ("a.csv", "x,label,Label\n1,a,b\n", "several columns named 'label', 'Label'"),
         ("a.csv", "x,x,label\n1,2,b\n", "several columns named 'x', 'x'"),

@@ -154,8 +154,9 @@ def test_real_rows_survive_and_classes_are_filled_exactly(per_class, sizes):
 @pytest.mark.parametrize("host", ["fedavg", "sce", "fedrg", "fedjoint"])
 def test_with_nothing_to_fill_the_run_is_the_hosts_bit_for_bit(host):
     alone = simulate(host, {"train.fraction": 0.5}).model
-    assert same(simulate(f"{host}+ggeur", {"train.fraction": 0.5, "method.ggeur.per_class": 1}).model, alone)
-    assert not same(simulate(f"{host}+ggeur", {"train.fraction": 0.5}).model, alone)
+    for per_class, equal in ((1, True), (None, False)):
+        model = simulate(f"{host}+ggeur", {"train.fraction": 0.5, "method.ggeur.per_class": per_class}).model
+        assert same({name: model[name] for name in alone}, alone) == equal
 
 
 def test_the_geometry_is_sent_once_and_step_one_uploads_only_sums():

@@ -16,7 +16,7 @@ from fedgeom.models.encoders import Encoder
 from fedgeom.models.exact_resize import fit_pixels
 from fedgeom.models.preprocessing import Preprocessing
 
-IMAGES = [picture(seed=seed, size=size) for seed, size in enumerate([(40, 30), (31, 38), (207, 100), (9, 9)])]
+IMAGES = [picture(seed=seed, size=size) for seed, size in enumerate([(40, 30), (31, 32), (207, 100), (32, 90), (9, 9)])]
 
 
 def embeddings(tmp_path, encoder, **options):
@@ -52,6 +52,7 @@ def test_embeddings_are_those_of_the_encoders_own_library(tmp_path, kind):
     assert not np.allclose(resized, ours)
 
 
+@pytest.mark.usefixtures("default_encoder")
 def test_the_default_encoder_comes_from_the_hub_and_is_pinned(tmp_path):
     ours = embeddings(tmp_path, None)
     np.testing.assert_allclose(ours, their_embeddings("facebook/dinov2-small", "dinov2"), atol=1e-3)
@@ -61,6 +62,7 @@ def test_the_default_encoder_comes_from_the_hub_and_is_pinned(tmp_path):
     assert (recorded["preprocessing"]["resize"], recorded["preprocessing"]["crop"]) == (256, [224, 224])
 
 
+@pytest.mark.usefixtures("default_encoder")
 def test_a_fixed_size_gives_the_stored_embeddings(real_data, tmp_path):
     images = pq.read_table(real_data / "images/cifar10/test.parquet").slice(0, 32)
     pq.write_table(images, tmp_path / "images.parquet")

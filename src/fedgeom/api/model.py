@@ -31,7 +31,8 @@ class Model:
     """
 
     def __init__(self, classifier: Classifier, settings: Mapping[str, Any], progress: Progress) -> None:
-        options, machine = reading_settings(settings)
+        as_in_training = {f"data.{key}": value for key, value in classifier.reading.items()}
+        options, machine = reading_settings(as_in_training | dict(settings))
         if machine != EncoderSettings(device=machine.device, batch_size=machine.batch_size):
             raise InputError("A model's encoder is fixed. Only encoder.device and encoder.batch_size can be set.")
         features, encoder = classifier.features, classifier.encoder
@@ -133,5 +134,5 @@ def write_predictions(model: Model, data: Path, out: Path, with_probabilities: b
 
     write_csv(out, header, lines())
     skipped = [(listing.text["id"][row], problem) for row, problem in failed.items()]
-    report_skipped(out, skipped, model._progress)
+    report_skipped(out, [*skipped, *listing.table.passed_over], model._progress)
     return len(listing) - len(failed)

@@ -9,6 +9,7 @@ from typing import Any
 from fedgeom.api.model import Model, load
 from fedgeom.core.errors import InputError, unknown
 from fedgeom.core.progress import Progress
+from fedgeom.data.formats.in_memory import package_of
 from fedgeom.report.audits import read_audit
 from fedgeom.study.conduct import conduct_all, conduct_one
 from fedgeom.study.execute import CHECKPOINT_SECONDS, Options
@@ -64,8 +65,7 @@ def fit(
 
     `sites` maps each site's name to its data, or lists paths, which name the sites. Data is a path, a
     pair `(inputs, labels)`, a dictionary of columns, a pandas table or a Hugging Face data set. `settings`
-    takes a study file's keys, as in
-    `{"train.rounds": 50}`.
+    takes a study file's keys, as in `{"train.rounds": 50}`.
     """
     columns = {"label_column": label_column, "site_column": site_column, "group_column": group_column}
     tables = {
@@ -99,6 +99,8 @@ def run(
 
 def _named(sites: Any) -> dict[str, Any]:
     if isinstance(sites, Mapping):
+        if package_of(sites) == "datasets":
+            raise InputError("A data set's splits are not sites. Give one split for each, such as data['train'].")
         return {str(name): source for name, source in sites.items()}
     named: dict[str, Any] = {}
     is_pair = isinstance(sites, tuple) and len(sites) == 2 and hasattr(sites[0], "__array__")

@@ -5,6 +5,7 @@ import sys
 
 from fedgeom.cli.commands import app
 from fedgeom.core.errors import FedgeomError, InputError
+from fedgeom.core.text import printable
 
 
 def main() -> None:
@@ -14,7 +15,7 @@ def main() -> None:
     try:
         app(prog_name="fedgeom")
     except (FedgeomError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except MemoryError:
         sys.exit("Error: This machine ran out of memory. Use less data, or smaller settings.")

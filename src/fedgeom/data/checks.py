@@ -17,6 +17,8 @@ _FEW_GROUPS = 10
 _MOST_SITES, _MOST_CLASSES = 8, 20
 _OTHER_UNITS = 8
 """A site whose typical value of a feature is so many times another's probably measures in other units."""
+_OTHER_ZERO = 3
+"""So does one that is so many deviations away from it, as °F is from °C."""
 
 
 def census(holders: Mapping[str, Counter[str]]) -> str:
@@ -92,7 +94,9 @@ def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
 def other_units(train: Dataset, features: Sequence[str]) -> Iterator[str]:
     sites = _by_site(train)
     typical = np.stack([np.median(np.abs(train.x[rows]), axis=0) for rows in sites.values()])
-    apart = np.flatnonzero((typical.min(0) > 0) & (typical.max(0) > _OTHER_UNITS * typical.min(0)))
+    spread = np.max([train.x[rows].std(0) for rows in sites.values()], axis=0)
+    scaled = (typical.min(0) > 0) & (typical.max(0) > _OTHER_UNITS * typical.min(0))
+    apart = np.flatnonzero(scaled | ((spread > 0) & (np.ptp(typical, axis=0) > _OTHER_ZERO * spread)))
     for place in apart[:3]:
         own, names = typical[:, place], list(sites)
         yield (

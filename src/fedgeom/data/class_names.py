@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 
 from fedgeom.core.errors import listing, unknown
-from fedgeom.data.names import in_natural_order, tidy
+from fedgeom.data.names import in_natural_order, loosely, tidy
 
 _SEVERAL = re.compile(r"\s*(?:[,;|/+&\n]|\band\b)\s*")
 _LONGEST_COMPARED = 60
@@ -22,7 +22,7 @@ def unify(
     """
 
     def key(name: str) -> str:
-        return "".join(name.casefold().split()) if merge else name
+        return loosely(name) if merge else name
 
     spellings = sorted(in_natural_order([*training, *others]), key=lambda name: -training[name])
     known = set(map(key, spellings))

@@ -15,7 +15,10 @@ from fedgeom.data.image_files import conversion_recipe
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 """Not all that Pillow knows: some of its readers start other programs."""
-_DEPTHS = (2**8 - 1, 2**12 - 1, 2**16 - 1)
+_WHITE = {1: 1, 64: 255, 255: 255, 1023: 4095, 4095: 4095, 16383: 65535, 65535: 65535}
+"""An image's highest value, and the value that is then white. Between them is a ramp and not a step, so
+that one hot pixel cannot darken a picture sixteenfold."""
+_PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 262, 0
 
 # We have a limit of our own, and a broken EXIF block is no reason to stop.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -43,7 +46,10 @@ def decode(source: Any) -> Image.Image:
         image = _open(source)
         _require_sane_size(*image.size)
         image.load()
-        return _as_rgb(_upright(image))
+        # Pillow turns such a TIFF the right way round at 8 bits only.
+        negative = image.mode.startswith(("I", "F")) and _tiff_tag(image, _PHOTOMETRIC_TAG) == _WHITE_IS_ZERO
+        picture = _as_rgb(_upright(image))
+        return ImageOps.invert(picture) if negative else picture
     except UnusableImageError:
         raise
     except UnidentifiedImageError:
@@ -73,6 +79,10 @@ def _require_sane_size(width: int, height: int) -> None:
         raise UnusableImageError(f"one side is over {limits.ASPECT_RATIO:,} times as long as the other")
 
 
+def _tiff_tag(image: Image.Image, tag: int) -> Any:
+    return getattr(image, "tag_v2", {}).get(tag)
+
+
 def _upright(image: Image.Image) -> Image.Image:
     try:
         return ImageOps.exif_transpose(image)
@@ -89,12 +99,12 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 def _eight_bits(pixels: np.ndarray) -> np.ndarray:
-    """Scale by the least usual range that holds the values: 12-bit sensors are saved in 16-bit files."""
+    """Scale by the usual range that the values fill: 12-bit sensors are saved in 16-bit files."""
     if pixels.dtype == np.uint8:
         return pixels
-    ranges = (1, *_DEPTHS) if pixels.dtype.kind in "fb" else _DEPTHS
     values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
     low, high = float(values.min()), float(values.max())
-    if low >= 0 and high <= ranges[-1]:
-        low, high = 0, next(top for top in ranges if high <= top)
+    if low >= 0 and high <= max(_WHITE):
+        white = float(np.interp(high, list(_WHITE), list(_WHITE.values())))
+        low, high = 0, white if pixels.dtype.kind in "fb" else max(white, 255)
     return np.rint((values - low) * (255 / ((high - low) or 1))).astype(np.uint8)

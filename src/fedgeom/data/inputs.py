@@ -16,7 +16,7 @@ from fedgeom.data.image_files import is_image_cell
 from fedgeom.data.names import in_natural_order
 from fedgeom.data.numbers import is_numeric, numbers
 from fedgeom.data.options import ReadOptions
-from fedgeom.data.paths import ImagePaths
+from fedgeom.data.paths import ImagePaths, is_file
 from fedgeom.lazy import np
 
 IMAGE_COLUMNS = (
@@ -29,10 +29,12 @@ IMAGE_COLUMNS = (
     "file_name",
     "filename",
     "file",
+    "image_id",
+    "image_name",
 )
 VIEW_COLUMNS = ("embedding", "embedding_2")
 HASH_COLUMN = "content_hash"
-_ROW_COUNTER = re.compile(r"(.*_)?id|index|unnamed:_\d+|_index_level_\d+_")
+_IDENTIFIER = re.compile(r".*[a-z](ID|Id)|(?i:(.*[ _-])?id|index|no\.|nr\.?|#|unnamed: \d+|__index_level_\d+__)")
 _SAMPLE = 20
 
 
@@ -65,6 +67,7 @@ class Images:
             (path, None) if is_held or not path else finder.locate(path)
             for path, is_held in zip(listed, held, strict=True)
         ]
+        self.warnings = finder.warnings
         self._files = [file for _, file in located]
         names = [name for name, _ in located]
         # Inside a file, a path is only a remark, which often repeats.
@@ -72,7 +75,7 @@ class Images:
         self.problems = {
             row: "its file does not exist" if file else "it names no image"
             for row, file in enumerate(self._files)
-            if not held[row] and not (file and os.path.isfile(file))  # noqa: PTH113 (never raises)
+            if not held[row] and not is_file(file)
         }
 
     def __iter__(self) -> Iterator[Any]:
@@ -103,17 +106,17 @@ def read_inputs(table: Table, rows: int, options: ReadOptions, taken: Collection
         return Images(table, column, rows)
     if table.find(VIEW_COLUMNS[0]):
         return _embeddings(table, rows)
-    if column := _image_column(table, rows, taken):
-        return Images(table, column, rows)
     ignored = {plain(name) for name in options.ignore_columns}
     free = [name for name in table.names if name not in taken and plain(name) not in ignored]
+    if images := _images(table, rows, free):
+        return images
     limits.require_columns(len(free), table.origin)
     return _features(table, rows, options, free)
 
 
 def _required(table: Table, name: str) -> str:
     if (found := table.find(name)) is None:
-        raise InputError(f"{table.lacks(name)} Every table needs the same feature columns.")
+        raise InputError(table.lacks(name, "Every table needs the same feature columns, by name."))
     return found
 
 
@@ -127,21 +130,25 @@ def _embeddings(table: Table, rows: int) -> Vectors:
     return Vectors(views, hashes, provenance=table.provenance)
 
 
-def _image_column(table: Table, rows: int, taken: Collection[str]) -> str | None:
-    def holds_images(name: str) -> bool:
-        return any(map(is_image_cell, table.stream(name, min(rows, _SAMPLE))))
+def _images(table: Table, rows: int, free: Sequence[str]) -> Images | None:
+    """The column called `image`; else the one that holds images; else one whose name and files fit."""
 
-    usual = [found for name in IMAGE_COLUMNS if (found := table.find(name)) and found not in taken]
+    def sample(name: str) -> list[Any]:
+        return list(table.stream(name, min(rows, _SAMPLE)))
+
+    usual = [found for name in IMAGE_COLUMNS if (found := table.find(name)) and found in free]
     if usual and plain(usual[0]) == "image":
-        return usual[0]
-    for names in (usual, [name for name in table.names if name not in taken]):
-        if len(candidates := list(filter(holds_images, names))) > 1:
+        return Images(table, usual[0], rows)
+    for names in (usual, free):
+        candidates = [name for name in names if any(map(is_image_cell, sample(name)))]
+        if len(candidates) > 1:
             raise InputError(
                 f"{table.origin} has images in {listing(candidates)}. Choose with --set data.image_column=NAME."
             )
         if candidates:
-            return candidates[0]
-    return next((name for name in usual if not is_numeric(table.cells(name, min(rows, _SAMPLE)))), None)
+            return Images(table, candidates[0], rows)
+    named = (Images(table, name, rows) for name in usual)
+    return next((images for images in named if len(images.problems) < rows), None)
 
 
 def _features(table: Table, rows: int, options: ReadOptions, names: Sequence[str]) -> Vectors:
@@ -150,7 +157,7 @@ def _features(table: Table, rows: int, options: ReadOptions, names: Sequence[str
     columns = {own: table.cells(own, rows) for own in (_required(table, name) for name in ordered)}
     left_out = []
     if options.feature_columns is None:
-        left_out = [n for n, own in columns.items() if _ROW_COUNTER.fullmatch(plain(n)) or not is_numeric(own)]
+        left_out = [n for n, own in columns.items() if _IDENTIFIER.fullmatch(n.strip()) or not is_numeric(own)]
         columns = {name: own for name, own in columns.items() if name not in left_out}
     if not columns:
         raise InputError(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fedgeom.core.errors import InputError, nearest
+from fedgeom.core.errors import InputError
 from fedgeom.data import cells
 from fedgeom.data.formats import open_table
 from fedgeom.data.formats.table import Table, plain
@@ -48,7 +48,7 @@ class Listing:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.table.warnings, *(self.inputs.warnings if isinstance(self.inputs, Vectors) else ())]
+        return [*self.table.warnings, *self.inputs.warnings]
 
     def require_mostly_usable(self, problems: Mapping[int, str]) -> None:
         """A few broken rows are normal. Many mean a wrong path or the like, which the user should hear of."""
@@ -60,6 +60,7 @@ class Listing:
         hint = ""
         if problems[first].endswith("does not exist"):
             hint = f" Paths in a list start at its own folder, {self.table.folder.absolute()}."
+            hint += " If it is a table of features, list the column of file names in data.ignore_columns."
         raise InputError(
             f"{self.origin}: at least {len(broken or problems):,} of {len(self):,} rows cannot be used, which is "
             f"too many to skip. The first is '{self.text['id'][first]}': {problems[first]}.{hint}"
@@ -101,7 +102,5 @@ def _find(table: Table, wanted: Wanted) -> str | None:
     found = next(filter(None, map(table.find, wanted.names)), None)
     if found or not wanted.required:
         return found
-    remedy = f" Name the right one with {wanted.setting}" if wanted.setting else " Rename the right one"
-    raise InputError(
-        f"{table.lacks(wanted.names[0])}{remedy}; the nearest is '{nearest(wanted.names[0], table.names)}'."
-    )
+    remedy = f"Name the right one with {wanted.setting}." if wanted.setting else "Rename the right one."
+    raise InputError(table.lacks(wanted.names[0], remedy))

@@ -12,6 +12,11 @@ def tidy(text: str) -> str:
     return text.strip() if text.isascii() else unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
 
 
+def loosely(name: str) -> str:
+    """Equal for names that differ only in case or spacing."""
+    return "".join(name.casefold().split())
+
+
 def in_natural_order(names: Iterable[str]) -> list[str]:
     """Distinct names, with `2` before `10`. Pairflip noise depends on this order."""
 

@@ -32,7 +32,7 @@ def numbers(table: Table, columns: Mapping[str, Sequence[Any]], decimal: str | N
     """The columns as a matrix, with NaN for an empty cell."""
     readings = {name: _readings(table, name, cells) for name, cells in columns.items()}
     evident = {next(iter(own)) for own in readings.values() if len(own) == 1}
-    usual = next(iter(evident)) if len(evident) == 1 else decimal
+    usual = decimal or (next(iter(evident)) if len(evident) == 1 else None)
     matrix = np.empty((len(next(iter(columns.values()))), len(columns)))
     for place, (name, own) in enumerate(readings.items()):
         matrix[:, place] = _choose(table, name, columns[name], own, usual)
@@ -53,7 +53,7 @@ def _readings(table: Table, name: str, cells: Sequence[Any]) -> dict[str, np.nda
     row = min(values.values(), key=lambda own: own.count(None)).index(None)
     raise InputError(
         f"{table.place(row)}: '{name}' is '{cells[row]}', which is not a number like the column's others. "
-        "Correct it, or list the column in data.ignore_columns."
+        "Correct it, remove the row, or list the column in data.ignore_columns."
     )
 
 

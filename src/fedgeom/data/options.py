@@ -27,4 +27,4 @@ class ReadOptions(Settings):
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark of files in which `1,234` could be read either way."
     )
-    sheet: str | None = Field(None, description="The sheet to read, in workbooks that have it.")
+    sheet: str | None = Field(None, description="The sheet to read, in workbooks that have several.")

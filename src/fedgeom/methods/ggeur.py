@@ -135,7 +135,8 @@ class Filling(Stage):
     # At a site.
 
     def site_step(self, visit: Visit) -> Outcome:
-        x, y, reply = visit.samples.x, visit.samples.y, {}
+        x, y = visit.samples.x, visit.samples.y
+        reply: Record = {}
         if visit.message["census"]:
             reply["totals"] = moments.class_sums(x, y, self.classes)
             reply["holders"] = reply["totals"]["counts"].clamp(max=1)

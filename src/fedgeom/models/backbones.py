@@ -82,13 +82,14 @@ def own_preprocessing(folder: Path, image_size: int | None) -> Preprocessing:
             processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
         own = _processor_preprocessing(processor)
         # A flat colour checks the normalisation alone, and noise the geometry too.
-        shape = (1, 1, 3) if image_size else (301, 410, 3)
-        probe = Image.fromarray(Key("probe").rng().integers(256, size=shape, dtype=np.uint8)).resize((410, 301))
+        shape = (1, 1, 3) if image_size else (75, 100, 3)
+        probe = Image.fromarray(Key("probe").rng().integers(64, 192, size=shape, dtype=np.uint8)).resize((410, 301))
         ours = own.normalise(torch.tensor(np.array(own.fit(probe)))[None])
         theirs = processor(probe, return_tensors="pt")["pixel_values"]
         if image_size:
             own, ours, theirs = own.stretched(image_size), ours[..., 0, 0], theirs[..., 0, 0]
-        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-4):
+        rounding = 2.5 / 255 / min(own.std)  # Pillow may resize the two axes in the other order.
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=rounding):
             raise ValueError("its processor does more than resize, crop and normalise")
         return own
 

@@ -94,13 +94,17 @@ class Encoder:
     def key(self) -> str:
         return _short_hash([self.digest, self.preprocessing.model_dump()])
 
+    @property
+    def is_folder_here(self) -> bool:
+        return self.revision is None and Path(self.name).is_dir()
+
     def loaded_from(self, source: str | Path) -> Encoder:
         return replace(self, source=str(source))
 
     def folder(self) -> Path:
         """Its files, checked to be the very ones that it was described from."""
         source = self.source or (f"{self.name}@{self.revision}" if self.revision else self.name)
-        if self.source is None and self.revision is None and not Path(source).is_dir():
+        if self.source is None and self.revision is None and not self.is_folder_here:
             raise InputError(f"The encoder's folder {source} is not here. Pass a copy of it as --encoder FOLDER.")
         folder, _ = locate(source)
         if digest_of(folder) != self.digest:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedgeom.core.errors import DivergedError, InputError
@@ -34,6 +34,8 @@ class Classifier:
     features: tuple[str, ...] | None = None
     encoder: Encoder | None = None
     threshold: Threshold | None = None
+    reading: Record = field(default_factory=dict)
+    """The keys of `[data]` that settled how its training tables were read. Later ones are read alike."""
 
     @property
     def width(self) -> int:
@@ -63,6 +65,7 @@ class Classifier:
             "head": self.head.model_dump(),
             "width": self.width,
             "features": self.features,
+            "reading": self.reading,
             **(self.encoder.as_record() if self.encoder else {"encoder": None, "preprocessing": None}),
         }
 
@@ -109,7 +112,9 @@ class Classifier:
             encoder = encoder.loaded_from((folder / BUNDLE).absolute())
         decision, features = description["decision"], description["features"]
         threshold = decision and Threshold(classes.index(decision["positive"]), float(decision["threshold"]))
-        return cls(classes, head, weights, features and tuple(features), encoder, threshold)
+        return cls(
+            classes, head, weights, features and tuple(features), encoder, threshold, dict(description["reading"])
+        )
 
 
 def model_files(folder: Path) -> list[Path]:

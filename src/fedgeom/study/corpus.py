@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fedgeom.core.errors import InputError
+from fedgeom.core.errors import InputError, listing
 from fedgeom.core.progress import Progress
 from fedgeom.data import checks
 from fedgeom.data.dataset import Dataset, concatenate
@@ -48,6 +48,8 @@ def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
     _require_two_classes(name for own in sources.training.values() for name in own.text["label"] if name)
     if run.split is None:
         progress.say(f"{checks.census(sources.label_counts())}\n")
+        if sources.features:
+            progress.say(f"Learning from the columns {listing(sources.features, most=30)}.\n")
     encoder, doubts = _choose_encoder(sources, run.encoder)
     for warning in (*sources.warnings, *doubts):  # Now, while a misspelling is still cheap to put right.
         progress.warn(warning)
@@ -110,7 +112,13 @@ def _choose_encoder(sources: Sources, settings: EncoderSettings) -> tuple[Encode
     for own in listings:
         require_made_by(own, encoder)
     unsigned = [own.origin for own in listings if isinstance(own.inputs, Vectors) and not own.inputs.provenance]
-    return encoder, [f"{origin} does not say what embedded it. It is taken to be {encoder}." for origin in unsigned]
+    doubts = [f"{origin} does not say what embedded it. It is taken to be {encoder}." for origin in unsigned]
+    if encoder.revision is None and not encoder.is_folder_here:
+        doubts.append(
+            f"The encoder's folder {encoder.name} is not here, so the model cannot bundle it. To predict from "
+            "images, pass a copy as --encoder FOLDER."
+        )
+    return encoder, doubts
 
 
 def _require_two_classes(labels: Iterable[str]) -> None:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import audit_in
@@ -77,8 +76,8 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
             watcher.saved(ledger)
 
     model = _final_model(run, federation.corpus, model_of(stages, state))
-    from_folder = model.encoder is not None and model.encoder.revision is None and Path(model.encoder.name).is_dir()
-    model.save(folder.model, from_folder and run.split is None if run.encoder.bundle is None else run.encoder.bundle)
+    by_default = run.split is None and model.encoder is not None and model.encoder.is_folder_here
+    model.save(folder.model, bundle=by_default if run.encoder.bundle is None else run.encoder.bundle)
     memories = {site: engine.memory(site, ledger.sites[site]) for site in task.sites}
     audits = {site: audit for site, memory in memories.items() if (audit := audit_in(memory))}
     _write_site_files(folder, federation, audits)
@@ -88,7 +87,8 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
 
 
 def _final_model(run: RunSettings, corpus: Corpus, weights: Tensors) -> Classifier:
-    model = Classifier(corpus.classes, run.head, weights, corpus.features, corpus.encoder)
+    reading = run.data.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
+    model = Classifier(corpus.classes, run.head, weights, corpus.features, corpus.encoder, reading=reading)
     rows = corpus.held_out.get("validation")
     validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
     shares = weights["class_shares"].numpy()

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 
-from fedgeom.core.errors import InputError, listing
 from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
 from fedgeom.core.samples import Samples
@@ -70,16 +68,6 @@ def _federate(corpus: Corpus, run: RunSettings) -> Federation:
         rows = {site: own[rank[own].argsort()] for site, own in rows_by_value(text["site"]).items()}
     else:
         rows = run.split.deal(truth, corpus.classes, text.get("site"), Key(run.seed, "split"))
-    _require_distinct_names(list(rows))
     population = Population(corpus.train.x, labels, len(corpus.classes), rows)
     known = run.split is not None or "truth" in text or run.noise.kind != "none"
     return Federation(corpus, rows, run.noise.corrupt(population, Key(run.seed, "noise")), truth if known else None)
-
-
-def _require_distinct_names(sites: list[str]) -> None:
-    folded = Counter(name.casefold() for name in sites)
-    if alike := [name for name in sites if folded[name.casefold()] > 1]:
-        raise InputError(
-            f"The sites {listing(alike)} differ only in case, and would share a folder on many systems. "
-            "Spell each site one way."
-        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedgeom.core.record import Record
 from fedgeom.study.federation import Federations
 from fedgeom.study.folders import RunFolder, StudyFolder, refusal
 from fedgeom.study.identity import Identity
@@ -26,14 +27,10 @@ def assign_folders(
     taken = {folder.path.name.casefold() for folder in unclaimed}
 
     def claim(run: RunSettings, same_keys: bool) -> RunFolder | None:
-        """With other swept keys a run has another name, but with equal settings it is the same run."""
         for folder, manifest in unclaimed.items():
-            swept = manifest["swept"]
-            alike = swept == run.swept if same_keys else all(swept[k] == v for k, v in run.swept.items() if k in swept)
-            if alike and (manifest["method"], manifest["seed"]) == (run.method, run.seed):
-                if not identify(run).difference(manifest["identity"]):
-                    del unclaimed[folder]
-                    return folder
+            if _is_named_alike(run, manifest, same_keys) and not identify(run).difference(manifest["identity"]):
+                del unclaimed[folder]
+                return folder
         return None
 
     def new_folder(run: RunSettings) -> RunFolder:
@@ -53,3 +50,11 @@ def assign_folders(
         if not folder.has_work:
             home.remove_run(folder)
     return [folder or new_folder(run) for run, folder in zip(runs, found, strict=True)], list(unclaimed)
+
+
+def _is_named_alike(run: RunSettings, manifest: Record, same_keys: bool) -> bool:
+    """Sweeping other keys gives a run another name, though with equal settings it is the same run."""
+    swept = manifest["swept"]
+    if (manifest["method"], manifest["seed"]) != (run.method, run.seed):
+        return False
+    return swept == run.swept if same_keys else all(swept[key] == run.swept[key] for key in swept.keys() & run.swept)

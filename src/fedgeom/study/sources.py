@@ -11,7 +11,7 @@ from fedgeom.data import limits
 from fedgeom.data.class_names import suspicious_names, unify
 from fedgeom.data.inputs import Vectors
 from fedgeom.data.listing import Listing, Wanted, list_rows
-from fedgeom.data.names import in_natural_order
+from fedgeom.data.names import in_natural_order, loosely
 from fedgeom.lazy import np
 from fedgeom.study.settings import DataSettings
 
@@ -53,7 +53,9 @@ def list_sources(data: DataSettings, site_column: str | None) -> Sources:
     training = _training(data, site_column)
     features = _common_features(list(training.values()))
     sources = _with_one_spelling(training, _held_out(data, site_column, features), data)
+    _require_named_columns(sources, data)
     counts = sources.label_counts()
+    _require_distinct_sites(list(counts))
     remedy = "Check that the right column was named."
     limits.require_within(len(counts) - len(sources.held_out), limits.SITES, "The data", "sites", remedy)
     classes = {name for own in sources.training.values() for role in _LABELS for name in own.text.get(role, ())}
@@ -100,6 +102,21 @@ def _optional(data: DataSettings, site_column: str | None) -> dict[str, Wanted]:
     return {role: Wanted(list(filter(None, own)), required=False) for role, own in names.items()}
 
 
+def _require_named_columns(sources: Sources, data: DataSettings) -> None:
+    """Such a key may suit only some sources, but if it suits none, it is a slip."""
+    tables = [own.table for own in sources.every.values()]
+    named = [("image_column", data.image_column), *(("ignore_columns", name) for name in data.ignore_columns)]
+    for key, name in named:
+        if name is not None and not any(table.find(name) for table in tables):
+            raise InputError(tables[0].lacks(name, f"Correct data.{key}."))
+
+
+def _require_distinct_sites(sites: list[str]) -> None:
+    folded = Counter(map(loosely, sites))
+    if alike := [name for name in sites if folded[loosely(name)] > 1]:
+        raise InputError(f"The sites {listing(alike)} differ only in case or spacing. Spell each site one way.")
+
+
 def _common_features(listings: list[Listing]) -> tuple[str, ...] | None:
     first, *others = listings
     for other in others:
@@ -141,8 +158,13 @@ def _ungrouped(sources: Sources, data: DataSettings) -> list[str]:
     if sources.training.keys() <= lacking.keys():
         table = next(iter(lacking.values())).table
         empty = f"{table.origin}: column '{data.group_column}' is empty."
-        fault = empty if table.find(data.group_column) else table.lacks(data.group_column)
-        raise InputError(f"{fault} Name the right one with --group-column.")
+        remedy = "Name the right one with --group-column."
+        raise InputError(
+            f"{empty} {remedy}" if table.find(data.group_column) else table.lacks(data.group_column, remedy)
+        )
+    gaps = {own.origin: len(own) - sum(map(bool, own.text.get("group", ()))) for own in sources.every.values()}
     return [
-        f"{own.origin} names no '{data.group_column}', so each row is a group of its own." for own in lacking.values()
+        f"{origin} names no '{data.group_column}' for {count:,} rows, so each of those is a group of its own."
+        for origin, count in gaps.items()
+        if count
     ]

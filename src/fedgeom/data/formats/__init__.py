@@ -1,24 +1,24 @@
 """A reader for each form of data. Private."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from fedgeom.core.errors import InputError
 from fedgeom.data.formats.delimited import Delimited
 from fedgeom.data.formats.folder import Folder
+from fedgeom.data.formats.in_memory import from_python
 from fedgeom.data.formats.json_lines import open_json_lines
 from fedgeom.data.formats.table import Columns, Table
-from fedgeom.data.image_files import has_image_suffix, is_image_cell
+from fedgeom.data.image_files import has_image_suffix, starts_like_an_image
 from fedgeom.data.options import ReadOptions
-from fedgeom.lazy import np
 
 
 def open_table(source: Any, name: str, options: ReadOptions, expected: Collection[str], labelled: bool) -> Table:
     """`expected` are the plain names of likely columns, by which a header is known from a title."""
     if not isinstance(source, str | os.PathLike):
-        return _from_python(source, name, options.label_column)
+        return from_python(source, name, options.label_column)
     path = Path(source)
     if path.is_relative_to(Path.cwd()) and path != Path.cwd():
         path = path.relative_to(Path.cwd())  # Messages then name it as the user did.
@@ -30,10 +30,10 @@ def open_table(source: Any, name: str, options: ReadOptions, expected: Collectio
 
 def _open_path(path: Path, options: ReadOptions, expected: Collection[str], labelled: bool) -> Table:
     if path.is_dir():
-        return Folder(path, options.label_column, labelled)
+        return Folder(path, options.label_column)
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
-    if has_image_suffix(path.name) and not labelled:
+    if (has_image_suffix(path.name) or starts_like_an_image(path)) and not labelled:
         return Columns(str(path), {"image": [path.absolute()], "id": [path.name]})
     match path.suffix.lower():
         case ".csv" | ".tsv" | ".txt" | ".tab":
@@ -56,27 +56,3 @@ def _open_path(path: Path, options: ReadOptions, expected: Collection[str], labe
         f"{path} is in no form that fedgeom reads. Give a folder of images (unpack an archive first), or "
         "save the table as .csv, .tsv, .xlsx, .jsonl, .parquet or .npz."
     )
-
-
-def _from_python(source: Any, name: str, label_column: str) -> Table:
-    package = type(source).__module__.partition(".")[0]
-    if package == "datasets":
-        from fedgeom.data.formats.arrow import HuggingFace
-
-        return HuggingFace(name, source)
-    if package == "pandas" and hasattr(source, "columns"):
-        source = source.astype(object).where(source.notna(), None).to_dict("list")
-    if isinstance(source, Mapping):
-        return Columns(name, {str(key): _column(column, name) for key, column in source.items()})
-    inputs, *labels = source if isinstance(source, tuple) and len(source) == 2 else [source]
-    inputs = _column(inputs, name)
-    if getattr(inputs, "ndim", 0) == 3 and inputs.shape[-1] in (3, 4):
-        raise InputError(f"{name} has the shape {inputs.shape} of one colour image. Give a list of images.")
-    columns = {"image" if len(inputs) and is_image_cell(inputs[0]) else "embedding": inputs}
-    return Columns(name, columns | {label_column: _column(labels[0], name)} if labels else columns)
-
-
-def _column(values: Any, name: str) -> Any:
-    if isinstance(values, str) or not hasattr(values, "__len__"):
-        raise InputError(f"{name} must be a path, a pair (inputs, labels) or columns, each a list or an array.")
-    return np.asarray(values) if hasattr(values, "__array__") else list(values)

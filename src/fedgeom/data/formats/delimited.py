@@ -62,4 +62,4 @@ def _fitness(path: Path, text: str, separator: str, expected: Collection[str]) -
         return False, False, 0, 0
     header, *below = top[find_header(top, expected) :]
     even = sum(len(line.cells) == len(header.cells) for line in below) / max(len(below), 1)
-    return header.names_any(expected), header.filled > 1, even, header.filled
+    return header.naming(expected) > 0, header.filled > 1, even, header.filled

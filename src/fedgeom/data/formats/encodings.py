@@ -16,8 +16,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-_LATIN = ("cp1252", "mac_roman", "cp850")
-_USUAL_LETTERS = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüßÄÅÉÖÜ")
+_LATIN = ("cp1252", "mac_roman", "cp850", "cp1250")
+_USUAL_LETTERS = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüßÄÅÉÖÜąćčęěłńőřśůűźż")
 _OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "cp949", "gb18030", "big5"]
 
 

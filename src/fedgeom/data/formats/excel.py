@@ -16,6 +16,7 @@ import openpyxl
 from fedgeom.core.errors import InputError, listing
 from fedgeom.data import limits
 from fedgeom.data.formats.grid import TOP_LINES, Grid, Line
+from fedgeom.data.formats.table import plain
 
 _MOST_ROWS = 2**20
 
@@ -46,18 +47,22 @@ def open_workbook(path: Path, expected: Collection[str], sheet_name: str | None)
 
 
 def _choose_sheet(path: Path, book: Any, expected: Collection[str], name: str | None) -> Any:
-    if name in book.sheetnames:
-        return book[name]
+    if name is not None:
+        titles = {plain(title): title for title in book.sheetnames}
+        if plain(name) in titles:
+            return book[titles[plain(name)]]
+        if len(titles) > 1:
+            raise InputError(f"{path} has no sheet '{name}'. It has {listing(book.sheetnames)}.")
     tops = {
         sheet.title: list(islice((line for line in _lines(sheet) if line.filled), TOP_LINES))
         for sheet in book.worksheets
         if sheet.sheet_state == "visible"
     }
-    naming = [title for title, top in tops.items() if any(line.names_any(expected) for line in top)]
-    titles = naming or [title for title, top in tops.items() if top] or list(tops)[:1]
-    if len(titles) > 1:
-        raise InputError(f"{path} has tables on the sheets {listing(titles)}. Choose with --set data.sheet=NAME.")
-    return book[titles[0]]
+    naming = [title for title, top in tops.items() if any(line.naming(expected) for line in top)]
+    found = naming or [title for title, top in tops.items() if top] or list(tops)[:1]
+    if len(found) > 1:
+        raise InputError(f"{path} has tables on the sheets {listing(found)}. Choose with --set data.sheet=NAME.")
+    return book[found[0]]
 
 
 def _lines(sheet: Any) -> Iterator[Line]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from fedgeom.core.errors import InputError, listing
 from fedgeom.data.formats.table import Columns
@@ -19,35 +20,45 @@ _LIST_SUFFIXES = {".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".npz"}
 class Folder(Columns):
     """Its columns are `image`, `id`, the label, and `folder`: the subfolder below the class, if any."""
 
-    def __init__(self, root: Path, label_column: str, labelled: bool) -> None:
+    def __init__(self, root: Path, label_column: str) -> None:
         files = sorted((tidy(path.relative_to(root).as_posix()), path) for path in _walk(root))
         images = [(name, path) for name, path in files if has_image_suffix(name) or starts_like_an_image(path)]
         others = sorted(set(files) - set(images))
-        folders = [name.split("/")[:-1] for name, _ in images]
-        columns = {
+        lists = [name for name, path in others if path.parent == root and path.suffix.lower() in _LIST_SUFFIXES]
+        hint = f" It has the tables {listing(lists)}: name one, and join first any that are parts of one." * bool(lists)
+        if not images:
+            raise InputError(f"{root} is empty: it holds no images.{hint}")
+
+        folders = [[*name.split("/")[:-1], "", ""] for name, _ in images]
+        columns: dict[str, list[Any]] = {
             "image": [path.absolute() for _, path in images],
             "id": [name for name, _ in images],
-            label_column: [parts[0] if parts else "" for parts in folders],
-            "folder": [parts[1] if len(parts) > 1 else "" for parts in folders],
+            "folder": [parts[1] for parts in folders],
         }
+        self._label_column, self._why_unlabelled = label_column, _why_no_classes(root, folders, hint)
+        if not self._why_unlabelled:
+            columns[label_column] = [parts[0] for parts in folders]
         super().__init__(str(root), columns)
         self.passed_over = [(name, "it is not an image") for name, _ in others]
 
-        classes = {parts[0] for parts in folders if parts}
-        lists = [name for name, path in others if path.parent == root and path.suffix.lower() in _LIST_SUFFIXES]
-        hint = f" If {root / lists[0]} lists the data, name that file instead." if lists else ""
-        if not images:
-            raise InputError(f"{root} is empty: it holds no images.{hint}")
-        if labelled and (not classes or (lists and len(classes) == 1 and classes <= {"images", "img", "data"})):
-            raise InputError(f"{root} has no labels. Put its images in a subfolder for each class.{hint}")
-        if labelled and {name.casefold() for name in classes} <= _SPLIT_NAMES and all(columns["folder"]):
-            raise InputError(
-                f"The subfolders of {root} are {listing(sorted(classes))}, which are no classes. "
-                f"Name the one that holds the class folders, such as {root / min(classes)}."
-            )
-
-    def lacks(self, name: str) -> str:
+    def lacks(self, name: str, remedy: str = "") -> str:
+        if self._why_unlabelled and name == self._label_column:
+            return self._why_unlabelled
         return f"{self.origin} is a folder, so it has no column '{name}'. Its only one is 'folder'."
+
+
+def _why_no_classes(root: Path, folders: list[list[str]], hint: str) -> str | None:
+    """`folders` are those above each image, from the top."""
+    tops = {parts[0] for parts in folders} - {""}
+    if not tops or (hint and len(tops) == 1 and tops <= {"images", "img", "data"}):
+        return f"{root} has no labels. Put its images in a subfolder for each class.{hint}"
+    splits = sorted(name for name in tops if name.casefold() in _SPLIT_NAMES)
+    if len(splits) >= min(2, len(tops)) and all(parts[1] for parts in folders if parts[0] in splits):
+        return (
+            f"{root} has the subfolders {listing(splits)}, which are no classes. "
+            f"Name the one that holds the class folders, such as {root / splits[-1]}."
+        )
+    return None
 
 
 def _walk(root: Path) -> Iterator[Path]:

@@ -24,15 +24,16 @@ class Line(NamedTuple):
     def filled(self) -> int:
         return sum(not _is_empty(cell) for cell in self.cells)
 
-    def names_any(self, expected: Collection[str]) -> bool:
-        return any(isinstance(cell, str) and plain(cell) in expected for cell in self.cells)
+    def naming(self, expected: Collection[str]) -> int:
+        return sum(isinstance(cell, str) and plain(cell) in expected for cell in self.cells)
 
 
 def find_header(top: Sequence[Line], expected: Collection[str]) -> int:
-    """The first line that names an expected column or, failing that, is as wide as the data."""
+    """The line that names the most expected columns or, failing that, the first as wide as the data."""
     usual = Counter(line.filled for line in top).most_common(1)[0][0]
-    naming = (at for at, line in enumerate(top) if line.names_any(expected) and 2 * line.filled > usual)
-    return next(chain(naming, (at for at, line in enumerate(top) if line.filled >= usual)))
+    naming = [at for at, line in enumerate(top) if line.naming(expected) and 2 * line.filled > usual]
+    as_wide = next(at for at, line in enumerate(top) if line.filled >= usual)
+    return max(naming, key=lambda at: (top[at].naming(expected), top[at].filled), default=as_wide)
 
 
 class Grid(Columns):
@@ -51,8 +52,13 @@ class Grid(Columns):
 
         columns: dict[int, list[Any]] = {at: [] for at, name in enumerate(names) if name}
         numbers = []
+        # Where the last column may be empty, a stray separator leaves nothing but one more empty cell.
+        ends_empty = any(len(line.cells) == len(names) and _is_empty(line.cells[-1]) for line in below)
         for line in chain(below, filled):
-            if not all(map(_is_empty, line.cells[len(names) :])):
+            beyond = line.cells[len(names) :]
+            if beyond and (
+                (ends_empty and not _is_empty(line.cells[len(names) - 1])) or not all(map(_is_empty, beyond))
+            ):
                 self._overflows(origin, line, len(names))
             if line.cells != header.cells:  # Files joined end to end repeat it.
                 numbers.append(line.number)

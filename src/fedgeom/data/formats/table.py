@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fedgeom.core.errors import InputError, listing
+from fedgeom.core.errors import InputError, listing, nearest
 from fedgeom.data.names import tidy
 
 
@@ -55,9 +55,10 @@ class Table(ABC):
             raise InputError(f"{self.origin} has several columns named {listing(matches)}. Rename all but one.")
         return matches[0] if matches else None
 
-    def lacks(self, name: str) -> str:
+    def lacks(self, name: str, remedy: str = "") -> str:
         """Why a column cannot be found, as a message."""
-        return f"{self.origin} has no column '{name}'. It has {listing(self.names, most=12) or 'none'}."
+        closest = f"; the nearest is '{nearest(name, self.names)}'" if self.names else ""
+        return f"{self.origin} has no column '{name}'. It has {listing(self.names, 12) or 'none'}{closest}. {remedy}"
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
