@@ -67,6 +67,13 @@ def test_other_settings_or_data_are_refused_with_the_difference(fitted, tmp_path
     assert contents(tmp_path / "out") == contents(folder / "out")
 
 
+def test_a_changed_second_view_is_changed_data(tmp_path):
+    data = blobs(60)
+    fedgeom.fit([data | {"embedding_2": data["embedding"]}], out=tmp_path)
+    with pytest.raises(fedgeom.InputError, match="has changed"):
+        fedgeom.fit([data | {"embedding_2": data["embedding"] + 1}], out=tmp_path)
+
+
 def test_overwriting_removes_only_what_fedgeom_wrote(fitted, tmp_path):
     shutil.copytree(fitted[0], tmp_path, dirs_exist_ok=True)
     mine = [tmp_path / "out" / name for name in ("notes.txt", "model/card.md", "sites/north/reviewed.csv")]

@@ -37,6 +37,7 @@ SPELLINGS = {
     "a title": f"Ward 3, all images\nExported today\n\n{CLEAN}".encode(),
     "a preamble of keys and values": f"File,export 3\nID,4471\n{CLEAN}".encode(),
     "no suffixes": CLEAN.replace("image", "image_id").replace(".png", "").encode(),
+    "paths as ids": CLEAN.replace("image", "id").encode(),
     "a padded title": f"Image;\n;\n{CLEAN.replace(',', ';')}".encode(),
     "empty rows": CLEAN.replace("\n", "\n\n,\n  \n").encode(),
     "header case and spaces": (" File Name , LABEL\n" + BODY.replace(",", " ,  ")).encode(),

@@ -91,6 +91,7 @@ class Dataset:
     """The same for copies of an image or a row."""
     text: Mapping[str, np.ndarray]
     skipped: Sequence[Skipped]
+    from_images: bool = False
 
     @classmethod
     def of(cls, listing: Listing, embed: Embed | None) -> Dataset:
@@ -109,6 +110,7 @@ class Dataset:
             hashes=np.concatenate([block.hashes for block in filled]),
             text={role: column[usable] for role, column in listing.text.items()},
             skipped=[*skipped, *(Skipped(*entry, only_site) for entry in listing.table.passed_over)],
+            from_images=not isinstance(listing.inputs, Vectors),
         )
 
     def __len__(self) -> int:
@@ -116,8 +118,9 @@ class Dataset:
 
     def digest(self) -> str:
         """Changes with the content that was read, and not with the file's name, or an encoder's rounding."""
-        text = json.dumps([{role: list(own) for role, own in self.text.items()}, self.second_view is None])
-        return f"{content_hash(text.encode(), self.hashes):014x}"
+        text = json.dumps({role: list(own) for role, own in self.text.items()})
+        views = [] if self.from_images else [view for view in (self.x, self.second_view) if view is not None]
+        return f"{content_hash(text.encode(), self.hashes, *views):014x}"
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:

@@ -147,7 +147,8 @@ def _images(table: Table, rows: int, free: Sequence[str]) -> Images | None:
             )
         if candidates:
             return Images(table, candidates[0], rows)
-    named = (Images(table, name, rows) for name in usual)
+    only_id = [] if free else [table.find("id")]
+    named = (Images(table, name, rows) for name in (*usual, *only_id) if name)
     return next((images for images in named if len(images.problems) < rows), None)
 
 
