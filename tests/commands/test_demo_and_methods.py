@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from helpers import cli, rows_of
 
 
@@ -21,3 +22,13 @@ def test_methods_says_what_leaves_a_site():
     assert methods["fedrg"]["settings"]["clusters"] == 10
     shown = cli("methods").stdout
     assert all(upload["content"] in shown for method in methods.values() for upload in method["uploads"])
+
+
+@pytest.mark.parametrize(
+    ("command", "explained"),
+    [("fit", "NAME=PATH"), ("predict", "no labels"), ("embed", "table of images"), ("run", "TOML")],
+)
+def test_help_explains_the_arguments(command, explained):
+    shown = cli(command, "--help").stdout
+    assert explained in shown
+    assert "\\[" not in shown

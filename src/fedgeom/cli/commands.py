@@ -20,12 +20,12 @@ from fedgeom.study.execute import CHECKPOINT_SECONDS
 from fedgeom.study.growth import run_name
 from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
 
+# Arguments are explained in the docstrings, as typer 0.20 loses their help under click 8.5.
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 Out = Annotated[Path, Option(metavar="DIR", help="Output folder. The same command on it resumes.")]
@@ -34,10 +34,9 @@ Set = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Remove what fedgeom wrote there, and start again.")]
 EncoderName = Annotated[
-    str | None, Option(metavar="NAME", help=f"A hub name or a folder.  [default: {DEFAULT_ENCODER}]")
+    str | None, Option(metavar="NAME", help="A hub name or a folder.", show_default=DEFAULT_ENCODER)
 ]
 ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N. Smaller is faster.")]
-ModelFolder = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
 EncoderCopy = Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the model's encoder, to use offline.")]
 Balanced = Annotated[bool, Option("--balanced", help="Treat all classes as equally common: favours rare ones.")]
 CheckpointSeconds = Annotated[float, Option(min=0, metavar="N", help="Time between checkpoints.")]
@@ -75,7 +74,7 @@ def demo(out: Out = Path("demo-output"), overwrite: Overwrite = False) -> None:
 
 @app.command()
 def fit(
-    sites: Annotated[list[str], Argument(metavar="SITE...", help="Each site's data, as PATH or NAME=PATH.")],
+    sites: Annotated[list[str], Argument(metavar="SITE...")],
     out: Out,
     method: Annotated[str, Option(metavar="NAME", help="See `fedgeom methods`.")] = DEFAULT_METHOD,
     test: Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")] = None,
@@ -91,17 +90,20 @@ def fit(
         list[str] | None, Option(metavar="OLD=NEW", help="Correct a class name. May be repeated.")
     ] = None,
     positive: Annotated[
-        str | None, Option(metavar="CLASS", help="Of two classes, the one to detect.  [default: the rarer]")
+        str | None, Option(metavar="CLASS", help="Of two classes, the one to detect.", show_default="the rarer")
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="P", help="The least probability at which it is predicted.  [default: 0.5]")
+        float | None, Option(metavar="P", help="The least probability at which it is predicted.", show_default="0.5")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Decides every random draw.")] = 0,
     assignments: Set = None,
     overwrite: Overwrite = False,
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
 ) -> None:
-    """Train on real sites, and list the labels that each should check."""
+    """Train on real sites, and list the labels that each should check.
+
+    Each SITE is PATH or NAME=PATH: a folder with a subfolder for each class, or a table.
+    """
     shortcuts = {
         "encoder.bundle": bundle_encoder or None,
         "data.rename_classes": dict(map(_renaming, rename_class or ())),
@@ -128,29 +130,35 @@ def fit(
 
 @app.command()
 def predict(
-    model: ModelFolder,
-    data: Annotated[Path, Argument(help="The rows to classify. They need no labels.")],
+    model: Path,
+    data: Path,
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets id, label and confidence, in input order.")],
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column p_CLASS for each class.")] = False,
     balanced: Balanced = False,
     encoder: EncoderCopy = None,
     assignments: Set = None,
 ) -> None:
-    """Classify new data with a trained model."""
+    """Classify new data with a trained model.
+
+    MODEL is a model's folder, or the run's that holds it. DATA needs no labels.
+    """
     loaded = load(model, encoder=encoder, settings=parse_assignments(assignments or ()), progress=True)
     print(f"Wrote {write_predictions(loaded, data, out, probabilities, balanced):,} predictions to {out}.")
 
 
 @app.command()
 def embed(
-    data: Annotated[Path, Argument(help="Images, in any form. Labels and other columns are kept.")],
+    data: Path,
     out: Annotated[Path, Option(metavar="FILE.parquet", help="Can stand in for the images in any command.")],
     encoder: EncoderName = None,
     image_size: ImageSize = None,
     views: Annotated[int, Option(metavar="N", help="2 adds the augmented view that FedRG compares.")] = 1,
     assignments: Set = None,
 ) -> None:
-    """Turn images into a table of embeddings."""
+    """Turn images into a table of embeddings.
+
+    DATA is a folder or a table of images. Labels and other columns are kept.
+    """
     settings = parse_assignments(assignments or ())
     rows = embed_images(data, out=out, encoder=encoder, image_size=image_size, views=views, settings=settings)
     print(f"Wrote {rows:,} embeddings to {out}.")
@@ -158,26 +166,32 @@ def embed(
 
 @app.command()
 def export(
-    model: ModelFolder,
+    model: Path,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="One file, with the resizing and the encoder in it.")],
     balanced: Balanced = False,
     encoder: EncoderCopy = None,
 ) -> None:
-    """Write a model as ONNX, from pixels to class probabilities."""
+    """Write a model as ONNX, from pixels to class probabilities.
+
+    MODEL is a model's folder, or the run's that holds it.
+    """
     load(model, encoder=encoder, progress=True).export(out, balanced=balanced)
     print(f"Wrote {out}. Its metadata names the classes.")
 
 
 @app.command()
 def run(
-    study: Annotated[Path, Argument(help="A study file, in TOML.")],
+    study: Path,
     out: Out,
     assignments: Set = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the settings and list the runs.")] = False,
     overwrite: Overwrite = False,
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
 ) -> None:
-    """Simulate sites and wrong labels, and compare methods."""
+    """Simulate sites and wrong labels, and compare methods.
+
+    STUDY is a study file, in TOML.
+    """
     settings = parse_assignments(assignments or ())
     if dry_run:
         planned = Study.read(study).with_overrides(settings)
