@@ -131,6 +131,20 @@ def test_a_copied_model_predicts_a_flat_folder_with_its_bundled_encoder(team, tm
         fedgeom.load(tmp_path / "shipped").predict(tmp_path / "new")
 
 
+@pytest.mark.usefixtures("default_encoder")
+def test_a_hub_encoder_can_be_bundled_for_a_machine_with_no_network(tmp_path, monkeypatch):
+    site = write_site(tmp_path / "site", ROWS[12:])
+    cli("fit", site, "--image-size", "28", "--bundle-encoder", "--out", tmp_path / "run")
+    for name, value in {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": tmp_path / "hub", "FEDGEOM_CACHE": tmp_path}.items():
+        monkeypatch.setenv(name, str(value))
+    command = ["predict", tmp_path / "run/model", site / ROWS[20][0], "--out", tmp_path / "labels.csv"]
+    cli(*command)
+    assert rows_of(tmp_path / "labels.csv")[0]["label"] == ROWS[20][1]
+    shutil.rmtree(tmp_path / "run/model/encoder")
+    monkeypatch.setenv("FEDGEOM_CACHE", str(tmp_path / "other"))
+    assert "--encoder FOLDER" in cli(*command, status=2).stderr
+
+
 def test_predict_cannot_drift_from_fit(tmp_path, encoder, empty_cache):
     own = shutil.copytree(encoder, tmp_path / "encoder")
     site = write_site(tmp_path / "site", ROWS)
@@ -229,7 +243,9 @@ def test_embedding_resumes_after_a_kill(tmp_path, encoder, encodings):
         subprocess.run([sys.executable, "-c", DIE_AT_THE_THIRD_BATCH, site, out, encoder]).returncode == -signal.SIGKILL
     )
     assert not out.exists()
+    (tmp_path / ".e.parquet.1.fedgeom-partial").write_bytes(b"As a kill during the writing leaves it")
     assert fedgeom.embed(site, out=out, encoder=encoder) == 120
+    assert not list(tmp_path.glob(".*"))
     assert sum(encodings) == 120 - 32
 
 

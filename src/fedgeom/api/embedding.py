@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedgeom.api.reading import reading_settings, report_skipped, require_output
+from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
 from fedgeom.core.errors import InputError
 from fedgeom.core.progress import Progress
 from fedgeom.data import cells
@@ -35,7 +35,7 @@ def embed(
     flags = {"encoder.name": encoder, "encoder.image_size": image_size, "encoder.views": views}
     options, chosen = reading_settings(flags | dict(settings or {}))
     out, reporter = Path(out), Progress(progress)
-    require_output(out, ".parquet", data)
+    prepare_output(out, ".parquet", data)
     listing = list_rows(data, "The data", options, {"label": Wanted([options.label_column], required=False)})
     if not isinstance(listing.inputs, Images):
         raise InputError(f"{listing.origin} has no images to embed. It can be given to `fit` as it is.")

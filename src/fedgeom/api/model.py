@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedgeom.api.reading import reading_settings, report_skipped, require_output
+from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
 from fedgeom.core.errors import InputError
 from fedgeom.core.files import write_bytes
 from fedgeom.core.progress import Progress
@@ -62,7 +62,7 @@ class Model:
 
     def export(self, out: str | os.PathLike[str], *, balanced: bool = False) -> None:
         """Write one ONNX file, as `fedgeom export` does."""
-        require_output(Path(out), ".onnx")
+        prepare_output(Path(out), ".onnx")
         self._progress.say("Exporting and checking. This can take a minute or two.")
         from fedgeom.models.export import as_onnx
 
@@ -116,7 +116,7 @@ def load(
 
 def write_predictions(model: Model, data: Path, out: Path, with_probabilities: bool, balanced: bool) -> int:
     """Stream a line for each row. One that cannot be used keeps its place, with no label."""
-    require_output(out, ".csv", data)
+    prepare_output(out, ".csv", data)
     listing, classes = model._list(data), model.classes
     failed: dict[int, str] = {}
     header = ["id", "label", "confidence", *(f"p_{name}" for name in classes if with_probabilities)]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.core.errors import InputError
-from fedgeom.core.files import require_writable
+from fedgeom.core.files import remove_partial_copies, require_writable
 from fedgeom.core.progress import Progress
 from fedgeom.core.settings import parse, require_known
 from fedgeom.core.spreadsheet import write_csv
@@ -21,13 +21,14 @@ def reading_settings(settings: Mapping[str, Any]) -> tuple[ReadOptions, EncoderS
     return parse(ReadOptions, tables.get("data", {}), "data"), encoder_settings(tables.get("encoder", {}), Path())
 
 
-def require_output(out: Path, suffix: str, data: Any = None) -> None:
+def prepare_output(out: Path, suffix: str, data: Any = None) -> None:
     """The suffix guards against a slip that would replace a file of another kind."""
     if out.suffix.lower() != suffix or out.is_dir():
         raise InputError(f"--out must name a {suffix} file, not {out}.")
     if isinstance(data, str | Path) and out.resolve() == Path(data).resolve():
         raise InputError(f"{out} is the data itself. Choose another --out.")
     require_writable(out)
+    remove_partial_copies(out)
 
 
 def report_skipped(out: Path, skipped: Sequence[tuple[str, str]], progress: Progress) -> None:

@@ -1,5 +1,6 @@
 """Files that are whole or absent, and that say which version of their format they hold."""
 
+import glob
 import json
 import os
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any, BinaryIO
 
 from fedgeom.core.errors import InputError
 
-PARTIAL_SUFFIX = ".fedgeom-partial"
+_PARTIAL_SUFFIX = ".fedgeom-partial"
 
 
 @contextmanager
@@ -18,7 +19,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             yield file
@@ -26,6 +27,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partial_copies(path: Path) -> None:
+    """What a killed process left of its attempt to write `path`."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*{_PARTIAL_SUFFIX}"):
         partial.unlink(missing_ok=True)
 
 

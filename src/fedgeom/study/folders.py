@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedgeom.core.errors import FedgeomError, InputError
-from fedgeom.core.files import PARTIAL_SUFFIX, read_json, write_json
+from fedgeom.core.files import read_json, remove_partial_copies, write_json
 from fedgeom.core.record import Record
 from fedgeom.models import saved
 from fedgeom.study.identity import Identity
@@ -87,7 +87,8 @@ class RunFolder:
                 raise refusal(self.path, f"holds another run: {difference}")
             if not run.swept.keys() <= manifest["swept"].keys():  # The study file now holds those only as a sweep.
                 write_json(self.manifest, manifest | {"swept": manifest["swept"] | run.swept})
-            _remove_partial_files(self._files(sites))
+            for path in (self.manifest, *self._files(sites)):
+                remove_partial_copies(path)
             return
         self.clear()
         _require_absent([*self._files(sites), self.checkpoint])
@@ -132,7 +133,7 @@ class StudyFolder:
     def claim(self) -> None:
         if self.manifest.exists():
             read_json(self.manifest, FORMAT)
-            _remove_partial_files([self.results])
+            remove_partial_copies(self.results)
             return
         _require_absent([self.results])
         write_json(self.manifest, {"format": FORMAT})
@@ -157,15 +158,9 @@ def _require_absent(paths: Sequence[Path]) -> None:
 
 def _remove(paths: Sequence[Path], below: Path) -> None:
     """Remove files, and the folders under `below` that this leaves empty."""
-    _remove_partial_files(paths)
     for path in paths:
+        remove_partial_copies(path)
         path.unlink(missing_ok=True)
         with suppress(OSError):
             for parent in path.relative_to(below).parents[:-1]:
                 (below / parent).rmdir()
-
-
-def _remove_partial_files(beside: Sequence[Path]) -> None:
-    for folder in {path.parent for path in beside}:
-        for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
-            partial.unlink()
