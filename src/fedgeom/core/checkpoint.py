@@ -10,6 +10,7 @@ from fedgeom.core.stage import State
 from fedgeom.core.store import Store, Versions
 
 FORMAT = 1
+LEDGER = "ledger.json"
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Ledger:
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "ledger.json"
+        self._path = folder / LEDGER
         self._store = Store(folder / "coordinator")
         self.ledger = Ledger(**read_json(self._path, FORMAT)["ledger"]) if self._path.exists() else Ledger()
 

@@ -52,10 +52,11 @@ class Listing:
 
     def require_mostly_usable(self, problems: Mapping[int, str]) -> None:
         """A few broken rows are normal. Many mean a wrong path or the like, which the user should hear of."""
-        broken = [row for row in problems if row not in self.unlabelled]
-        rows = len(self) - len(self.unlabelled)
-        if len(problems) < len(self) and len(broken) <= max(_TOLERATED_ROWS, _TOLERATED_SHARE * rows):
+        # `problems` includes the unlabelled rows. Only counts are used here, as this runs for each broken image.
+        broken_count, rows = len(problems) - len(self.unlabelled), len(self) - len(self.unlabelled)
+        if len(problems) < len(self) and broken_count <= max(_TOLERATED_ROWS, _TOLERATED_SHARE * rows):
             return
+        broken = [row for row in problems if row not in self.unlabelled]
         first = min(broken or problems)
         hint = ""
         if problems[first].endswith("does not exist"):

@@ -8,26 +8,24 @@ from fedgeom.core.errors import InputError
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Samples
-from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
+from fedgeom.core.stage import Outcome, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
+from fedgeom.methods.survey import Survey
 from fedgeom.models.heads import class_shares, rescale
 
 _MEAN_LENGTH = 10  # About that of CLIP's embeddings, for which GGEUR's settings were chosen.
 
 
-class Scaling(Stage):
+class Scaling(Survey):
     name = "scaling"
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        super().__init__(task)
         self.uploads = {
             "labels": Upload("sum", "number of rows with each label"),
             "sums": Upload("sum", "sum of the inputs, of their squares and of their lengths"),
         }
-
-    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
-        return Exchange(self.task.sites) if number == 0 else None
 
     def site_step(self, visit: Visit) -> Outcome:
         x = visit.samples.x.double()

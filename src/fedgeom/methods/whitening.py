@@ -7,29 +7,27 @@ from dataclasses import replace
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Samples
-from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
+from fedgeom.core.stage import Outcome, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.methods.scaling import deviations, varying
+from fedgeom.methods.survey import Survey
 from fedgeom.models.heads import rescale
 
 _SHRINKAGE = 3
 """Directions weaker than about this many mean variances are damped, not whitened."""
 
 
-class Whitening(Stage):
+class Whitening(Survey):
     name = "whitening"
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        super().__init__(task)
         self.uploads = {
             "labels": Upload("sum", "number of rows with each label"),
             "real_labels": Upload("sum", "the same, without rows that an add-on made up"),
             "moments": Upload("sum", "sum of the inputs and of their outer products"),
         }
-
-    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
-        return Exchange(self.task.sites) if number == 0 else None
 
     def site_step(self, visit: Visit) -> Outcome:
         x = visit.samples.x.double()

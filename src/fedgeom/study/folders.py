@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fedgeom.core.checkpoint import LEDGER
 from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.files import read_json, remove_partial_copies, write_json
 from fedgeom.core.record import Record
@@ -71,7 +72,7 @@ class RunFolder:
     @property
     def has_work(self) -> bool:
         """Whether starting afresh here would lose anything."""
-        return self.finished or (self.checkpoint / "ledger.json").exists()
+        return self.finished or (self.checkpoint / LEDGER).exists()
 
     def read_manifest(self) -> Record:
         return read_json(self.manifest, FORMAT)
@@ -102,7 +103,7 @@ class RunFolder:
 
     def drop_checkpoint(self) -> None:
         # The ledger goes first, so that a kill cannot leave one whose files are gone.
-        (self.checkpoint / "ledger.json").unlink(missing_ok=True)
+        (self.checkpoint / LEDGER).unlink(missing_ok=True)
         shutil.rmtree(self.checkpoint, ignore_errors=True)
 
     def clear(self) -> None:
