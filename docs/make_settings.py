@@ -11,16 +11,18 @@ from fedgeom.core.settings import Settings
 from fedgeom.data.noise import NOISES
 from fedgeom.data.splits import SPLITS
 from fedgeom.methods import PARTS
+from fedgeom.models.architectures import ARCHITECTURES
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoders import EncoderSettings
-from fedgeom.models.heads import HEADS
+from fedgeom.study.published import Figures
 from fedgeom.study.settings import DataSettings
-from fedgeom.train.settings import TrainSettings
+from fedgeom.train.settings import PixelSettings, TrainSettings
 
 INTRODUCTION = """# Settings
 
 The keys of a [study file](simulation.md), which `--set` and Python's `settings` take too. At the top level are
-`methods` (by default fedjoint), `seeds` (by default 0) and `[sweep]`. `docs/make_settings.py` writes this page."""
+`methods` (by default fedjoint), `seeds` (by default 0), `description`, `extends` and `[sweep]`.
+`docs/make_settings.py` writes this page."""
 
 
 def code(value: Any) -> str:
@@ -30,7 +32,9 @@ def code(value: Any) -> str:
 def describe(field: FieldInfo) -> tuple[str, str]:
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     among = f"One of {', '.join(f'`{choice}`' for choice in choices)}. " if choices else ""
-    return code(field.get_default(call_default_factory=True)), f"{among}{field.description}"
+    return "" if field.is_required() else code(
+        field.get_default(call_default_factory=True)
+    ), f"{among}{field.description}"
 
 
 def section(title: str, kind: type[Settings]) -> Iterator[str]:
@@ -58,8 +62,10 @@ print(
     *section("encoder", EncoderSettings),
     *section_of_kinds("split", "kind", SPLITS),
     *section_of_kinds("noise", "kind", NOISES),
-    *section_of_kinds("model", "name", HEADS),
+    *section_of_kinds("model", "name", ARCHITECTURES),
     *section("train", TrainSettings),
+    *section("pixels", PixelSettings),
+    *section("published", Figures),
     *section("decision", DecisionSettings),
     *(line for name, part in PARTS.items() for line in section(f"method.{name}", part)),
     sep="\n",

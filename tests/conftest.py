@@ -38,6 +38,7 @@ def real_data():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["FEDGEOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["FEDGEOM_DATASETS"] = str(tmp_path_factory.mktemp("datasets"))
 
 
 @pytest.fixture

@@ -27,6 +27,8 @@ from fedgeom.study.study import Study
 from fedgeom.train.settings import TrainSettings
 
 ANIMALS = np.array(["ant", "bee", "cat", "dog", "eel", "fox"])
+TINY_NETWORK = f"{Path(__file__).with_name('tiny_networks.py')}:with_batchnorm"
+FROM_PIXELS = {"model.name": TINY_NETWORK, "model.image_size": 8}
 
 
 def blobs(rows=300, classes=4, width=8, seed=0, distance=4.0):
@@ -35,6 +37,15 @@ def blobs(rows=300, classes=4, width=8, seed=0, distance=4.0):
     rng = np.random.default_rng(seed)
     y = rng.permutation(np.arange(rows) % classes)
     return {"embedding": (centres[y] + rng.normal(size=(rows, width))).astype("f4"), "label": ANIMALS[y]}
+
+
+def swatches(rows=300, classes=4, seed=0, size=8):
+    """Grainy images, in a colour for each class."""
+    colours = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200), (200, 200, 40), (40, 200, 200), (90, 90, 90)])
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(rows) % classes)
+    images = colours[y][:, None, None] + rng.normal(0, 15, (rows, 1, 1, 3)) + rng.normal(0, 20, (rows, size, size, 3))
+    return {"image": images.clip(0, 255).astype(np.uint8), "label": ANIMALS[y]}
 
 
 def take(columns, rows):
@@ -93,7 +104,7 @@ def samples_of(x, y):
 def task_for(samples, classes, head=None, domains=None, **train):
     width = next(iter(samples.values())).x.shape[1]
     names = tuple(map(str, range(classes)))
-    return Task(tuple(samples), names, width, head or Head(), TrainSettings(**train), domains)
+    return Task(tuple(samples), names, (width,), head or Head(), TrainSettings(**train), domains)
 
 
 class Recorder(LocalEngine):
@@ -168,7 +179,7 @@ def build(tables, settings=None):
 def simulate(method, settings=None, data=None, **options):
     tables = {
         "methods": [method],
-        "data": {"train": data or blobs()},
+        "data": {"train": data or (swatches() if "model.image_size" in (settings or {}) else blobs())},
         "split": {"kind": "dirichlet", "sites": 4, "alpha": 1.0},
         "noise": {"kind": "symmetric", "rate": 0.2},
         "train": {"rounds": 4, "batch_size": 32},

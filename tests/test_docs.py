@@ -47,6 +47,12 @@ def test_the_api_example_runs(tmp_path, monkeypatch):
     assert np.mean(names["run"].model.predict(names["x"]) == names["y"]) > 0.9
 
 
+def test_the_example_of_an_own_module_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/pixels.md", "python")[0], names := {})
+    assert list(names["model"].predict(names["images"].astype("u1"))) == list(names["labels"])
+
+
 def test_the_api_page_lists_every_public_name_and_argument():
     page = (ROOT / "docs/api.md").read_text()
     assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == set(fedgeom.__all__)
@@ -56,6 +62,7 @@ def test_the_api_page_lists_every_public_name_and_argument():
 
 def test_every_study_shown_is_valid():
     assert len(Study(tomllib.loads(blocks("docs/simulation.md", "toml")[0]), ROOT).runs()) == 30
+    assert len(Study.of(tomllib.loads(blocks("docs/presets.md", "toml")[0]), ROOT).runs()) == 2
     for path in ROOT.glob("examples/*.toml"):
         suggested = re.findall(r"--set (\S+)", path.read_text())
         assert len(Study.read(path).with_overrides(parse_assignments(suggested)).runs()) > 1

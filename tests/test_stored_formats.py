@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import close
+from helpers import TINY_NETWORK, close, swatches
 from pictures import COLOURS, picture
 
 import fedgeom
@@ -46,3 +46,9 @@ def test_embeddings_and_a_model_of_images(stored):
     model = fedgeom.load(folder / "image-model")
     close(model.predict_proba(folder / "embeddings.parquet"), expected["image-model"])
     close(model.predict_proba([picture(COLOURS["007"])]), expected["image-model"][:1], 1e-4)
+
+
+def test_a_network_from_pixels(stored):
+    folder, _, expected = stored
+    model = fedgeom.load(folder / "network-model", module=TINY_NETWORK)
+    close(model.predict_proba(swatches(5)), expected["network-model"], 1e-4)

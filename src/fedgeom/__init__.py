@@ -3,7 +3,7 @@
 The names in `__all__` are the public API. Every submodule is private, and may change in any release.
 """
 
-from fedgeom.api.catalogue import list_methods
+from fedgeom.api.catalogue import list_methods, list_presets
 from fedgeom.api.embedding import embed
 from fedgeom.api.model import Model, load
 from fedgeom.api.training import Run, fit, run
@@ -18,6 +18,7 @@ __all__ = [
     "embed",
     "fit",
     "list_methods",
+    "list_presets",
     "load",
     "run",
 ]

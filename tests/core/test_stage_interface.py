@@ -62,7 +62,7 @@ def test_worked_trajectories(stage, expected, stack):
 
 def test_a_learner_may_opt_out_of_stacking():
     class Branching(Bowls):
-        stackable = False
+        fixed_shapes = False
 
         def loss(self, weights, carry, batch):
             assert batch["x"].sum().item() > 0

@@ -75,24 +75,25 @@ def test_worked_loss():
     close(forward_corrected(LOGITS, y, TRANSITION), [0.733969])
     close(forward_corrected(LOGITS, y, TRANSITION.T), [1.609438])
     weights = {"classifier.weight": torch.eye(3), "classifier.bias": torch.zeros(3), "transition": TRANSITION}
-    batch = {"x": LOGITS, "y": y, "mask": torch.ones(1)}
-    close(stage().loss(weights, {}, batch | {"p_clean": torch.zeros(1)})[0], 3.745655)
-    close(stage().loss(weights, {}, batch | {"p_clean": torch.ones(1)})[0], 3.745655 - 0.733969)
+    batch = {"x": LOGITS, "y": y, "mask": torch.ones(1), "disagreement": torch.zeros(1)}
+    judged = stage(schedule="visit")
+    close(judged.loss(weights, {}, batch | {"p_clean": torch.zeros(1)})[0], 3.745655)
+    close(judged.loss(weights, {}, batch | {"p_clean": torch.ones(1)})[0], 3.745655 - 0.733969)
 
 
 def test_a_label_that_is_foreign_to_its_cluster_is_noisy():
     z = torch.eye(3)[[0] * 6 + [1] * 6] + 0.01 * torch.arange(12)[:, None]
     y = torch.tensor([0] * 5 + [1] + [1] * 5 + [0])
-    p_clean, _ = stage(2).examine(MIXTURE, {"z": vmf.unit(z), "y": y})
-    assert (p_clean < 0.5).nonzero().flatten().tolist() == [5, 11]
+    verdict, _ = stage(2).examine(MIXTURE, {"z": vmf.unit(z), "y": y})
+    assert (verdict["p_clean"] < 0.5).nonzero().flatten().tolist() == [5, 11]
 
 
 def test_padding_changes_nothing():
     rows = {"z": Z, "y": Y, "second_z": vmf.unit(Z + 0.3)}
     padded = {name: torch.cat([column, column[:1], column[:1]]) for name, column in rows.items()}
-    p_clean, mixture = stage(2).examine(MIXTURE, rows)
-    p_padded, other = stage(2).examine(MIXTURE, padded | {"mask": torch.tensor([1.0, 1, 1, 0, 0])})
-    close(p_padded[:3], p_clean)
+    verdict, mixture = stage(2).examine(MIXTURE, rows)
+    of_padded, other = stage(2).examine(MIXTURE, padded | {"mask": torch.tensor([1.0, 1, 1, 0, 0])})
+    close(of_padded["p_clean"][:3], verdict["p_clean"])
     for name, value in mixture.items():
         close(other[name], value)
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
+from fedgeom.core.devices import choose_device
 from fedgeom.core.errors import InputError
 from fedgeom.core.files import write_bytes
 from fedgeom.core.progress import Progress
 from fedgeom.core.spreadsheet import write_csv
-from fedgeom.data.dataset import Block, blocks
+from fedgeom.data.dataset import Block, Embed, blocks
 from fedgeom.data.inputs import Images
 from fedgeom.data.listing import Listing, list_rows
 from fedgeom.lazy import np
@@ -21,6 +22,7 @@ from fedgeom.models.encoders import EncoderSettings
 from fedgeom.models.saved import Classifier
 from fedgeom.study.corpus import require_made_by
 from fedgeom.study.embedder import Embedder
+from fedgeom.study.resizer import Resizer
 from fedgeom.study.sources import features_of
 
 
@@ -37,9 +39,13 @@ class Model:
             raise InputError("A model's encoder is fixed. Only encoder.device and encoder.batch_size can be set.")
         features, encoder = classifier.features, classifier.encoder
         self._classifier, self._progress = classifier, progress
+        self._embed: Embed | None = None
         self._options = options.model_copy(update={"feature_columns": features and list(features)})
-        # Nothing is added to the cache: a model in service would fill the disk with it.
-        self._embed = Embedder(encoder, machine, progress, remember=False) if encoder else None
+        if encoder:  # Nothing is added to the cache: a model in service would fill the disk with it.
+            self._embed = Embedder(encoder, machine, progress, remember=False)
+        elif classifier.preprocessing:
+            self._embed = Resizer(classifier.preprocessing, progress)
+            classifier.network.move_to(choose_device(machine.device, "encoder.device"))
 
     @property
     def classes(self) -> list[str]:
@@ -70,9 +76,12 @@ class Model:
 
     def _list(self, data: Any) -> Listing:
         listing = list_rows(data, "The data", self._options, wanted={})
-        if features_of(listing) and not self._classifier.features:
+        if self._classifier.architecture.from_pixels:
+            if not isinstance(listing.inputs, Images):
+                raise InputError(f"{listing.origin} holds no images, and this model takes nothing else.")
+        elif features_of(listing) and not self._classifier.features:
             raise InputError(f"{listing.origin} holds numeric features, and the model takes images or embeddings.")
-        if self._classifier.encoder:
+        elif self._classifier.encoder:
             require_made_by(listing, self._classifier.encoder)
         elif isinstance(listing.inputs, Images):
             raise InputError(
@@ -85,11 +94,11 @@ class Model:
 
     def _scored(self, listing: Listing, balanced: bool) -> Iterator[tuple[Block, np.ndarray]]:
         for block in blocks(listing, self._embed):
-            x = block.views[0] if block.usable else np.empty((0, self._classifier.width), np.float32)
-            if x.shape[1] != self._classifier.width:
+            x = block.views[0] if block.usable else np.empty((0, *self._classifier.shape), np.float32)
+            if x.shape[1:] != self._classifier.shape:
                 raise InputError(
                     f"{listing.origin} has embeddings of width {x.shape[1]}, and the model takes "
-                    f"{self._classifier.width}. Make them with the encoder that its training data had."
+                    f"{self._classifier.shape[0]}. Make them with the encoder that its training data had."
                 )
             yield block, self._classifier.probabilities(x, balanced)
 
@@ -98,18 +107,20 @@ def load(
     path: str | os.PathLike[str],
     *,
     encoder: str | os.PathLike[str] | None = None,
+    module: Any = None,
     settings: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Model:
     """Open a `model/` folder, or the run folder that holds one.
 
     `encoder` is a folder with a copy of the model's encoder, for a machine that cannot download it.
+    `module` is your own PyTorch module, if the model was trained with one: a model's folder holds no code.
     `settings` takes the keys that say how data is read, such as `data.decimal` and `encoder.device`.
     """
-    classifier = Classifier.load(Path(path))
+    classifier = Classifier.load(Path(path), module)
     if encoder is not None:
         if classifier.encoder is None:
-            raise InputError(f"The model in {path} was not trained on images, so it takes no encoder.")
+            raise InputError(f"The model in {path} was not trained with an encoder, so it takes none.")
         classifier = replace(classifier, encoder=classifier.encoder.loaded_from(os.fspath(encoder)))
     return Model(classifier, settings or {}, Progress(progress))
 

@@ -23,6 +23,7 @@ class Run:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         self._files = RunFolder(self.folder)
+        self._module: Any = None
         if not self._files.finished:
             raise InputError(f"{self.folder} is not the folder of a finished run.")
 
@@ -32,7 +33,7 @@ class Run:
 
     @cached_property
     def model(self) -> Model:
-        return load(self._files.model)
+        return load(self._files.model, module=self._module)
 
     def audit(self, site: str) -> list[dict[str, Any]]:
         """The rows of a site's audit.csv, most suspect first."""
@@ -49,6 +50,7 @@ def fit(
     *,
     out: str | os.PathLike[str],
     method: str = DEFAULT_METHOD,
+    model: Any = None,
     test: Any = None,
     encoder: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
@@ -65,7 +67,8 @@ def fit(
 
     `sites` maps each site's name to its data, or lists paths, which name the sites. Data is a path, a
     pair `(inputs, labels)`, a dictionary of columns, a pandas table or a Hugging Face data set. `settings`
-    takes a study file's keys, as in `{"train.rounds": 50}`.
+    takes a study file's keys, as in `{"train.rounds": 50}`. `model` is a name such as "resnet18", or a PyTorch
+    module from images to features, to be trained from the pixels in place of a head on an encoder.
     """
     columns = {"label_column": label_column, "site_column": site_column, "group_column": group_column}
     tables = {
@@ -74,8 +77,11 @@ def fit(
         "data": {"sites": _named(sites), "test": test, **columns},
         "encoder": {"name": encoder, "image_size": image_size},
     }
-    study = Study(tables, Path()).with_overrides(settings or {})
-    return Run(conduct_one(study, Path(out), Options(Progress(progress), overwrite, checkpoint_seconds)).path)
+    chosen = {} if model is None else {"model.name": model}
+    study = Study(tables, Path()).with_overrides(chosen | dict(settings or {}))
+    finished = Run(conduct_one(study, Path(out), Options(Progress(progress), overwrite, checkpoint_seconds)).path)
+    finished._module = getattr(study.runs()[0].model, "source", None)
+    return finished
 
 
 def run(
@@ -89,10 +95,10 @@ def run(
 ) -> list[dict[str, Any]]:
     """Make a study's missing runs, as `fedgeom run` does, and return the rows of results.csv.
 
-    `study` is a study file, or a dictionary of the same shape. A run that diverges does not stop the
+    `study` is a study file, a preset's name, or a dictionary of the same shape. A run that diverges does not stop the
     others: its row has the `status` "failed".
     """
-    base = Study(dict(study), Path()) if isinstance(study, Mapping) else Study.read(Path(study))
+    base = Study.of(dict(study), Path()) if isinstance(study, Mapping) else Study.read(Path(study))
     options = Options(Progress(progress), overwrite, checkpoint_seconds)
     return conduct_all(base.with_overrides(settings or {}), Path(out), options)
 

@@ -8,16 +8,15 @@ import typer
 from typer import Argument, Option
 
 from fedgeom.api import training
-from fedgeom.api.catalogue import list_methods
+from fedgeom.api.catalogue import list_methods, list_presets
 from fedgeom.api.embedding import embed as embed_images
 from fedgeom.api.model import load, write_predictions
 from fedgeom.cli import display
 from fedgeom.cli.demo import run_demo
 from fedgeom.core.errors import DivergedError, InputError
-from fedgeom.core.progress import Progress
 from fedgeom.models.encoders import DEFAULT_ENCODER
 from fedgeom.study.execute import CHECKPOINT_SECONDS
-from fedgeom.study.growth import run_name
+from fedgeom.study.presets import preset_file
 from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
 
 # Arguments are explained in the docstrings, as typer 0.20 loses their help under click 8.5.
@@ -38,6 +37,9 @@ EncoderName = Annotated[
 ]
 ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N. Smaller is faster.")]
 EncoderCopy = Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the model's encoder, to use offline.")]
+OwnModule = Annotated[
+    str | None, Option(metavar="FILE.py:NAME", help="Your own network, if the model was trained with one.")
+]
 Balanced = Annotated[bool, Option("--balanced", help="Treat all classes as equally common: favours rare ones.")]
 CheckpointSeconds = Annotated[float, Option(min=0, metavar="N", help="Time between checkpoints.")]
 
@@ -77,6 +79,9 @@ def fit(
     sites: Annotated[list[str], Argument(metavar="SITE...")],
     out: Out,
     method: Annotated[str, Option(metavar="NAME", help="See `fedgeom methods`.")] = DEFAULT_METHOD,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="resnet18 and the like learn from pixels.", show_default="linear")
+    ] = None,
     test: Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")] = None,
     encoder: EncoderName = None,
     image_size: ImageSize = None,
@@ -114,6 +119,7 @@ def fit(
         sites,
         out=out,
         method=method,
+        model=model,
         test=test,
         encoder=encoder,
         image_size=image_size,
@@ -136,13 +142,14 @@ def predict(
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column p_CLASS for each class.")] = False,
     balanced: Balanced = False,
     encoder: EncoderCopy = None,
+    module: OwnModule = None,
     assignments: Set = None,
 ) -> None:
     """Classify new data with a trained model.
 
     MODEL is a model's folder, or the run's that holds it. DATA needs no labels.
     """
-    loaded = load(model, encoder=encoder, settings=parse_assignments(assignments or ()), progress=True)
+    loaded = load(model, encoder=encoder, module=module, settings=parse_assignments(assignments or ()), progress=True)
     print(f"Wrote {write_predictions(loaded, data, out, probabilities, balanced):,} predictions to {out}.")
 
 
@@ -170,36 +177,35 @@ def export(
     out: Annotated[Path, Option(metavar="FILE.onnx", help="One file, with the resizing and the encoder in it.")],
     balanced: Balanced = False,
     encoder: EncoderCopy = None,
+    module: OwnModule = None,
 ) -> None:
     """Write a model as ONNX, from pixels to class probabilities.
 
     MODEL is a model's folder, or the run's that holds it.
     """
-    load(model, encoder=encoder, progress=True).export(out, balanced=balanced)
+    load(model, encoder=encoder, module=module, progress=True).export(out, balanced=balanced)
     print(f"Wrote {out}. Its metadata names the classes.")
 
 
 @app.command()
 def run(
     study: Path,
-    out: Out,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Output folder. The same command on it resumes.")] = None,
     assignments: Set = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check the settings and list the runs.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the runs, the data needed and the time.")] = False,
     overwrite: Overwrite = False,
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
 ) -> None:
     """Simulate sites and wrong labels, and compare methods.
 
-    STUDY is a study file, in TOML.
+    STUDY is a study file in TOML, or a name from `fedgeom presets`.
     """
     settings = parse_assignments(assignments or ())
     if dry_run:
-        planned = Study.read(study).with_overrides(settings)
-        runs = planned.runs()
-        for warning in planned.warnings(runs):
-            Progress(shown=True).warn(warning)
-        print(*map(run_name, runs), sep="\n")
+        display.show_plan(Study.read(study).with_overrides(settings))
         return
+    if out is None:
+        raise InputError("Name an output folder with --out DIR, or only look with --dry-run.")
     rows = training.run(study, out=out, settings=settings, overwrite=overwrite, checkpoint_seconds=checkpoint_seconds)
     display.show_study(rows, out)
     if failed := [row for row in rows if row["status"] == "failed"]:
@@ -213,3 +219,15 @@ def methods(as_json: Annotated[bool, Option("--json", help="Print JSON, with set
         print(json.dumps(list_methods(), indent=2))
     else:
         display.show_methods(list_methods())
+
+
+@app.command()
+def presets(name: Annotated[str | None, Argument(metavar="[NAME]")] = None) -> None:
+    """List the papers' experiments, which `fedgeom run NAME` starts.
+
+    With a NAME, print that study file.
+    """
+    if name is None:
+        display.show_presets(list_presets())
+    else:
+        print(preset_file(name).read_text(encoding="utf-8"), end="")

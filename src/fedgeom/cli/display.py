@@ -6,12 +6,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedgeom.api.training import Run
+from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
 from fedgeom.core.text import columns, printable
+from fedgeom.study.estimate import data_needed, estimate
 from fedgeom.study.folders import RunFolder, StudyFolder
+from fedgeom.study.growth import run_name
+from fedgeom.study.published import Published
+from fedgeom.study.study import Study
 
 _MOST_SITES = 30
 _MOST_CLASSES = 12
+_STUDY_COLUMNS = {
+    "accuracy, %": ("accuracy", 100, 1),
+    "last 10 rounds": ("last_rounds_accuracy", 100, 1),
+    "published": ("published_accuracy", 100, 2),
+    "mean of domains": ("domain_avg", 100, 1),
+    "published mean": ("published_domain_avg", 100, 2),
+    "detection F1": ("detection_f1", 1, 2),
+}
+"""Each title's column of results.csv, its scale and its decimal places."""
 _COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 
 
@@ -68,20 +82,23 @@ def show_study(rows: Sequence[Record], out: Path) -> None:
     groups: dict[tuple[str, ...], list[Record]] = {}
     for row in rows:
         groups.setdefault(tuple("-" if row[key] is None else str(row[key]) for key in keys), []).append(row)
-    table = [[*keys, "runs", "accuracy, %", "detection F1"]]
+    shown = {title: own for title, own in _STUDY_COLUMNS.items() if any(row.get(own[0]) is not None for row in rows)}
+    table = [[*keys, "runs", *shown]]
     for setting, own in groups.items():
         done = sum(row["status"] == "done" for row in own)
         count = str(done) if done == len(own) else f"{done} of {len(own)}"
-        table.append([*setting, count, _mean(own, "accuracy", 100, 1), _mean(own, "detection_f1", 1, 2)])
+        table.append([*setting, count, *(_mean(own, *column) for column in shown.values())])
     print(columns(table, text_columns=len(keys)))
     print(f"\nResults: {StudyFolder(out).results}")
 
 
 def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:
-    values = [row[name] * scale for row in rows if row[name] is not None]
+    values = [row[name] * scale for row in rows if row.get(name) is not None]
     if not values:
         return "-"
-    deviation = f" +/- {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    deviation = (
+        f" +/- {statistics.stdev(values):.{digits}f}" if len(values) > 1 and not name.startswith("published") else ""
+    )
     return f"{statistics.mean(values):.{digits}f}{deviation}"
 
 
@@ -92,3 +109,20 @@ def show_methods(methods: Sequence[Record]) -> None:
         print(f"  {method['summary']}{' Writes an audit.' * method['audits']}")
         sent = [[_COMBINED[upload["combine"]], upload["content"]] for upload in method["uploads"]]
         print("  A site sends:", textwrap.indent(columns(sent, text_columns=2), "    "), "", sep="\n")
+
+
+def show_presets(presets: Sequence[Record]) -> None:
+    rows = [[preset["name"], f"{preset['runs']:>4}", preset["description"]] for preset in presets]
+    print(columns([["Preset", "Runs", "Experiment"], *rows], text_columns=3))
+    print("\nSee one with `fedgeom presets NAME`, and what it needs with `fedgeom run NAME --dry-run`.")
+
+
+def show_plan(study: Study) -> None:
+    """The runs go to standard output, one to a line, and the rest to standard error."""
+    runs, progress = study.runs(), Progress(shown=True)
+    Published.of(study)
+    for warning in study.warnings(runs):
+        progress.warn(warning)
+    print(*map(run_name, runs), sep="\n", flush=True)
+    progress.say("\n".join(["", "Data:", *(f"  {line}" for line in data_needed(runs))]))
+    progress.say(f"\n{estimate(runs)}")

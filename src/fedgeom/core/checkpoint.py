@@ -22,6 +22,8 @@ class Ledger:
     bytes_up: int = 0
     bytes_down: int = 0
     seconds: float = 0.0
+    costs_before: Record = field(default_factory=dict)
+    """The four figures above, as they stood when this stage began."""
     coordinator: Versions = field(default_factory=dict)
     sites: dict[str, Versions] = field(default_factory=dict)
     rounds: list[Record] = field(default_factory=list)

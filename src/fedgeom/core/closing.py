@@ -1,11 +1,12 @@
 """The last exchange of every run: each site receives the model, and audits its labels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
-from fedgeom.core.stage import Exchange, Judge, Outcome, Stage, State, Visit, model_of
+from fedgeom.core.stage import Exchange, Judge, Outcome, Stage, State, Visit, model_of, own_tensors
 
 
 class Closing(Stage):
@@ -14,22 +15,22 @@ class Closing(Stage):
     def __init__(self, stages: Sequence[Stage], sites: Sequence[str]) -> None:
         self.uploads = {}
         self._stages = stages
-        self._sites = sites
+        self.sites = sites
         self.judge = next((stage for stage in reversed(stages) if isinstance(stage, Judge)), None)
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
         if number > 0:
             return None
         brief = self.judge.brief(state) if self.judge else {}
-        return Exchange(self._sites, {"model": model_of(self._stages, state), **brief})
+        return Exchange(self.sites, {"model": model_of(self._stages, state), **brief})
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
         return {}
 
     def site_step(self, visit: Visit) -> Outcome:
-        kept = {"model": visit.message["model"]}
+        kept = {"model": visit.message["model"] | own_tensors(visit.memory)}
         if self.judge:
-            audit = self.judge.audit(visit)
+            audit = self.judge.audit(replace(visit, message=visit.message | kept))
             rows = {name: getattr(audit, name)[: visit.samples.real] for name in _AUDIT_COLUMNS}
             kept["audit"] = {**rows, "calibrated": audit.calibrated}
         return Outcome({}, kept)

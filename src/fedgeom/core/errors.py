@@ -28,12 +28,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return max(known, key=likeness)
 
 
-def unknown(what: str, word: str, known: Iterable[str], prefix: str = "") -> InputError:
+def unknown(what: str, word: str, known: Iterable[str], prefix: str = "", listed: bool = True) -> InputError:
     choices = sorted(known)
-    return InputError(
-        f"Unknown {what} '{prefix}{word}'. Did you mean '{prefix}{nearest(word, choices)}'? "
-        f"Known: {', '.join(choices)}."
-    )
+    every = f" Known: {', '.join(choices)}." if listed else ""
+    return InputError(f"Unknown {what} '{prefix}{word}'. Did you mean '{prefix}{nearest(word, choices)}'?{every}")
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:

@@ -24,6 +24,17 @@ class Observer(Protocol):
     def saved(self, ledger: Ledger) -> None: ...
 
 
+class Shelf(Protocol):
+    """Keeps the results of reusable stages, from one run for another."""
+
+    def find(self, stage: Stage) -> Record | None: ...
+
+    def keep(self, stage: Stage, result: Record) -> None: ...
+
+
+_COSTS = ("exchanges", "bytes_up", "bytes_down", "seconds")
+
+
 @dataclass(frozen=True)
 class Runner:
     stages: Sequence[Stage]
@@ -34,15 +45,16 @@ class Runner:
     observer: Observer
     save_every: float
     """Seconds between checkpoints. A simulated exchange is often quicker than saving it."""
+    shelf: Shelf | None = None
 
     def run(self) -> State:
         """Carry on from the checkpoint to the end of the last stage."""
         ledger = self.checkpoint.ledger
         saved = time.monotonic()
-        began = saved - ledger.seconds
         while ledger.stage < len(self.stages):
+            began = time.monotonic()
             self._advance(self.stages[ledger.stage])
-            ledger.seconds = time.monotonic() - began
+            ledger.seconds += time.monotonic() - began
             if time.monotonic() - saved >= self.save_every:
                 self.checkpoint.commit(self.engine)
                 self.observer.saved(ledger)
@@ -55,11 +67,17 @@ class Runner:
         ledger = self.checkpoint.ledger
         key = Key(self.seed, stage.name)
         if stage.name not in self.checkpoint.state:
+            ledger.costs_before = {name: getattr(ledger, name) for name in _COSTS}
+            if self._reused(stage):
+                return
             self.checkpoint.update(stage.name, stage.start(self.checkpoint.state, key.child("start")))
         state = self.checkpoint.state
         exchange = stage.plan(state, ledger.number, key.child(ledger.number))
         if exchange is None:
-            ledger.stage, ledger.number = ledger.stage + 1, 0
+            if self.shelf:
+                costs = {name: getattr(ledger, name) - before for name, before in ledger.costs_before.items()}
+                self.shelf.keep(stage, {"record": state[stage.name], "costs": costs})
+            self._finish(stage)
             return
 
         record = stage.apply(state, ledger.number, self._collect(stage, exchange, state))
@@ -72,6 +90,23 @@ class Runner:
             scores = self.observer.score(model_of(self.stages, self.checkpoint.state))
             traffic = {"bytes_up": ledger.bytes_up, "bytes_down": ledger.bytes_down}
             ledger.rounds.append({"stage": stage.name, "round": exchange.round, **traffic, **scores})
+
+    def _reused(self, stage: Stage) -> bool:
+        """The run is charged what the stage first cost, so that methods still compare fairly."""
+        if not (self.shelf and (result := self.shelf.find(stage))):
+            return False
+        ledger = self.checkpoint.ledger
+        self.checkpoint.update(stage.name, result["record"])
+        for name, cost in result["costs"].items():
+            setattr(ledger, name, getattr(ledger, name) + cost)
+        self._finish(stage)
+        return True
+
+    def _finish(self, stage: Stage) -> None:
+        """Every site will get its handout, by the closing exchange at the latest, so it is counted now."""
+        ledger, state = self.checkpoint.ledger, self.checkpoint.state
+        ledger.bytes_down += sum(size_in_bytes(stage.handout(state, site) or {}) for site in self.sites)
+        ledger.stage, ledger.number = ledger.stage + 1, 0
 
     def _collect(self, stage: Stage, exchange: Exchange, state: State) -> Record:
         ledger = self.checkpoint.ledger
@@ -95,7 +130,7 @@ class Runner:
                 raise _diverged(stage, exchange, f"at site '{request.site}'")
             combined = add_reply(combined, stage, request.site, reply)
             ledger.sites[request.site] = versions
-            ledger.bytes_down += size_in_bytes(request.message) + size_in_bytes(request.handouts)
+            ledger.bytes_down += size_in_bytes(request.message)
             ledger.bytes_up += size_in_bytes(reply)
         return seal(combined)
 

@@ -17,6 +17,8 @@ class Samples:
     second_view: torch.Tensor | None = None
     synthetic: int = 0
     """How many of the last rows an add-on made up."""
+    images: torch.Tensor | None = None
+    """Those behind `x`, where a stage has put their features in their place."""
 
     def __len__(self) -> int:
         return len(self.y)

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, Samples
+from fedgeom.lazy import torch
 
 State: TypeAlias = Mapping[str, Record]
 """The coordinator's records, by stage name. A stage reads any and writes only its own."""
@@ -62,6 +63,15 @@ class Findings:
 
     details: Record = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    representations: Mapping[str, Tensors] = field(default_factory=dict)
+    """Models whose features the evaluator is to score, by nearest neighbours."""
+
+
+class Suspicion(NamedTuple):
+    """One detector's view of a site's labels, for the evaluator of a simulation. It never leaves the site."""
+
+    score: torch.Tensor
+    flagged: torch.Tensor
 
 
 class Stage(ABC):
@@ -94,6 +104,10 @@ class Stage(ABC):
     def findings(self, state: State) -> Findings:
         return Findings()
 
+    def reusable_as(self) -> Record | None:
+        """If its result follows from the seed and the sites' inputs alone, never their labels: its settings."""
+        return None
+
     # At a site.
 
     @abstractmethod
@@ -106,6 +120,10 @@ class Stage(ABC):
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
         """The site's samples as later stages see them. It is recomputed at need, and never stored."""
         return samples
+
+    def suspicions(self, memory: Mapping[str, Record]) -> Mapping[str, Suspicion]:
+        """What each of the stage's detectors made of the labels at the site's latest visit."""
+        return {}
 
 
 class Judge(Stage):
@@ -122,3 +140,8 @@ class Judge(Stage):
 def model_of(stages: Iterable[Stage], state: State) -> Tensors:
     begun = (stage for stage in stages if stage.name in state)
     return {name: tensor for stage in begun for name, tensor in stage.model(state).items()}
+
+
+def own_tensors(memory: Mapping[str, Record]) -> Tensors:
+    """A site's own part of the model, which stages keep under `own`. It prevails over the coordinator's."""
+    return {name: tensor for record in memory.values() for name, tensor in record.get("own", {}).items()}

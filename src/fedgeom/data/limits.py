@@ -13,6 +13,7 @@ SITES = 10_000
 TEXT_BYTES = 2**30
 XLSX_BYTES = 2**29
 NPZ_BYTES = 2**33
+PIXEL_BYTES = 2**33
 
 
 def require_within(count: int, limit: int, subject: str, unit: str, remedy: str) -> None:

@@ -139,10 +139,14 @@ class ByColumn(Split):
     """One site for each domain."""
 
     column: str | None = Field(None, description="Names each row's site. By default, data.domain_column.")
+    share: Annotated[float, Field(gt=0, le=1)] = Field(1.0, description="Each site keeps this share of its rows.")
 
     def deal(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         assert domains is not None
-        return rows_by_value(domains)
+        return {
+            name: np.sort(key.child(name).rng().permutation(rows)[: max(1, int(floor(self.share * len(rows))))])
+            for name, rows in rows_by_value(domains).items()
+        }
 
 
 class LabelAndDomain(ByColumn):

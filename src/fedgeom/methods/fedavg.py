@@ -8,7 +8,6 @@ from fedgeom.core.stage import Stage
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
 from fedgeom.methods.rounds import Rounds
-from fedgeom.methods.scaling import Scaling
 from fedgeom.train.losses import cross_entropy
 
 
@@ -20,7 +19,7 @@ class FedAvg(Method):
     double_softmax: bool = Field(False, description="Treat the probabilities as logits, as GGEUR's official code does.")
 
     def stages(self, task: Task) -> list[Stage]:
-        return [Scaling(task), DoubleSoftmaxRounds(task) if self.double_softmax else Rounds(task)]
+        return [DoubleSoftmaxRounds(task) if self.double_softmax else Rounds(task)]
 
 
 class DoubleSoftmaxRounds(Rounds):

@@ -20,8 +20,9 @@ from fedgeom.core.settings import Count, Positive
 from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
+from fedgeom.methods.fine_tuning import FineTuning, FrozenFeatures
 from fedgeom.methods.whitening import Whitening, as_linear_layer
-from fedgeom.models.heads import class_shares
+from fedgeom.models.network import class_shares
 from fedgeom.stats import labelling
 from fedgeom.stats.labelling import INVERSE_TEMPERATURES, Likelihood, Refit
 
@@ -41,6 +42,7 @@ class FedJoint(Method):
     summary = "Fits the classifier and each site's labelling errors by likelihood. Needs no tuning."
     paper = "This project"
     trains_locally = False
+    pretrain = 0.3
 
     exchanges: Annotated[int, Field(ge=_WARM_UP + 3)] = Field(20, description="In all, first and last too.")
     penalties: Annotated[list[Positive], Field(min_length=1)] = Field(
@@ -50,9 +52,21 @@ class FedJoint(Method):
         "auto", description="Whether a row's site is evidence of its class. `auto` fits both and chooses."
     )
     min_class_rows: Count = Field(20, description="Labels that fewer rows carry, in all, are never flagged.")
+    fine_tune: bool = Field(
+        True, description="From pixels: spend the rounds after Stage I on training the network on the corrected labels."
+    )
+
+    def passes(self, task: Task) -> float:
+        if task.from_pixels:
+            return 1 + super().passes(task) * self.fine_tune
+        return self.exchanges * len(task.classes) / 3
 
     def stages(self, task: Task) -> list[Stage]:
-        return [Whitening(task), JointFit(task, self)]
+        fit = JointFit(task, self)
+        if not task.from_pixels:
+            return [Whitening(task), fit]
+        stages = [FrozenFeatures(task), Whitening(task), fit]
+        return [*stages, FineTuning(task, fit)] if self.fine_tune else stages
 
 
 class Candidate(NamedTuple):
@@ -80,7 +94,7 @@ class JointFit(Judge):
 
     def start(self, state: State, key: Key) -> Record:
         count, classes = len(self.candidates), len(self.task.classes)
-        heads = torch.zeros(count, FOLDS, classes, self.task.width + 1)
+        heads = torch.zeros(count, FOLDS, classes, len(state[Whitening.name]["mean_squares"]))
         mass = state[Whitening.name]["labels"] + self._imagined_rows
         scores = {name: torch.zeros(count) for name in ("own", "conditional", "log_t")}
         scores["by_temperature"] = torch.zeros(count, len(INVERSE_TEMPERATURES))
@@ -119,7 +133,7 @@ class JointFit(Judge):
 
     def model(self, state: State) -> Tensors:
         chosen = self._estimates(state, self.choice(state))
-        layer = as_linear_layer(chosen["heads"].mean(0) * self._inverse_temperature(state), state)
+        layer = as_linear_layer(chosen["heads"].mean(0) * self._inverse_temperature(state), state, self.task)
         return layer | class_shares(chosen["class_mass"] - self._imagined_rows)
 
     def brief(self, state: State) -> Record:
@@ -182,11 +196,16 @@ class JointFit(Judge):
             reply["scores"] = {name: torch.stack([each[name] for each in scores]) for name in scores[0]}
         return Outcome(reply, memory)
 
+    def beliefs(self, visit: Visit, brief: Record) -> torch.Tensor:
+        """Each row's probabilities of the true class, from its label and a head that never saw it."""
+        z, y = visit.samples.x, visit.samples.y
+        likelihood = self._likelihood(visit, brief["choice"], brief["class_mass"])
+        logits = _out_of_fold(_logits(brief["heads"], z), visit.samples.groups % FOLDS)
+        return labelling.refit(likelihood, logits, y, brief["pooled"]).belief.T
+
     def audit(self, visit: Visit) -> Audit:
-        z, y, message = visit.samples.x, visit.samples.y, visit.message
-        likelihood = self._likelihood(visit, message["choice"], message["class_mass"])
-        logits = _out_of_fold(_logits(message["heads"], z), visit.samples.groups % FOLDS)
-        belief = labelling.refit(likelihood, logits, y, message["pooled"]).belief.T
+        y, message = visit.samples.y, visit.message
+        belief = self.beliefs(visit, message)
         p_wrong = belief.scatter(1, y[:, None], 0).sum(1).clamp(max=1)
         flagged = (p_wrong > 0.5) & ~message["withheld"][y]
         return Audit(p_wrong, flagged, suggest(belief, y, flagged), calibrated=True)

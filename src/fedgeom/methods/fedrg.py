@@ -1,10 +1,12 @@
 """FedRG, Stage II: geometry picks out suspect labels, and a matrix at each site absorbs their errors.
 
-On frozen embeddings there is no Stage I, as the encoder was itself trained without these labels.
+From pixels it follows Stage I. On frozen embeddings there is none, as the encoder never saw these labels.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
@@ -13,21 +15,23 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, suggest
 from fedgeom.core.settings import Count, NonNegative, Positive, Share
-from fedgeom.core.stage import Findings, Judge, Outcome, Stage, State, Upload, Visit
+from fedgeom.core.stage import Findings, Judge, Outcome, Stage, State, Suspicion, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.methods.scaling import Scaling
 from fedgeom.methods.sce import SCE, SCERounds
 from fedgeom.stats import vmf
 from fedgeom.stats.gmm import low_posterior
+from fedgeom.train import views
 from fedgeom.train.learner import Local
-from fedgeom.train.losses import forward_corrected, masked_mean
+from fedgeom.train.losses import cross_entropy, forward_corrected, masked_mean
 
 
 class FedRG(SCE):
     name = "fedrg"
     summary = "Finds suspect labels by the features' geometry, and learns each site's confusions."
     paper = "Wen et al., CVPR 2026"
+    pretrain = 0.3
 
     clusters: Count = Field(10, description="G. The paper takes 50 for CIFAR-100.")
     concentration: Positive = Field(5.0, description="Each cluster's κ at the start.")
@@ -40,17 +44,26 @@ class FedRG(SCE):
         "or once a visit, as the paper's algorithm does.",
     )
     shared_transition: bool = Field(False, description="Average T over the sites: the paper's ablation.")
+    mask: Literal["geometry", "random"] = Field(
+        "geometry", description="`random` is a control: as many rows of each batch are suspect, but chosen by chance."
+    )
+
+    def passes(self, task: Task) -> float:
+        return super().passes(task) * (1.5 if task.from_pixels else 4)
 
     def stages(self, task: Task) -> list[Stage]:
-        return [Scaling(task), GeometryRounds(task, self)]
+        return [GeometryRounds(task, self)]
 
 
 class GeometryRounds(SCERounds, Judge):
     settings: FedRG
     undecayed = frozenset({"transition"})
+    rewritten = ("disagreement", "p_clean", "loss")
 
     def __init__(self, task: Task, settings: FedRG) -> None:
         super().__init__(task, settings)
+        if settings.schedule == "batch":
+            self.views = {"x": views.weak, "strong": views.strong}
         if settings.shared_transition:
             self.uploads = {**self.uploads, "transition": Upload("sum", "T, times the site's share")}
 
@@ -59,70 +72,112 @@ class GeometryRounds(SCERounds, Judge):
         return super().start(state, key) | shared
 
     def findings(self, state: State) -> Findings:
-        caution = "On frozen embeddings FedRG's flags are little better than chance. Audit with fedjoint."
+        caution = "In our measurements FedRG's flags are little better than chance. Audit with fedjoint."
         return Findings(warnings=[caution])
 
     def begin(self, visit: Visit) -> Local:
-        start, mixture, rows = super().begin(visit), self._mixture(visit), self._rows(visit)
+        start, mixture = super().begin(visit), self._mixture(visit)
         source = visit.message if self.settings.shared_transition else self.memory(visit)
         weights = start.weights | {"transition": source.get("transition", self._identity())}
-        if self.settings.schedule == "batch":
-            return Local(weights, start.rows | rows, mixture)
-        p_clean, mixture = self.examine(mixture, rows)
-        return Local(weights, start.rows | {"p_clean": p_clean}, mixture)
+        unseen = {name: torch.full((len(visit.samples),), float(name == "p_clean")) for name in self.rewritten}
+        rows = start.rows | unseen
+        if self.settings.schedule == "visit":
+            verdict, mixture = self.examine(mixture, self._directions(visit, start.weights))
+            return Local(weights, rows | verdict, mixture)
+        return Local(weights, rows if self.task.from_pixels else rows | self._directions(visit, weights), mixture)
+
+    def batches(self, visit: Visit) -> Tensors:
+        batches = super().batches(visit)
+        if self.settings.mask == "random":
+            batches["lots"] = visit.key.child("lots").uniform(1, *batches["numbers"].shape)
+        return batches
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
-        p_clean, carry = (batch["p_clean"], carry) if "p_clean" in batch else self.examine(carry, batch)
-        noisy = (p_clean < self.settings.threshold) * batch["mask"]
-        logits, y = self.task.head.logits(weights, batch["x"]), batch["y"]
-        robust = masked_mean(self.row_losses(logits, y), batch["mask"])
-        absorbed = masked_mean(forward_corrected(logits, y, weights["transition"]), noisy)
-        return self.settings.sce_weight * robust + self.settings.noise_weight * absorbed, carry
+        network, y, mask = self.task.network, batch["y"], batch["mask"]
+        features = network.features(weights, batch["x"])
+        if "strong" in batch:
+            with torch.no_grad():
+                batch = batch | {
+                    "z": vmf.unit(features),
+                    "second_z": vmf.unit(network.features(weights, batch["strong"])),
+                }
+        if self.settings.schedule == "batch":
+            verdict, carry = self.examine(carry, batch)
+        else:
+            verdict = {name: batch[name] for name in ("disagreement", "p_clean")}
+        noisy = (verdict["p_clean"] < self.settings.threshold) * mask
+        if "lots" in batch:
+            noisy = noisy.gather(0, torch.where(mask > 0, batch["lots"], torch.inf).argsort())
 
-    def examine(self, mixture: Tensors, rows: Tensors) -> tuple[torch.Tensor, Tensors]:
-        """Each row's posterior of being clean, and the mixture after learning from these rows."""
+        logits = network.classify(weights, features)
+        robust = masked_mean(self.row_losses(logits, y), mask)
+        absorbed = masked_mean(forward_corrected(logits, y, weights["transition"]), noisy)
+        loss = self.settings.sce_weight * robust + self.settings.noise_weight * absorbed
+        return loss, carry | verdict | {"loss": cross_entropy(logits.detach(), y)}
+
+    def examine(self, mixture: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        """Each row's 1 − P and its posterior of being clean; and the mixture after learning from these rows."""
         z, y = rows["z"], rows["y"]
         mask = rows["mask"] if "mask" in rows else z.new_ones(len(z))
         r, median = torch.ones_like(mask), mixture["median"]
         if "second_z" in rows:
             r, median = vmf.reliability(z, rows["second_z"], mask, median)
         gamma = vmf.responsibilities(mixture, z, r) * mask[:, None]
-        p_clean = low_posterior(1 - vmf.label_agreement(mixture, gamma, y), mask)
+        disagreement = 1 - vmf.label_agreement(mixture, gamma, y)
+        p_clean = low_posterior(disagreement, mask)
         clean = (p_clean >= self.settings.threshold) * mask
-        return p_clean, vmf.updated(mixture, z, gamma, y, clean) | {"median": median}
+        verdict = {"disagreement": disagreement, "p_clean": p_clean}
+        return verdict, vmf.updated(mixture, z, gamma, y, clean) | {"median": median}
 
     def project(self, weights: Tensors) -> Tensors:
         transition = weights["transition"].clamp(min=1e-6)
         return weights | {"transition": transition / transition.sum(-1, keepdim=True)}
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
-        head = dict(trained.weights)
-        transition = head.pop("transition")
-        reply, memory = super().end(visit, Local(head, trained.rows))
+        weights = dict(trained.weights)
+        transition = weights.pop("transition")
+        reply, memory = super().end(visit, replace(trained, weights=weights))
         if self.settings.shared_transition:
             reply["transition"] = transition * self.share(visit)
-        return Outcome(reply, {**(memory or {}), "mixture": trained.carry, "transition": transition})
+        seen = {name: trained.rows[name][: visit.samples.real] for name in self.rewritten}
+        return Outcome(reply, {**(memory or {}), "mixture": trained.carry, "transition": transition, "seen": seen})
+
+    def suspicions(self, memory: Mapping[str, Record]) -> Mapping[str, Suspicion]:
+        """The geometry as it acted in training, beside the loss that the same network had on the same rows."""
+        if self.name not in memory:
+            return {}
+        seen = memory[self.name]["seen"]
+        return {
+            "geometry": Suspicion(seen["disagreement"], seen["p_clean"] < self.settings.threshold),
+            "small_loss": Suspicion(seen["loss"], low_posterior(seen["loss"], torch.ones_like(seen["loss"])) < 0.5),
+        }
 
     def audit(self, visit: Visit) -> Audit:
-        x, y = visit.samples.x, visit.samples.y
+        network, model, y = self.task.network, visit.message["model"], visit.samples.y
         p_clean = torch.ones(len(y))  # A site that was never chosen has no geometry to judge by.
         if self.memory(visit):
-            p_clean, _ = self.examine(self._mixture(visit), self._rows(visit))
+            p_clean = self.examine(self._mixture(visit), self._directions(visit, model))[0]["p_clean"]
         flagged = p_clean < self.settings.threshold
-        logits = self.task.head.logits(visit.message["model"], x)
+        logits = network.classify(model, network.scan(model, visit.samples.x))
         return Audit(1 - p_clean, flagged, suggest(logits, y, flagged), calibrated=False)
 
-    def _rows(self, visit: Visit) -> Tensors:
-        samples, centre = visit.samples, visit.handouts[Scaling.name]["centre"]
-        rows = {"y": samples.y, "z": vmf.unit(samples.x - centre)}
-        if samples.second_view is not None:
-            rows["second_z"] = vmf.unit(samples.second_view - centre)
-        return rows
+    def _directions(self, visit: Visit, weights: Tensors) -> Tensors:
+        """All the site's labels, and its features on the unit sphere, of two views where there are two."""
+        samples, network = visit.samples, self.task.network
+        if self.task.from_pixels:
+            rng, blocks = visit.key.child("strong").rng(), samples.x.split(1024)
+            strong = [network.scan(weights, views.strong(block, self.task.pixels, rng)) for block in blocks]
+            both = {"z": network.scan(weights, samples.x), "second_z": torch.cat(strong)}
+        else:
+            given = {"z": samples.x, "second_z": samples.second_view}
+            both = {name: x - visit.handouts[Scaling.name]["centre"] for name, x in given.items() if x is not None}
+        return {"y": samples.y} | {name: vmf.unit(features) for name, features in both.items()}
 
     def _mixture(self, visit: Visit) -> Tensors:
         if kept := self.memory(visit):
             return kept["mixture"]
-        directions = visit.key.child("directions").normal(self.settings.clusters, self.task.width)
+        width = self.task.network.width if self.task.from_pixels else self.task.shape[0]
+        directions = visit.key.child("directions").normal(self.settings.clusters, width)
         return vmf.initial_mixture(directions, len(self.task.classes), self.settings.concentration)
 
     def _identity(self) -> torch.Tensor:

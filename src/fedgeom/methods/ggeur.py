@@ -17,8 +17,7 @@ from fedgeom.core.settings import Count, NonNegative, Positive
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import AddOn, Task
-from fedgeom.methods.scaling import Scaling
-from fedgeom.models.heads import class_shares
+from fedgeom.models.network import class_shares
 from fedgeom.stats import moments
 
 _MOST_NUMBERS = 2**31
@@ -54,10 +53,16 @@ class GGEUR(AddOn):
     )
     ridge: NonNegative = Field(1e-6, description="Added to every eigenvalue.")
 
+    def rows_after(self, rows: int, task: Task) -> int:
+        return max(rows, len(task.sites) * (len(task.classes) * self.per_class if self.per_class else rows))
+
     def extend(self, stages: list[Stage], task: Task) -> list[Stage]:
-        # After scaling, so that the host trains in the same units with and without the new points.
-        place = 1 if isinstance(stages[0], Scaling) else 0
-        return [*stages[:place], Filling(task, self), *stages[place:]]
+        if task.from_pixels:
+            raise InputError(
+                "GGEUR makes up embeddings, so it cannot train a network from pixels. Set model.name to linear or "
+                "mlp, or use ggeur-local."
+            )
+        return [Filling(task, self), *stages]
 
 
 class Filling(Stage):
@@ -66,7 +71,7 @@ class Filling(Stage):
     def __init__(self, task: Task, settings: GGEUR) -> None:
         self.task = task
         self.settings = settings
-        self.classes = len(task.classes)
+        self.classes, self.width = len(task.classes), task.shape[0]
         self.step_two = task.domains is not None if settings.prototypes is None else settings.prototypes
         self.domains = dict(zip(task.sites, task.domains or task.sites, strict=True))
         self.length = 1 if settings.coverage == 1 else 2
@@ -76,7 +81,7 @@ class Filling(Stage):
             "pooled": Upload("sum", "count, sum and sum of outer products of each class"),
             "means": Upload("each", "count and sum of each class, for Step 2 or coverage below 1 only"),
         }
-        _require_room(len(task.sites) * self.classes * task.width**2, "Use fewer sites, or narrower inputs.")
+        _require_room(len(task.sites) * self.classes * self.width**2, "Use fewer sites, or narrower inputs.")
 
     # At the coordinator.
 
@@ -93,7 +98,7 @@ class Filling(Stage):
     def apply(self, state: State, number: int, replies: Record) -> Record:
         record = state[self.name] | {name: total for name, total in replies.items() if name != "pooled"}
         rows = len(self.task.sites) * int(self._targets(record["totals"]["counts"]).sum())
-        _require_room(rows * self.task.width, "Lower method.ggeur.per_class.")
+        _require_room(rows * self.width, "Lower method.ggeur.per_class.")
         return record | {"shape": self._shape(**replies["pooled"])} if "pooled" in replies else record
 
     def _shape(self, counts: torch.Tensor, sums: torch.Tensor, products: torch.Tensor) -> torch.Tensor:
@@ -104,7 +109,7 @@ class Filling(Stage):
         exponent, ridge = self.settings.exponent, self.settings.ridge
         factors = torch.stack([moments.sampling_factor(each, exponent, ridge).float() for each in covariances])
         if self.settings.offsets == "isotropic":
-            return (factors.square().sum((1, 2)) / self.task.width).sqrt()
+            return (factors.square().sum((1, 2)) / self.width).sqrt()
         return factors
 
     def _targets(self, counts: torch.Tensor) -> torch.Tensor:
@@ -183,7 +188,7 @@ class Filling(Stage):
                 rows = dict.fromkeys(own, centre.expand(count, -1))
                 rows["y"] = torch.full((count,), label)
                 rows["groups"] = torch.from_numpy(rng.integers(2**62, size=count))
-            noise = key.child("offsets", place).normal(count, self.task.width)
+            noise = key.child("offsets", place).normal(count, self.width)
             offsets = noise @ shape if shape.ndim else noise * shape
             parts.append(rows | {view: rows[view] + offsets for view in ("x", "second_view") if view in rows})
         return parts

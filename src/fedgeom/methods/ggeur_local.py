@@ -15,7 +15,6 @@ from fedgeom.core.stage import Stage, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
 from fedgeom.methods.rounds import Rounds
-from fedgeom.methods.scaling import Scaling
 from fedgeom.stats.moments import sampling_factor
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import masked_mean
@@ -33,7 +32,7 @@ class LocalGGEUR(Method):
     min_class_rows: Count = Field(20, description="A class with fewer rows at a site is not perturbed.")
 
     def stages(self, task: Task) -> list[Stage]:
-        return [Scaling(task), PerturbedRounds(task, self)]
+        return [PerturbedRounds(task, self)]
 
 
 class PerturbedRounds(Rounds):
@@ -43,7 +42,7 @@ class PerturbedRounds(Rounds):
 
     def begin(self, visit: Visit) -> Local:
         start, y = super().begin(visit), visit.samples.y
-        features = self.task.head.features(start.weights, visit.samples.x)
+        features = self.task.network.scan(start.weights, visit.samples.x)
         eligible = y.bincount(minlength=len(self.task.classes)) >= self.settings.min_class_rows
         factors = torch.zeros(len(eligible), self.settings.directions, features.shape[1])
         for label in eligible.nonzero().flatten():
@@ -58,10 +57,10 @@ class PerturbedRounds(Rounds):
         return batches | {"noise": visit.key.child("noise").normal(*shape)}
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
-        head, y = self.task.head, batch["y"]
-        features = head.features(weights, batch["x"])
+        network, y = self.task.network, batch["y"]
+        features = network.features(weights, batch["x"])
         perturbed = features[:, None] + batch["noise"] @ carry["factors"][y]
-        real = masked_mean(self.row_losses(head.classify(weights, features), y), batch["mask"])
-        copies = self.row_losses(head.classify(weights, perturbed), y[:, None].expand(perturbed.shape[:2]))
+        real = masked_mean(self.row_losses(network.classify(weights, features), y), batch["mask"])
+        copies = self.row_losses(network.classify(weights, perturbed), y[:, None].expand(perturbed.shape[:2]))
         synthetic = masked_mean(copies.mean(1), batch["mask"] * batch["eligible"])
         return real + self.settings.weight * synthetic, carry

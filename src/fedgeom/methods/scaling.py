@@ -12,7 +12,7 @@ from fedgeom.core.stage import Outcome, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.methods.survey import Survey
-from fedgeom.models.heads import class_shares, rescale
+from fedgeom.models.network import class_shares, rescale
 
 _MEAN_LENGTH = 10  # About that of CLIP's embeddings, for which GGEUR's settings were chosen.
 

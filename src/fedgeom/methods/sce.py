@@ -9,7 +9,6 @@ from fedgeom.core.stage import Stage
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
 from fedgeom.methods.rounds import Rounds
-from fedgeom.methods.scaling import Scaling
 from fedgeom.train.losses import symmetric_cross_entropy
 
 
@@ -22,7 +21,7 @@ class SCE(Method):
     beta: NonNegative = Field(1.0, description="Weight of reverse cross-entropy.")
 
     def stages(self, task: Task) -> list[Stage]:
-        return [Scaling(task), SCERounds(task, self)]
+        return [SCERounds(task, self)]
 
 
 class SCERounds(Rounds):

@@ -12,7 +12,7 @@ from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.methods.scaling import deviations, varying
 from fedgeom.methods.survey import Survey
-from fedgeom.models.heads import rescale
+from fedgeom.models.network import rescale
 
 _SHRINKAGE = 3
 """Directions weaker than about this many mean variances are damped, not whitened."""
@@ -57,7 +57,7 @@ class Whitening(Survey):
         }
 
     def model(self, state: State) -> Tensors:
-        return state[self.name]["inputs"]
+        return {} if self.task.from_pixels else state[self.name]["inputs"]
 
     def handout(self, state: State, site: str) -> Record:
         return {name: state[self.name][name] for name in ("inputs", "transform")}
@@ -68,10 +68,11 @@ class Whitening(Survey):
         return replace(samples, x=z, second_view=None)
 
 
-def as_linear_layer(weights: torch.Tensor, state: State) -> Tensors:
-    """A head on the whitened features, as one on the rescaled inputs."""
-    transform = state[Whitening.name]["transform"]
-    return {
-        "classifier.weight": weights[:, :-1] @ transform["matrix"].T,
-        "classifier.bias": weights[:, -1] * transform["constant"],
-    }
+def as_linear_layer(weights: torch.Tensor, state: State, task: Task) -> Tensors:
+    """A head on the whitened features, as one on the rescaled inputs, or on a network's own features."""
+    inputs, transform = (state[Whitening.name][name] for name in ("inputs", "transform"))
+    weight, bias = weights[:, :-1] @ transform["matrix"].T, weights[:, -1] * transform["constant"]
+    if task.from_pixels:
+        weight = weight / inputs["input.scale"]
+        bias = bias - weight @ inputs["input.shift"]
+    return {"classifier.weight": weight, "classifier.bias": bias}

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from fedgeom.core.devices import Device
 from fedgeom.core.errors import InputError
 from fedgeom.core.files import cache_folder, read_json, write_json
 from fedgeom.core.record import Record
@@ -36,9 +37,7 @@ class EncoderSettings(Settings):
     bundle: bool | None = Field(
         None, description="Copy the encoder into `model/`. By default `fit` does so for a folder."
     )
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = Field(
-        "auto", description="`auto` takes CUDA or MPS where there is one."
-    )
+    device: Device = Field("auto", description="`auto` takes CUDA or MPS where there is one.")
     batch_size: Count | None = Field(None, description="Images encoded at once. By default to suit the device.")
 
 

@@ -12,6 +12,8 @@ import torch
 from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.random import Key
 from fedgeom.models.exact_resize import fit_pixels
+from fedgeom.models.image_network import ImageNetwork
+from fedgeom.models.network import rescale
 from fedgeom.models.saved import Classifier
 
 TOLERANCE = 1e-4
@@ -21,31 +23,39 @@ _MOST_BYTES = 2**31 - 2**24
 class _Graph(torch.nn.Module):
     def __init__(self, model: Classifier, balanced: bool) -> None:
         super().__init__()
-        self.model, self.balanced, self.backbone = model, balanced, None
+        self.model, self.balanced, self.preprocessing = model, balanced, model.preprocessing
+        self.encoder: torch.nn.Module | None = None
+        self.backbone = model.network.standalone(model.weights) if isinstance(model.network, ImageNetwork) else None
         if model.encoder:
             from fedgeom.models.backbones import Backbone
 
-            self.backbone = Backbone(model.encoder.folder(), model.encoder.preprocessing)
+            self.encoder = Backbone(model.encoder.folder(), model.encoder.preprocessing)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        if self.backbone:
-            inputs = self.backbone(fit_pixels(inputs, self.backbone.preprocessing))
-        return self.model.logits(inputs, self.balanced).softmax(-1)
+        model = self.model
+        if self.preprocessing:
+            inputs = fit_pixels(inputs, self.preprocessing).float()
+        scaled = rescale(model.weights, inputs if self.encoder is None else self.encoder(inputs))
+        if self.backbone is None:
+            features = model.network.features(model.weights, scaled, training=False)
+        else:
+            features = self.backbone(scaled.permute(0, 3, 1, 2)).flatten(1)
+        return model.logits(features, self.balanced).softmax(-1)
 
     def example(self, rows: int, height: int, width: int) -> torch.Tensor:
-        if self.backbone:
+        if self.preprocessing:
             return torch.tensor(Key("example").rng().integers(256, size=(rows, height, width, 3), dtype=np.uint8))
         weights = self.model.weights
-        return weights["input.shift"] + weights["input.scale"] * Key("example").normal(rows, self.model.width)
+        return weights["input.shift"] + weights["input.scale"] * Key("example").normal(rows, *self.model.shape)
 
 
 def as_onnx(model: Classifier, balanced: bool) -> bytes:
-    """A model with no encoder takes its embeddings or features instead."""
+    """A model that knows no images takes its embeddings or features instead."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError("Exporting needs the onnx extra. In fedgeom's source folder, run: pip install '.[onnx]'")
     graph = _Graph(model, balanced).eval()
     if sum(weight.nbytes for weight in graph.parameters()) > _MOST_BYTES:
-        raise InputError("This encoder is over 2 GB, which is more than one ONNX file can hold.")
+        raise InputError("This model is over 2 GB, which is more than one ONNX file can hold.")
     proto = _traced(graph).model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths in them.
@@ -58,7 +68,7 @@ def as_onnx(model: Classifier, balanced: bool) -> bytes:
 
 
 def _traced(graph: _Graph) -> Any:
-    axes = ["rows", "height", "width"] if graph.backbone else ["rows"]
+    axes = ["rows", "height", "width"] if graph.preprocessing else ["rows"]
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -67,14 +77,14 @@ def _traced(graph: _Graph) -> Any:
             return torch.onnx.export(
                 graph,
                 (graph.example(2, 37, 53),),
-                input_names=["pixels" if graph.backbone else "inputs"],
+                input_names=["pixels" if graph.preprocessing else "inputs"],
                 output_names=["probabilities"],
                 dynamic_shapes=(dict(enumerate(axes)),),
                 dynamo=True,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise FedgeomError(f"PyTorch cannot export this encoder: {error.__cause__ or error}") from error
+        raise FedgeomError(f"PyTorch cannot export this model: {error.__cause__ or error}") from error
     finally:
         logger.setLevel(level)
 

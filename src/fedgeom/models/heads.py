@@ -1,4 +1,4 @@
-"""Heads on frozen embeddings: the `[model]` table. A head holds no weights; they are passed in."""
+"""Heads on frozen embeddings or on a table of features."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.core.settings import Settings
 from fedgeom.lazy import torch
+from fedgeom.models.network import Architecture, Network, Placement, linear_layer, through
 
 
-class Head(Settings):
+class Head(Architecture):
     """One linear layer."""
 
     name: str = "linear"
@@ -23,18 +23,8 @@ class Head(Settings):
         "of features, and otherwise the first.",
     )
 
-    def initial_weights(self, width: int, classes: int, key: Key) -> Tensors:
-        return _layer("classifier", width, classes, key)
-
-    def features(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """The input of the last layer."""
-        return x
-
-    def classify(self, weights: Tensors, features: torch.Tensor) -> torch.Tensor:
-        return _through("classifier", weights, features)
-
-    def logits(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        return self.classify(weights, self.features(weights, x))
+    def build(self, shape: tuple[int, ...], classes: int, placement: Placement) -> Network:
+        return _Linear(shape[0], classes)
 
 
 class MLP(Head):
@@ -43,34 +33,31 @@ class MLP(Head):
     name: str = "mlp"
     hidden: Annotated[int, Field(ge=1, le=2**16)] = Field(256, description="Width of the hidden layer.")
 
-    def initial_weights(self, width: int, classes: int, key: Key) -> Tensors:
-        return _layer("hidden", width, self.hidden, key) | _layer("classifier", self.hidden, classes, key)
-
-    def features(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        return _through("hidden", weights, x).relu()
+    def build(self, shape: tuple[int, ...], classes: int, placement: Placement) -> Network:
+        return _Hidden(shape[0], self.hidden, classes)
 
 
-HEADS: dict[str, type[Head]] = {"linear": Head, "mlp": MLP}
+class _Linear(Network):
+    def __init__(self, width: int, classes: int) -> None:
+        self.width, self.classes = width, classes
+
+    def initial_weights(self, key: Key) -> Tensors:
+        return linear_layer("classifier", self.width, self.classes, key)
+
+    def features(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
+        return x
+
+    def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
+        return x
 
 
-def rescale(weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-    """Raw inputs as the head expects them."""
-    return (x - weights["input.shift"]) / weights["input.scale"]
+class _Hidden(Network):
+    def __init__(self, inputs: int, width: int, classes: int) -> None:
+        self._inputs, self.width, self.classes = inputs, width, classes
 
+    def initial_weights(self, key: Key) -> Tensors:
+        hidden = linear_layer("hidden", self._inputs, self.width, key)
+        return hidden | linear_layer("classifier", self.width, self.classes, key)
 
-def class_shares(counts: torch.Tensor) -> Tensors:
-    """How common each class was in training, which balanced prediction undoes. None is quite impossible."""
-    counts = counts.float().clamp(min=1)
-    return {"class_shares": counts / counts.sum()}
-
-
-def _layer(name: str, inputs: int, outputs: int, key: Key) -> Tensors:
-    bound = inputs**-0.5  # As torch.nn.Linear starts, but from our own stream.
-    return {
-        f"{name}.weight": key.child(name, "weight").uniform(bound, outputs, inputs),
-        f"{name}.bias": key.child(name, "bias").uniform(bound, outputs),
-    }
-
-
-def _through(name: str, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+    def features(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
+        return through("hidden", weights, x).relu()

@@ -5,32 +5,33 @@ from __future__ import annotations
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fedgeom.core.errors import DivergedError, InputError
 from fedgeom.core.files import read_json, replacing, write_bytes, write_json
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, is_finite, seal
-from fedgeom.core.settings import parse_choice
 from fedgeom.lazy import np, torch
+from fedgeom.models.architectures import ImageArchitecture, OwnModule, located, parse_architecture
 from fedgeom.models.decision import Threshold, decide
 from fedgeom.models.encoder_files import files_in
 from fedgeom.models.encoders import Encoder
-from fedgeom.models.heads import HEADS, Head, rescale
+from fedgeom.models.network import Architecture, Network, Placement
+from fedgeom.models.preprocessing import Preprocessing
 
 FORMAT = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 BUNDLE = "encoder"
-_BLOCK_ROWS = 256
-"""Blocks stay in the processor's cache, which makes scoring every round cheap."""
 
 
 @dataclass(frozen=True)
 class Classifier:
     classes: tuple[str, ...]
-    head: Head
+    architecture: Architecture
+    network: Network
     weights: Tensors
-    """The head's, with `input.shift`, `input.scale` and `class_shares`."""
+    """The network's, with `input.shift`, `input.scale` and `class_shares`."""
     features: tuple[str, ...] | None = None
     encoder: Encoder | None = None
     threshold: Threshold | None = None
@@ -38,16 +39,32 @@ class Classifier:
     """The keys of `[data]` that settled how its training tables were read. Later ones are read alike."""
 
     @property
-    def width(self) -> int:
-        return len(self.weights["input.shift"])
+    def shape(self) -> tuple[int, ...]:
+        """Of one input of the network."""
+        if isinstance(self.architecture, ImageArchitecture):
+            return (self.architecture.size(), self.architecture.size(), 3)
+        return (len(self.weights["input.shift"]),)
 
-    def logits(self, x: torch.Tensor, balanced: bool = False) -> torch.Tensor:
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """How an image is made ready, for the encoder or for a network that takes pixels."""
+        if not isinstance(self.architecture, ImageArchitecture):
+            return self.encoder.preprocessing if self.encoder else None
+        mean, std = ((self.weights[f"input.{name}"] / 255).tolist() for name in ("shift", "scale"))
+        return self.architecture.preprocessing().model_copy(update={"mean": mean, "std": std})
+
+    def represent(self, x: np.ndarray) -> torch.Tensor:
+        """The input of the last layer."""
+        return self.network.scan(self.weights, self.network.rescaled(self.weights, torch.from_numpy(x)))
+
+    def logits(self, features: torch.Tensor, balanced: bool = False) -> torch.Tensor:
         """`balanced` gives those of a world in which every class is as common as any other."""
-        logits = self.head.logits(self.weights, rescale(self.weights, x))
+        logits = self.network.classify(self.weights, features)
         return logits - self.weights["class_shares"].log() if balanced else logits
 
     def probabilities(self, x: np.ndarray, balanced: bool = False) -> np.ndarray:
-        logits = torch.cat([self.logits(block, balanced) for block in torch.from_numpy(x).split(_BLOCK_ROWS)])
+        blocks = np.split(x, range(self.network.block_rows, len(x), self.network.block_rows))
+        logits = torch.cat([self.logits(self.represent(block), balanced) for block in blocks])
         return logits.nan_to_num().double().softmax(-1).numpy()
 
     def decide(self, probabilities: np.ndarray, balanced: bool = False) -> np.ndarray:
@@ -62,11 +79,13 @@ class Classifier:
             "format": FORMAT,
             "classes": self.classes,
             "decision": decision,
-            "head": self.head.model_dump(),
-            "width": self.width,
+            "model": self.architecture.model_dump(),
+            "shape": self.shape,
             "features": self.features,
             "reading": self.reading,
-            **(self.encoder.as_record() if self.encoder else {"encoder": None, "preprocessing": None}),
+            "encoder": self.encoder and self.encoder.as_record()["encoder"],
+            "preprocessing": self.preprocessing and self.preprocessing.model_dump(),
+            "policies": {name: role.policy for name, role in self.network.roles.items()},
         }
 
     def save(self, folder: Path, bundle: bool) -> None:
@@ -81,8 +100,8 @@ class Classifier:
         write_json(folder / DESCRIPTION, self.description())
 
     @classmethod
-    def load(cls, folder: Path) -> Classifier:
-        """`folder` is a model's, or the run's that holds it."""
+    def load(cls, folder: Path, module: Any = None) -> Classifier:
+        """`folder` is a model's, or the run's that holds it. `module` is the user's own, if it had one."""
         from safetensors import SafetensorError
 
         folder = folder.parent if folder.name == DESCRIPTION else folder
@@ -91,20 +110,27 @@ class Classifier:
             raise InputError(f"{folder} is not a model: it has no {DESCRIPTION}. Name a finished run's folder.")
         description = read_json(folder / DESCRIPTION, FORMAT)
         try:
-            return cls._described(description, folder)
+            return cls._described(description, folder, module)
+        except InputError:
+            raise
         except (KeyError, TypeError, ValueError, FileNotFoundError, SafetensorError):
             raise InputError(f"The model in {folder} is damaged or incomplete. Copy the whole folder again.") from None
 
     @classmethod
-    def _described(cls, description: Record, folder: Path) -> Classifier:
+    def _described(cls, description: Record, folder: Path, module: Any) -> Classifier:
         from safetensors.torch import load
 
-        classes, width = tuple(description["classes"]), description["width"]
-        head = parse_choice(HEADS, description["head"], "head", selector="name")
+        classes, shape = tuple(description["classes"]), tuple(description["shape"])
+        architecture = _architecture(description["model"], shape, folder, module)
+        network = architecture.build(shape, len(classes), Placement())
         weights = seal(load((folder / WEIGHTS).read_bytes()))
-        shapes = {name: own.shape for name, own in head.initial_weights(width, len(classes), Key(0)).items()}
-        others = {"input.shift": (width,), "input.scale": (width,), "class_shares": (len(classes),)}
+        shapes = {name: own.shape for name, own in network.initial_weights(Key(0)).items()}
+        others = {"input.shift": shape[-1:], "input.scale": shape[-1:], "class_shares": (len(classes),)}
         if {name: own.shape for name, own in weights.items()} != shapes | others or not is_finite(weights):
+            if module is not None:
+                raise InputError(
+                    f"The weights in {folder} do not fit this module. Pass the one that it was trained with."
+                )
             raise ValueError("The weights do not fit the description.")
 
         encoder = Encoder.from_record(description, str(folder)) if description["encoder"] else None
@@ -112,9 +138,22 @@ class Classifier:
             encoder = encoder.loaded_from((folder / BUNDLE).absolute())
         decision, features = description["decision"], description["features"]
         threshold = decision and Threshold(classes.index(decision["positive"]), float(decision["threshold"]))
-        return cls(
-            classes, head, weights, features and tuple(features), encoder, threshold, dict(description["reading"])
-        )
+        reading = dict(description["reading"])
+        return cls(classes, architecture, network, weights, features and tuple(features), encoder, threshold, reading)
+
+
+def _architecture(table: Record, shape: tuple[int, ...], folder: Path, module: Any) -> Architecture:
+    try:
+        architecture = parse_architecture(table, folder=None)
+    except InputError as error:
+        raise ValueError(error) from None
+    if isinstance(architecture, OwnModule):
+        architecture = architecture.model_copy(update={"source": located(module, Path())})
+    elif module is not None:
+        raise InputError(f"The model in {folder} is a {architecture.name}, so it takes no module of yours.")
+    if isinstance(architecture, ImageArchitecture):
+        return architecture.without_weights().model_copy(update={"image_size": shape[0]})
+    return architecture
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean, pstdev
 
 from fedgeom.core.record import Record
 from fedgeom.data.dataset import Dataset
@@ -11,6 +12,7 @@ from fedgeom.models.saved import Classifier
 from fedgeom.report import metrics
 
 _ROUND_SCORES = {"test": "accuracy", "validation": "validation_accuracy"}
+_LAST_ROUNDS = 10
 
 
 class Evaluator:
@@ -24,27 +26,55 @@ class Evaluator:
         }
         self._names = list(numbers)
 
-    def round_scores(self, model: Classifier) -> Record:
-        return {
-            _ROUND_SCORES[role]: metrics.accuracy(self._truth[role], model.decide(model.probabilities(data.x)))
-            for role, data in self._held_out.items()
-        }
+    def round_scores(self, models: Mapping[str | None, Classifier]) -> Record:
+        """`models` holds the one model under None, or each site's own under its name."""
+        scores = {}
+        for role in self._held_out:
+            rows, probabilities = self._predict(models, role)
+            predicted = next(iter(models.values())).decide(probabilities)
+            scores[_ROUND_SCORES[role]] = metrics.accuracy(self._truth[role][rows], predicted)
+        return scores
 
-    def final_scores(self, model: Classifier, rounds: Sequence[Record]) -> Record:
-        scores = {role: self._scores(model, role) for role in self._held_out}
+    def final_scores(self, models: Mapping[str | None, Classifier], rounds: Sequence[Record]) -> Record:
+        scores = {role: self._scores(models, role) for role in self._held_out}
         for role, own in scores.items():
-            own["max_accuracy"] = max([own["accuracy"], *(each[_ROUND_SCORES[role]] for each in rounds)])
+            history = [each[_ROUND_SCORES[role]] for each in rounds]
+            own["max_accuracy"] = max([own["accuracy"], *history])
+            if last := [each[_ROUND_SCORES[role]] for each in rounds[-_LAST_ROUNDS:] if _same_stage(each, rounds[-1])]:
+                own |= {"last_rounds_accuracy": fmean(last), "last_rounds_std": pstdev(last)}
         if len(scores) == len(_ROUND_SCORES) and rounds:
             best = max(rounds, key=lambda each: each["validation_accuracy"])
             scores["validation"]["best_round"] = best["round"]
             scores["test"]["accuracy_at_best_validation"] = best["accuracy"]
         return scores
 
-    def _scores(self, model: Classifier, role: str) -> Record:
-        data, truth = self._held_out[role], self._truth[role]
-        probabilities = model.probabilities(data.x)
+    def neighbour_scores(self, model: Classifier, x: np.ndarray, y: np.ndarray) -> Record:
+        """How good the model's features are, with the training rows `x` and their labels as the neighbours."""
+        known = model.represent(x) if self._held_out else None
+        return {
+            role: metrics.accuracy(self._truth[role], metrics.by_neighbours(known, y, model.represent(data.x)))
+            for role, data in self._held_out.items()
+            if known is not None
+        }
+
+    def _predict(self, models: Mapping[str | None, Classifier], role: str) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and their probabilities. Sites' own models share the rows out: by domain, or else in turn."""
+        data, sites = self._held_out[role], list(models)
+        turns = np.arange(len(data)) % len(sites)
+        if len(sites) == 1:
+            return np.arange(len(data)), models[sites[0]].probabilities(data.x)
+        places = {site: place for place, site in enumerate(sites)}
+        owners = np.array([places.get(*pair) for pair in zip(data.text.get("domain", turns), turns, strict=True)])
+        parts = [(np.flatnonzero(owners == place), models[site]) for site, place in places.items()]
+        parts = [(rows, model) for rows, model in parts if len(rows)]
+        probabilities = [model.probabilities(data.x[rows]) for rows, model in parts]
+        return np.concatenate([rows for rows, _ in parts]), np.concatenate(probabilities)
+
+    def _scores(self, models: Mapping[str | None, Classifier], role: str) -> Record:
+        rows, probabilities = self._predict(models, role)
+        data, truth, model = self._held_out[role], self._truth[role][rows], next(iter(models.values()))
         predicted = model.decide(probabilities)
-        balanced = model.decide(model.probabilities(data.x, balanced=True), balanced=True)
+        balanced = model.decide(probabilities / model.weights["class_shares"].double().numpy(), balanced=True)
         scores = {
             "samples": len(truth),
             **metrics.classification(truth, predicted),
@@ -55,9 +85,13 @@ class Evaluator:
             },
         }
         if "domain" in data.text:
-            scores |= metrics.by_domain(truth, predicted, data.text["domain"])
+            scores |= metrics.by_domain(truth, predicted, data.text["domain"][rows])
         if threshold := model.threshold:
             positive = threshold.positive
             scores |= {"positive": model.classes[positive], "threshold": threshold.value}
             scores |= metrics.binary(truth == positive, predicted == positive, probabilities[:, positive])
         return scores
+
+
+def _same_stage(first: Record, second: Record) -> bool:
+    return first["stage"] == second["stage"]

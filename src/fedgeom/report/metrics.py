@@ -6,12 +6,20 @@ from collections.abc import Sequence
 
 from fedgeom.core.record import Record
 from fedgeom.data.splits import rows_by_value
-from fedgeom.lazy import np
+from fedgeom.lazy import np, torch
 from fedgeom.report import intervals
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
     return float(np.mean(truth == predicted))
+
+
+def by_neighbours(known: torch.Tensor, labels: np.ndarray, asked: torch.Tensor) -> np.ndarray:
+    """The commonest label among each row's 20 nearest, by the cosine of their features."""
+    from sklearn.neighbors import KNeighborsClassifier
+
+    voters = KNeighborsClassifier(min(20, len(labels)), metric="cosine")
+    return voters.fit(known.nan_to_num().numpy(), labels).predict(asked.nan_to_num().numpy())
 
 
 def classification(truth: np.ndarray, predicted: np.ndarray) -> Record:

@@ -14,7 +14,7 @@ def figures(summary: Record) -> Record:
     """The part of a run's summary that goes into its row."""
     test, detection, sites = summary.get("test", {}), summary.get("detection", {}), summary["sites"]
     rows = sum(site["samples"] for site in sites)
-    row = {name: value for name, value in test.items() if isinstance(value, float)}
+    row: Record = {name: value for name, value in test.items() if isinstance(value, float)}
     row |= {f"accuracy.{domain}": value for domain, value in test.get("domains", {}).items()}
     row |= {f"detection_{name}": detection[name] for name in ("f1", "auc", "precision", "recall") if detection}
     if "validation" in summary:
@@ -24,6 +24,9 @@ def figures(summary: Record) -> Record:
     if "realised_noise_rate" in sites[0]:
         row["realised_noise_rate"] = sum(site["realised_noise_rate"] * site["samples"] for site in sites) / rows
     row |= {name: summary[name] for name in ("seconds", "exchanges", "bytes_up", "bytes_down")}
+    row["bytes_kept"] = summary.get("bytes_kept")
+    neighbours = summary.get("neighbour_accuracy", {})
+    row |= {f"{name}_neighbour_accuracy": own["test"] for name, own in neighbours.items() if "test" in own}
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in row.items()}
 
 

@@ -11,6 +11,8 @@ from fedgeom.lazy import torch
 _VARIANCE_FLOOR = 1e-6
 _TOLERANCE = 1e-3
 _MOST_ITERATIONS = 100
+_GPU_ITERATIONS = 20
+"""Asking a GPU whether the fit has settled would stall it, so it always makes this many."""
 
 
 def low_posterior(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -42,22 +44,24 @@ def _vmap_aware_fit() -> Any:
 
 
 def _fit(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    mask = mask.double()
+    can_wait = _can_wait(values)
+    precision = torch.float32 if values.device.type == "mps" else torch.float64
+    mask = mask.to(precision)
     count = mask.sum(-1, keepdim=True)
-    x = values.double() - (values * mask).sum(-1, keepdim=True) / count
+    x = values.to(precision) - (values * mask).sum(-1, keepdim=True) / count
     low, separable = _two_means(x, mask)
     x, mask, count = x[..., None, :], mask[..., None, :], count[..., None]  # An axis for the components.
 
-    belonging = torch.stack([low, ~low], dim=-2).double()
+    belonging = torch.stack([low, ~low], dim=-2).to(precision)
     likelihood = torch.full_like(count, -math.inf)
     settled = ~separable[..., None]
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MOST_ITERATIONS if can_wait else _GPU_ITERATIONS):
         scores, _ = _log_densities(x, belonging * mask)
         evidence = torch.logaddexp(*scores.split(1, dim=-2))
         belonging = torch.where(settled, belonging, (scores - evidence).exp())
         previous, likelihood = likelihood, (evidence * mask).sum(-1, keepdim=True) / count
         settled = settled | ((likelihood - previous).abs() < _TOLERANCE)
-        if settled.all():
+        if can_wait and settled.all():
             break
 
     scores, means = _log_densities(x, belonging * mask)
@@ -65,6 +69,10 @@ def _fit(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     margin = scores[..., 0, :] - scores[..., 1, :]
     posterior = torch.where(first_is_low, margin, -margin).sigmoid()
     return torch.where(separable, posterior, 1).to(values.dtype)
+
+
+def _can_wait(values: torch.Tensor) -> bool:
+    return values.device.type == "cpu"
 
 
 def _log_densities(x: torch.Tensor, belonging: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedgeom.core.errors import DivergedError, InputError
 from fedgeom.core.files import require_writable
+from fedgeom.core.random import Key
 from fedgeom.core.record import Record
 from fedgeom.report.results import figures, write_results
 from fedgeom.study.execute import Options, execute
@@ -12,6 +13,7 @@ from fedgeom.study.federation import Federations
 from fedgeom.study.folders import RunFolder, StudyFolder, locked, refusal
 from fedgeom.study.growth import assign_folders
 from fedgeom.study.identity import Identity
+from fedgeom.study.published import Published
 from fedgeom.study.settings import RunSettings
 from fedgeom.study.study import Study
 
@@ -31,7 +33,7 @@ def conduct_one(study: Study, out: Path, options: Options) -> RunFolder:
 
 def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
     """Returns the rows of results.csv. A run that diverges is recorded as failed, and the rest go on."""
-    runs = study.runs()
+    runs, published = study.runs(), Published.of(study)
     federations = _prepare(study, runs, out, options)
     home = StudyFolder(out)
     with locked(out), options.progress.bar("Study", len(runs)) as show:
@@ -40,7 +42,11 @@ def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
         folders, earlier = assign_folders(study, runs, federations, home)
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         rows = {folder.path: _row(folder, {}, swept) for folder in earlier}
-        rows |= {f.path: _row(f, run.swept, swept) for run, f in zip(runs, folders, strict=True) if f.finished}
+        rows |= {
+            f.path: _row(f, run.swept, swept) | published.beside(run)
+            for run, f in zip(runs, folders, strict=True)
+            if f.finished
+        }
         order = [folder.path for folder in (*folders, *earlier)]
 
         def write() -> list[Record]:
@@ -59,7 +65,7 @@ def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
                 outcome = f"failed. {error}"
             done += 1
             options.progress.say(f"[{done}/{len(runs)}] {folder.path.name}: {outcome}")
-            rows[folder.path] = _row(folder, run.swept, swept)
+            rows[folder.path] = _row(folder, run.swept, swept) | published.beside(run)
             write()
         return write()
 
@@ -70,8 +76,13 @@ def _prepare(study: Study, runs: Sequence[RunSettings], out: Path, options: Opti
     for warning in study.warnings(runs):
         options.progress.warn(warning)
     federations = Federations(options.progress)
+    built: set[str] = set()
     for run in runs:
-        run.recipe.stages(federations.of(run).task(run))
+        task = federations.of(run).task(run)
+        run.recipe.stages(task)
+        if (kind := repr((run.model, run.pixels))) not in built:
+            task.network.initial_weights(Key(run.seed))
+            built.add(kind)
         corpus = federations.corpus(run)
         validation = corpus.held_out.get("validation")
         run.decision.check(corpus.classes, None if validation is None else list(validation.text["label"]))

@@ -8,17 +8,19 @@ from dataclasses import dataclass
 
 from fedgeom.core.errors import InputError, listing
 from fedgeom.core.progress import Progress
-from fedgeom.data import checks
-from fedgeom.data.dataset import Dataset, concatenate
+from fedgeom.data import checks, limits
+from fedgeom.data.dataset import Dataset, Embed, concatenate
 from fedgeom.data.inputs import Images, Vectors
 from fedgeom.data.listing import Listing
 from fedgeom.data.names import in_natural_order
 from fedgeom.data.splits import ByColumn
 from fedgeom.lazy import np
+from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder, EncoderSettings
 from fedgeom.study.embedder import Embedder
+from fedgeom.study.resizer import Resizer
 from fedgeom.study.settings import RunSettings
-from fedgeom.study.sources import Sources, list_sources
+from fedgeom.study.sources import Sources, list_sources, with_public_set
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,28 @@ def site_column(run: RunSettings) -> str | None:
     return run.data.site_column
 
 
+def image_size(run: RunSettings) -> int | None:
+    """That of the pixels that the run's network takes, if it takes any."""
+    return run.model.size() if isinstance(run.model, ImageArchitecture) else None
+
+
 def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
-    sources = list_sources(run.data, site_column(run))
+    sources = list_sources(with_public_set(run.data, progress), site_column(run))
     _require_two_classes(name for own in sources.training.values() for name in own.text["label"] if name)
     if run.split is None:
         progress.say(f"{checks.census(sources.label_counts())}\n")
         if sources.features:
             progress.say(f"Learning from the columns {listing(sources.features, most=30)}.\n")
-    encoder, doubts = _choose_encoder(sources, run.encoder)
+    embed: Embed | None
+    if isinstance(run.model, ImageArchitecture):
+        _require_images(sources, run.model)
+        encoder, doubts, embed = None, list[str](), Resizer(run.model.preprocessing(), progress)
+    else:
+        encoder, doubts = _choose_encoder(sources, run.encoder)
+        embed = Embedder(encoder, run.encoder, progress) if encoder else None
     for warning in (*sources.warnings, *doubts):  # Now, while a misspelling is still cheap to put right.
         progress.warn(warning)
 
-    embed = Embedder(encoder, run.encoder, progress) if encoder else None
     datasets: dict[str, Dataset] = {}
     for key, own in sources.every.items():
         datasets[key] = Dataset.of(own, embed)
@@ -119,6 +131,18 @@ def _choose_encoder(sources: Sources, settings: EncoderSettings) -> tuple[Encode
             "images, pass a copy as --encoder FOLDER."
         )
     return encoder, doubts
+
+
+def _require_images(sources: Sources, model: ImageArchitecture) -> None:
+    for own in sources.every.values():
+        if not isinstance(own.inputs, Images):
+            raise InputError(
+                f"The model '{model.name}' learns from pixels, and {own.origin} holds no images. "
+                "Give the images themselves, or set model.name to linear or mlp."
+            )
+    size = sum(map(len, sources.every.values())) * model.size() ** 2 * 3
+    subject = f"At {model.size()} by {model.size()} pixels, the data"
+    limits.require_within(size, limits.PIXEL_BYTES, subject, "bytes", "Lower model.image_size, or use an encoder.")
 
 
 def _require_two_classes(labels: Iterable[str]) -> None:

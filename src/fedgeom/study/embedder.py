@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
+from fedgeom.core.devices import choose_device
 from fedgeom.core.errors import InputError
 from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
@@ -20,15 +17,11 @@ from fedgeom.data.dataset import Embedded, content_hash
 from fedgeom.lazy import np, torch
 from fedgeom.models.encoders import Encoder, EncoderSettings
 from fedgeom.study.embedding_cache import EmbeddingCache
+from fedgeom.study.read_ahead import AHEAD, ahead, digest
 
 if TYPE_CHECKING:
     from fedgeom.models.backbones import Backbone
 
-T = TypeVar("T")
-
-_MOST_THREADS = 8
-_AHEAD = 256
-"""Images being decoded or waiting, which bounds the memory however many there are."""
 _CPU_BATCH_PIXELS = 32 * 112**2
 _GPU_BATCH_PIXELS = 128 * 224**2
 
@@ -53,7 +46,7 @@ class Embedder:
         with (
             closing(EmbeddingCache(self.encoder.key, self._progress.warn)) as cache,
             self._progress.bar(f"Embedding {title}", count) as show,
-            closing(_ahead(partial(self._prepare, cache), images)) as prepared,
+            closing(ahead(partial(self._prepare, cache), images)) as prepared,
         ):
             done, encoded = 0, 0
             for batch in self._batches(prepared):
@@ -72,7 +65,7 @@ class Embedder:
 
         try:
             content = read_file(source) if isinstance(source, Path) else source
-            file = _digest(content) if isinstance(content, bytes) else None
+            file = digest(content) if isinstance(content, bytes) else None
             if file and (known := cache.image_in(file)):
                 pending = looked_up(None, known)
                 if all(vector is not None for vector in pending.vectors):
@@ -81,7 +74,7 @@ class Embedder:
         except UnusableImageError as error:
             return str(error)
 
-        pending = looked_up(file, _digest(repr(picture.size).encode(), picture.tobytes()))
+        pending = looked_up(file, digest(repr(picture.size).encode(), picture.tobytes()))
         if lacking := [view for view, vector in enumerate(pending.vectors) if vector is None]:
             fitted = self.encoder.preprocessing.fit(picture)
             for view in lacking:
@@ -95,7 +88,7 @@ class Embedder:
         for each in prepared:
             batch.append(each)
             lacking += 0 if isinstance(each, str) else len(each.pixels)
-            if len(batch) >= 4 * _AHEAD or (lacking and lacking >= self._batch_size):
+            if len(batch) >= 4 * AHEAD or (lacking and lacking >= self._batch_size):
                 yield batch
                 batch, lacking = [], 0
         yield batch
@@ -134,42 +127,14 @@ class Embedder:
 
     @cached_property
     def _device(self) -> str:
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        if (device := self._settings.device) == "auto":
-            return next(name for name, is_present in present.items() if is_present)
-        kind, _, number = device.partition(":")
-        if not present[kind] or (number and int(number) >= torch.cuda.device_count()):
-            raise InputError(f"encoder.device is '{device}', but PyTorch finds no such device. Remove that key.")
-        return device
+        return choose_device(self._settings.device, "encoder.device")
 
     @cached_property
     def _batch_size(self) -> int:
         height, width = self.encoder.preprocessing.crop
         pixels = _CPU_BATCH_PIXELS if self._device == "cpu" else _GPU_BATCH_PIXELS
-        return self._settings.batch_size or min(_AHEAD, max(1, pixels // (height * width)))
+        return self._settings.batch_size or min(AHEAD, max(1, pixels // (height * width)))
 
 
 def _finished(pending: _Pending) -> Embedded:
     return Embedded([vector for vector in pending.vectors if vector is not None], content_hash(pending.image))
-
-
-def _digest(*parts: bytes) -> bytes:
-    digest = hashlib.blake2b(digest_size=20)
-    for part in parts:
-        digest.update(part)
-    return digest.digest()
-
-
-def _ahead(function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T, None, None]:
-    """`map` on threads, in order, and never more than `_AHEAD` items before its consumer."""
-    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
-    started: deque[Future[T]] = deque()
-    try:
-        for item in items:
-            started.append(pool.submit(function, item))
-            if len(started) >= _AHEAD:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

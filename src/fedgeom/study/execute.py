@@ -1,21 +1,19 @@
 """One run, from its claimed folder to its finished files."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fedgeom.core.checkpoint import Checkpoint, Ledger
-from fedgeom.core.closing import audit_in
+from fedgeom.core.checkpoint import Checkpoint
+from fedgeom.core.closing import Closing, audit_in
 from fedgeom.core.errors import DivergedError
-from fedgeom.core.files import write_bytes, write_json
+from fedgeom.core.files import write_json
 from fedgeom.core.progress import Progress
-from fedgeom.core.record import Record, Tensors
+from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.runner import Runner
 from fedgeom.core.samples import Audit
 from fedgeom.core.spreadsheet import write_csv
-from fedgeom.core.stage import model_of
+from fedgeom.core.stage import Findings, model_of
 from fedgeom.engines.local import LocalEngine
-from fedgeom.methods.base import Task
 from fedgeom.models.saved import Classifier
 from fedgeom.report.audits import write_audit
 from fedgeom.report.evaluator import Evaluator
@@ -23,9 +21,12 @@ from fedgeom.study.corpus import Corpus
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.settings import RunSettings
+from fedgeom.study.stage_cache import StageCache
 from fedgeom.study.summary import summarise
+from fedgeom.study.watcher import Watcher
 
 CHECKPOINT_SECONDS = 10.0
+_OWN_MODELS = "Each site has a model of its own, in sites/<site>/model. The one in model/ is that of '{}', the largest."
 
 
 @dataclass(frozen=True)
@@ -35,23 +36,6 @@ class Options:
     progress: Progress
     overwrite: bool = False
     checkpoint_seconds: float = CHECKPOINT_SECONDS
-
-
-@dataclass(frozen=True)
-class _Watcher:
-    task: Task
-    evaluator: Evaluator
-    folder: RunFolder
-    show: Callable[[int], None]
-
-    def score(self, model: Tensors) -> Record:
-        return self.evaluator.round_scores(Classifier(self.task.classes, self.task.head, model))
-
-    def advanced(self, ledger: Ledger) -> None:
-        self.show(ledger.exchanges)
-
-    def saved(self, ledger: Ledger) -> None:
-        write_bytes(self.folder.rounds, "".join(json.dumps(each) + "\n" for each in ledger.rounds).encode())
 
 
 def execute(run: RunSettings, federation: Federation, folder: RunFolder, options: Options) -> None:
@@ -64,35 +48,63 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     if ledger.exchanges:
         options.progress.say(f"Resuming {folder.path} after exchange {ledger.exchanges} of {total}.")
     evaluator = Evaluator(task.classes, federation.corpus.held_out)
+    shelf = StageCache(task, samples, run.seed, options.progress) if run.pixels.reuse else None
+    blank = Classifier(task.classes, run.model, task.network, weights={})
 
     with options.progress.bar(run.method, total) as show:
-        watcher = _Watcher(task, evaluator, folder, show)
+        watcher = Watcher(blank, stages, federation, evaluator, engine, ledger, folder, show)
+        runner = Runner(stages, task.sites, run.seed, engine, checkpoint, watcher, options.checkpoint_seconds, shelf)
         try:
-            state = Runner(stages, task.sites, run.seed, engine, checkpoint, watcher, options.checkpoint_seconds).run()
+            state = runner.run()
         except DivergedError as error:
             folder.record_failure(str(error))
             raise
         finally:
             watcher.saved(ledger)
 
-    model = _final_model(run, federation.corpus, model_of(stages, state))
-    by_default = run.split is None and model.encoder is not None and model.encoder.is_folder_here
-    model.save(folder.model, bundle=by_default if run.encoder.bundle is None else run.encoder.bundle)
-    memories = {site: engine.memory(site, ledger.sites[site]) for site in task.sites}
+    shared = replace(blank, weights=model_of(stages, state))
+    models = {site: _completed(own, run, federation.corpus) for site, own in watcher.models(shared).items()}
+    _save_models(models, run, folder)
+    memories = watcher.memories()
     audits = {site: audit for site, memory in memories.items() if (audit := audit_in(memory))}
     _write_site_files(folder, federation, audits)
     findings = [stage.findings(state) for stage in stages]
-    summary = summarise(run, federation, ledger, findings, audits, evaluator.final_scores(model, ledger.rounds))
+    if None not in models:
+        findings.append(Findings(warnings=[_OWN_MODELS.format(next(iter(models)))]))
+    scores = evaluator.final_scores(models, ledger.rounds) | _representations(findings, blank, federation, evaluator)
+    kept = max(size_in_bytes(memory) - size_in_bytes(memory[Closing.name]) for memory in memories.values())
+    summary = summarise(run, federation, ledger, findings, audits, scores, kept)
     write_json(folder.summary, summary)  # Last, as it marks the run finished.
 
 
-def _final_model(run: RunSettings, corpus: Corpus, weights: Tensors) -> Classifier:
+def _completed(model: Classifier, run: RunSettings, corpus: Corpus) -> Classifier:
     reading = run.data.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
-    model = Classifier(corpus.classes, run.head, weights, corpus.features, corpus.encoder, reading=reading)
-    rows = corpus.held_out.get("validation")
+    rows = corpus.held_out.get("validation") if run.decision.sensitivity else None
     validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
-    shares = weights["class_shares"].numpy()
-    return replace(model, threshold=run.decision.threshold_for(corpus.classes, shares, validation))
+    threshold = run.decision.threshold_for(corpus.classes, model.weights["class_shares"].numpy(), validation)
+    return replace(model, features=corpus.features, encoder=corpus.encoder, threshold=threshold, reading=reading)
+
+
+def _save_models(models: Mapping[str | None, Classifier], run: RunSettings, folder: RunFolder) -> None:
+    first = next(iter(models.values()))
+    by_default = run.split is None and first.encoder is not None and first.encoder.is_folder_here
+    bundle = by_default if run.encoder.bundle is None else run.encoder.bundle
+    first.save(folder.model, bundle)
+    for site, model in models.items():
+        if site is not None:
+            model.save(folder.own_model(site), bundle)
+
+
+def _representations(
+    findings: Sequence[Findings], blank: Classifier, federation: Federation, evaluator: Evaluator
+) -> Record:
+    x, y = federation.corpus.train.x, federation.labels if federation.truth is None else federation.truth
+    scores = {
+        name: evaluator.neighbour_scores(replace(blank, weights=weights), x, y)
+        for each in findings
+        for name, weights in each.representations.items()
+    }
+    return {"neighbour_accuracy": scores} if any(scores.values()) else {}
 
 
 def _write_site_files(folder: RunFolder, federation: Federation, audits: Mapping[str, Audit]) -> None:

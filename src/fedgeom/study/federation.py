@@ -12,7 +12,7 @@ from fedgeom.data.noise import Population
 from fedgeom.data.splits import ByColumn, SiteRows, rows_by_value
 from fedgeom.lazy import np, torch
 from fedgeom.methods.base import Task
-from fedgeom.study.corpus import Corpus, load_corpus, site_column
+from fedgeom.study.corpus import Corpus, image_size, load_corpus, site_column
 from fedgeom.study.settings import RunSettings
 
 
@@ -27,8 +27,8 @@ class Federation:
     def task(self, run: RunSettings) -> Task:
         sites = tuple(self.rows)
         domains = sites if isinstance(run.split, ByColumn) else None
-        width, mixed_units = self.corpus.train.x.shape[1], self.corpus.features is not None
-        return Task(sites, self.corpus.classes, width, run.head, run.train, domains, mixed_units)
+        shape, mixed_units = self.corpus.train.x.shape[1:], self.corpus.features is not None
+        return Task(sites, self.corpus.classes, shape, run.model, run.train, domains, mixed_units, run.pixels)
 
     def samples(self, site: str) -> Samples:
         rows, train = self.rows[site], self.corpus.train
@@ -46,13 +46,13 @@ class Federations:
         self._federations: dict[str, Federation] = {}
 
     def corpus(self, run: RunSettings) -> Corpus:
-        key = repr((run.data.described(), run.encoder, site_column(run)))
+        key = repr((run.data.described(), run.encoder, image_size(run), site_column(run)))
         if key not in self._corpora:
             self._corpora[key] = load_corpus(run, self._progress)
         return self._corpora[key]
 
     def of(self, run: RunSettings) -> Federation:
-        key = repr((run.data.described(), run.encoder, run.split, run.noise, run.seed))
+        key = repr((id(self.corpus(run)), run.split, run.noise, run.seed))
         if key not in self._federations:
             self._federations[key] = _federate(self.corpus(run), run)
         return self._federations[key]
@@ -68,6 +68,6 @@ def _federate(corpus: Corpus, run: RunSettings) -> Federation:
         rows = {site: own[rank[own].argsort()] for site, own in rows_by_value(text["site"]).items()}
     else:
         rows = run.split.deal(truth, corpus.classes, text.get("site"), Key(run.seed, "split"))
-    population = Population(corpus.train.x, labels, len(corpus.classes), rows)
+    population = Population(corpus.train.x.reshape(len(labels), -1), labels, len(corpus.classes), rows)
     known = run.split is not None or "truth" in text or run.noise.kind != "none"
     return Federation(corpus, rows, run.noise.corrupt(population, Key(run.seed, "noise")), truth if known else None)

@@ -62,6 +62,9 @@ class RunFolder:
     def audit(self, site: str) -> Path:
         return self.path / "sites" / folder_name(site) / "audit.csv"
 
+    def own_model(self, site: str) -> Path:
+        return self.audit(site).with_name("model")
+
     def skipped(self, site: str) -> Path:
         return self.audit(site).with_name("skipped.csv")
 
@@ -116,7 +119,8 @@ class RunFolder:
 
     def _files(self, sites: Sequence[str]) -> list[Path]:
         per_site = [path for site in sites for path in (self.audit(site), self.skipped(site))]
-        return [self.summary, self.rounds, self.skipped_elsewhere, *saved.model_files(self.model), *per_site]
+        models = [path for own in (self.model, *map(self.own_model, sites)) for path in saved.model_files(own)]
+        return [self.summary, self.rounds, self.skipped_elsewhere, *models, *per_site]
 
 
 class StudyFolder:

@@ -4,10 +4,13 @@ import json
 from dataclasses import dataclass
 
 from fedgeom.core.record import Record
+from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.study.corpus import Corpus
 from fedgeom.study.settings import SOURCES, RunSettings, dotted
 
 _CONTENT = "content "
+_WHEREABOUTS = ("name", "folder", "download")
+_MACHINERY = ("reuse", "device", "tuned")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Identity:
         if corpus.encoder:
             preprocessing = corpus.encoder.preprocessing.model_dump()
             content |= dotted({"encoder": {"weights": _CONTENT + corpus.encoder.digest, **preprocessing}})
+        if isinstance(run.model, ImageArchitecture) and (fingerprint := run.model.fingerprint()):
+            content["model.module"] = _CONTENT + fingerprint
         values, chosen = (_shaping(run.described(defaults)) | content for defaults in (True, False))
         return cls(json.loads(json.dumps(values)), frozenset(chosen))
 
@@ -37,9 +42,10 @@ class Identity:
 
 def _shaping(described: Record) -> Record:
     """Without the settings that only say where things are, or on what they run."""
-    data = {key: value for key, value in described["data"].items() if key not in SOURCES}
+    data = {key: value for key, value in described["data"].items() if key not in (*SOURCES, *_WHEREABOUTS)}
     encoder = {key: value for key, value in described["encoder"].items() if key in ("views", "bundle")}
-    return dotted(described | {"data": data, "encoder": encoder})
+    pixels = {key: value for key, value in described.get("pixels", {}).items() if key not in _MACHINERY}
+    return dotted(described | {"data": data, "encoder": encoder, "pixels": pixels})
 
 
 def _change(key: str, old: object, new: object) -> str:

@@ -8,26 +8,33 @@ from typing import Any
 
 from pydantic import Field
 
-from fedgeom.core.errors import InputError
+from fedgeom.core.errors import InputError, unknown
 from fedgeom.core.record import Record, leaves
 from fedgeom.core.settings import Count, S, Settings, parse, parse_choice, require_known
 from fedgeom.data.noise import NOISES, Noise
 from fedgeom.data.options import ReadOptions
+from fedgeom.data.public import PUBLIC_SETS
 from fedgeom.data.splits import SPLITS, Split
 from fedgeom.methods import parts_named
-from fedgeom.methods.base import Part, Recipe
+from fedgeom.methods.base import Part
+from fedgeom.methods.recipe import Recipe
+from fedgeom.models.architectures import ImageArchitecture, parse_architecture
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoder_files import is_hub_name
 from fedgeom.models.encoders import EncoderSettings
-from fedgeom.models.heads import HEADS, Head
-from fedgeom.train.settings import TrainSettings
+from fedgeom.models.heads import Head
+from fedgeom.models.network import Architecture
+from fedgeom.train.settings import PixelSettings, TrainSettings
 
-SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "method", "decision")
+SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "decision")
 SOURCES = ("train", "sites", "test", "validation")
 """The keys of `[data]` that hold paths, or from Python the data itself."""
 
 
 class DataSettings(ReadOptions):
+    name: str | None = Field(None, description="A [public data set](datasets.md), for `train` and `test` if not given.")
+    folder: Any = Field(None, description="Where that set is, or is to be put. By default, fedgeom's data folder.")
+    download: bool = Field(True, description="Fetch that set from its makers if it is not there.")
     train: Any = Field(None, description="One data set, for `[split]` to deal out.")
     sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
     test: Any = Field(None, description="Scored after each round. No method sees it.")
@@ -44,7 +51,9 @@ class DataSettings(ReadOptions):
 
     def described(self, defaults: bool = True) -> Record:
         sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
-        return self.model_dump(exclude=set(SOURCES), exclude_defaults=not defaults) | {
+        if self.folder is not None:
+            sources["folder"] = self.folder
+        return self.model_dump(exclude={*SOURCES, "folder"}, exclude_defaults=not defaults) | {
             name: {site: _describe(own) for site, own in source.items()} if name == "sites" else _describe(source)
             for name, source in sources.items()
         }
@@ -61,8 +70,9 @@ class RunSettings:
     split: Split | None
     """None where the sites are real."""
     noise: Noise
-    head: Head
+    model: Architecture
     train: TrainSettings
+    pixels: PixelSettings
     decision: DecisionSettings
 
     def described(self, defaults: bool = True) -> Record:
@@ -71,11 +81,13 @@ class RunSettings:
             "encoder": self.encoder,
             "split": self.split,
             "noise": self.noise,
-            "model": self.head,
+            "model": self.model,
             "decision": self.decision,
         }
-        if self.recipe.host.trains_locally:
+        if self.recipe.host.trains_locally or self.model.from_pixels:
             tables["train"] = self.train
+        if self.model.from_pixels:
+            tables["pixels"] = self.pixels
         return {
             "methods": [self.method],
             "seeds": [self.seed],
@@ -101,21 +113,29 @@ def resolve(tables: Mapping[str, Any], folder: Path, method: str, seed: int, swe
             f"Column '{data.label_column}' already has real noise, as data.truth_column is set. "
             'Remove that key, or set noise.kind = "none".'
         )
-    head = parse_choice(HEADS, tables.get("model", {}), "model", selector="name")
+    model = parse_architecture(tables.get("model", {}), folder)
+    encoder = encoder_settings(tables.get("encoder", {}), folder)
+    pixels = parse(PixelSettings, tables.get("pixels", {}), "pixels")
     recipe, train = _recipe(method, tables.get("method", {}), tables.get("train", {}))
-    if not recipe.host.trains_locally:
-        head = Head(scaling=head.scaling)
+    if isinstance(model, ImageArchitecture):
+        model = model.model_copy(update={"image_size": model.image_size or encoder.image_size})
+        encoder = EncoderSettings()
+        if pixels.pretrain is None:
+            pixels = pixels.model_copy(update={"pretrain": 0.0 if model.is_pretrained else recipe.host.pretrain})
+    elif isinstance(model, Head) and not recipe.host.trains_locally:
+        model = Head(scaling=model.scaling)
     return RunSettings(
         method=method,
         seed=seed,
         swept=swept,
         recipe=recipe,
         data=data,
-        encoder=encoder_settings(tables.get("encoder", {}), folder),
+        encoder=encoder,
         split=split if data.sites is None else None,
         noise=noise,
-        head=head,
+        model=model,
         train=train,
+        pixels=pixels,
         decision=parse(DecisionSettings, tables.get("decision", {}), "decision"),
     )
 
@@ -131,8 +151,12 @@ def encoder_settings(table: Any, folder: Path) -> EncoderSettings:
 
 def _data(table: Any, folder: Path) -> DataSettings:
     data = parse(DataSettings, table, "data")
-    if (data.train is None) == (not data.sites):
-        raise InputError("Give either data.train, one data set to split, or data.sites, the real sites.")
+    if data.name is not None and data.name not in PUBLIC_SETS:
+        raise unknown("data.name", data.name, PUBLIC_SETS)
+    if data.folder is not None and (data.name is None or not isinstance(data.folder, str | os.PathLike)):
+        raise InputError("data.folder is the path of the set in data.name. For other data, use data.train.")
+    if (data.train is None and data.name is None) == (not data.sites):
+        raise InputError("Give either one data set to split, as data.train or data.name, or real sites, as data.sites.")
     if data.site_column is not None and len(data.sites or ()) != 1:
         raise InputError(
             "A site column divides one table into real sites, so give exactly one with it. "
@@ -146,7 +170,7 @@ def _data(table: Any, folder: Path) -> DataSettings:
             raise InputError(f"'data.{key}' is {source!r}: it should be a path.")
         return source
 
-    sources = {key: located(key, getattr(data, key)) for key in SOURCES}
+    sources = {key: located(key, getattr(data, key)) for key in (*SOURCES, "folder")}
     if data.sites is not None:
         sources["sites"] = {name: located(f"sites.{name}", own) for name, own in data.sites.items()}
     return data.model_copy(update=sources)

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fedgeom.core.errors import InputError, listing
+from fedgeom.core.progress import Progress
 from fedgeom.data import limits
 from fedgeom.data.class_names import suspicious_names, unify
 from fedgeom.data.inputs import Vectors
 from fedgeom.data.listing import Listing, Wanted, list_rows
 from fedgeom.data.names import in_natural_order, loosely
+from fedgeom.data.public import load_public
 from fedgeom.lazy import np
 from fedgeom.study.settings import DataSettings
 
@@ -47,6 +49,15 @@ class Sources:
 
 def features_of(own: Listing) -> tuple[str, ...] | None:
     return own.inputs.features if isinstance(own.inputs, Vectors) else None
+
+
+def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
+    """With the rows of the set that it names, wherever no other source was given."""
+    parts = [part for part in ("train", "test") if getattr(data, part) is None]
+    if data.name is None or not parts:
+        return data
+    loaded = load_public(data.name, data.folder, data.download, progress)
+    return data.model_copy(update={part: loaded[part] for part in parts})
 
 
 def list_sources(data: DataSettings, site_column: str | None) -> Sources:

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.core.errors import InputError, listing
-from fedgeom.core.record import Record
+from fedgeom.core.record import Record, leaves
 from fedgeom.core.settings import require_known
+from fedgeom.models.architectures import located
+from fedgeom.study.presets import preset_file
 from fedgeom.study.settings import SECTIONS, SOURCES, RunSettings, dotted, resolve
 
 DEFAULT_METHOD = "fedjoint"
 _MOST_RUNS = 100_000
-_LISTS = ("methods", "seeds", "data.feature_columns", "data.ignore_columns")
+_LISTS = ("methods", "seeds", "data.feature_columns", "data.ignore_columns", "model.local", "model.frozen")
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,27 @@ class Study:
     """Where relative paths start."""
 
     @classmethod
+    def of(cls, tables: Record, folder: Path) -> "Study":
+        """With the preset that it `extends`, whose keys give way to its own as they would to `--set`."""
+        if "extends" not in tables:
+            return cls(tables, folder)
+        base = cls.read(preset_file(str(tables["extends"])))
+        whole = {name: own for name, own in tables.items() if name not in SECTIONS and name != "extends"}
+        merged = cls(base.tables | whole, folder)
+        for path, value in leaves({name: own for name, own in tables.items() if name in SECTIONS}):
+            merged = merged._with(list(path), value)
+        return cls(merged.tables | whole, folder)
+
+    @classmethod
     def read(cls, path: Path) -> "Study":
+        """A name that is no file is that of a preset."""
+        if not path.is_file() and not path.suffix and path.parent == Path():
+            return cls(cls.read(preset_file(path.name)).tables, Path())
         try:
             content = path.read_bytes()
             encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
             text = content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-            return cls(tomllib.loads(text), path.parent)
+            return cls.of(tomllib.loads(text), path.parent)
         except OSError as error:
             raise InputError(f"The study file {path} cannot be read: {error.strerror}.") from None
         except UnicodeDecodeError:
@@ -42,19 +59,23 @@ class Study:
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "Study":
         """Setting a swept key fixes it. A path given here starts at the working folder."""
-        tables = {**self.tables, "sweep": self.sweep}
+        study = self
         for key, value in overrides.items():
             path = _path(key)
             if path[0] == "sweep" and len(path) > 1:
                 path = ["sweep", ".".join(path[1:])]
-            if path[0] == "data" and path[1:2] and path[1] in SOURCES and isinstance(value, str | Path):
+            if path[0] == "data" and path[1:2] and path[1] in (*SOURCES, "folder") and isinstance(value, str | Path):
                 value = Path(value).expanduser().absolute()
             if path == ["encoder", "name"] and isinstance(value, str | Path) and Path(value).is_dir():
                 value = Path(value).absolute()
-            tables = _with_value(tables, path, value)
-            if isinstance(tables["sweep"], dict):
-                tables["sweep"] = {key: own for key, own in tables["sweep"].items() if _path(key) != path}
-        return Study(tables, self.folder)
+            if path == ["model", "name"]:
+                value = located(value, Path())
+            study = study._with(path, value)
+        return study
+
+    def _with(self, path: list[str], value: Any) -> "Study":
+        sweep = {key: own for key, own in self.sweep.items() if _path(key) != path}
+        return Study(_with_value(self.tables | {"sweep": sweep}, path, value), self.folder)
 
     @property
     def sweep(self) -> dict[str, list[Any]]:
@@ -63,15 +84,21 @@ class Study:
             raise InputError("'sweep' must be a table, such as [sweep] with \"noise.rate\" = [0.2, 0.4].")
         return {key: _distinct(f"sweep.{key}", values) for key, values in dotted(table).items()}
 
-    def runs(self) -> list[RunSettings]:
-        require_known(self.tables, ("methods", "seeds", *SECTIONS, "sweep"), "")
+    def axes(self) -> list[list[Any]]:
+        """Each swept key's values, then the seeds, then the methods."""
+        require_known(self.tables, ("description", "extends", "methods", "seeds", *SECTIONS, "sweep", "published"), "")
+        if "extends" in self.tables:
+            raise InputError("'extends' belongs in a study file. To start from a preset, give its name as the study.")
         methods = _distinct("methods", self.tables.get("methods", DEFAULT_METHOD))
         seeds = _distinct("seeds", self.tables.get("seeds", 0))
         if not all(isinstance(method, str) for method in methods):
             raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
         if not all(type(seed) is int and seed >= 0 for seed in seeds):
             raise InputError(f"'seeds' is {seeds!r}: it should be a list of whole numbers, from 0 up.")
-        axes = [*self.sweep.values(), seeds, methods]
+        return [*self.sweep.values(), seeds, methods]
+
+    def runs(self) -> list[RunSettings]:
+        axes = self.axes()
         if (count := math.prod(map(len, axes))) > _MOST_RUNS:
             raise InputError(f"The study has {count:,} runs, and the limit is {_MOST_RUNS:,}. Sweep less.")
         keys = list(self.sweep)
@@ -90,19 +117,21 @@ class Study:
     def warnings(self, runs: Sequence[RunSettings]) -> list[str]:
         """Settings that are known, but that no run of this study heeds."""
         described = [dotted(run.described()) for run in runs]
-        sections = ("split", "noise", "model", "train")
+        sections = ("split", "noise", "model", "train", "pixels")
         given = [*dotted({name: self.tables.get(name, {}) for name in sections}), *self.sweep]
         idle = [key for key in given if _path(key)[0] in sections and not any(key in own for own in described)]
         warnings = [f"No run uses {listing(idle)}: check the method, and the section's kind."] if idle else []
+        if self.tables.get("encoder", {}).get("name") and all(run.model.from_pixels for run in runs):
+            warnings.append("No run uses the encoder: this model learns from the pixels themselves.")
         warnings += dict.fromkeys(
             f"Sweeping '{key}' does nothing to {run.method}, whose own table sets it."
             for run, own in zip(runs, described, strict=True)
             for key, value in run.swept.items()
             if key.startswith("train.") and own.get(key, value) != value
         )
-        closed = {run.method for run in runs if not run.recipe.host.trains_locally}
+        closed = {run.method for run in runs if not (run.recipe.host.trains_locally or run.model.from_pixels)}
         names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
-        if closed and names != ["linear"]:
+        if closed and "mlp" in names:
             warnings.append(f"{listing(sorted(closed))} fits a linear head, whatever model.name says.")
         return warnings
 

@@ -27,6 +27,7 @@ def summarise(
     findings: Sequence[Findings],
     audits: Mapping[str, Audit],
     scores: Record,
+    bytes_kept: int,
 ) -> Record:
     corpus = federation.corpus
     sites = [_site(name, federation, audits.get(name)) for name in federation.rows]
@@ -54,6 +55,7 @@ def summarise(
         "exchanges": ledger.exchanges,
         "bytes_up": ledger.bytes_up,
         "bytes_down": ledger.bytes_down,
+        "bytes_kept": bytes_kept,
         "settings": run.described(),
         "versions": {
             "python": platform.python_version(),

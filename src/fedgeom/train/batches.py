@@ -5,14 +5,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
 from fedgeom.lazy import np, torch
-from fedgeom.train.settings import TrainSettings
+from fedgeom.train.settings import PixelSettings, TrainSettings
+from fedgeom.train.views import View
 
 PADDING = -1
+_VIEW_BYTES = 2**22
+"""Views are made for several steps at once, which spreads the cost of each operation's call."""
 
 
 def shuffled_batches(rows: int, settings: TrainSettings, key: Key) -> Tensors:
@@ -25,11 +28,41 @@ def shuffled_batches(rows: int, settings: TrainSettings, key: Key) -> Tensors:
     return {"numbers": torch.from_numpy(epochs.reshape(-1, width))}
 
 
+def each_step(batches: Tensors) -> Iterator[Tensors]:
+    return ({name: own[step] for name, own in batches.items()} for step in range(len(batches["numbers"])))
+
+
+def image_steps(
+    batches: Tensors, images: torch.Tensor, views: Mapping[str, View], settings: PixelSettings, key: Key
+) -> Iterator[Tensors]:
+    """Each step with the views of its images, on their device.
+
+    BatchNorm would count padding, so there is none. Nor can it normalise one image, so such a batch is skipped.
+    """
+    sizes = (batches["numbers"] != PADDING).sum(1).tolist()
+    placed = {name: own.to(images.device, non_blocking=True) for name, own in batches.items()}
+    steps = [
+        {name: own[:size] for name, own in step.items()}
+        for step, size in zip(each_step(placed), sizes, strict=True)
+        if size > 1
+    ]
+    at_once = max(1, _VIEW_BYTES // (images[0].nbytes * batches["numbers"].shape[1]))
+    for start in range(0, len(steps), at_once):
+        run = steps[start : start + at_once]
+        chosen = images.index_select(0, torch.cat([step["numbers"] for step in run]))
+        lengths = [len(step["numbers"]) for step in run]
+        made = {name: view(chosen, settings, key.child(name, start).rng()) for name, view in views.items()}
+        parts = {name: own.contiguous().split(lengths) for name, own in made.items()}
+        for place, step in enumerate(run):
+            yield step | {name: own[place] for name, own in parts.items()}
+
+
 def cut_batch(rows: Tensors, step: Tensors, offset: torch.Tensor | int = 0) -> Tensors:
     """A step's draws, with the rows that it names. Padding repeats the site's first row, and is masked."""
     numbers = step["numbers"]
     places = (numbers.clamp(min=0) + offset).flatten()
-    batch = {name: column.index_select(0, places).unflatten(0, numbers.shape) for name, column in rows.items()}
+    wanted = {name: column for name, column in rows.items() if name not in step}
+    batch = {name: column.index_select(0, places).unflatten(0, numbers.shape) for name, column in wanted.items()}
     return {**step, **batch, "mask": (numbers != PADDING).float()}
 
 

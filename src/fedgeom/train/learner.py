@@ -14,7 +14,6 @@ class Local:
     """One site's training, before or after the loop."""
 
     weights: Tensors
-    """What the optimizer moves."""
     rows: Tensors
     """Columns with an entry for each sample, from which the batches are cut."""
     carry: Record = field(default_factory=dict)
@@ -24,13 +23,20 @@ class Local:
 class Learner(ABC):
     """The slots of the loop, each a pure function written for one site.
 
-    Many sites may be stacked by `torch.vmap`, so shapes must be fixed: use masks, and neither `.item()`,
-    boolean indexing nor a branch on a tensor. A learner that cannot comply sets `stackable` to False.
+    Many sites may be stacked by `torch.vmap`, and a step may be recorded as a CUDA graph. So shapes must
+    be fixed: use masks, and neither `.item()`, boolean indexing nor a branch on a tensor. Whatever differs
+    between visits must come in as a tensor. A learner that cannot comply sets `fixed_shapes` to False.
     """
 
-    stackable = True
+    fixed_shapes = True
     undecayed: frozenset[str] = frozenset()
     """The weights that weight decay leaves alone."""
+    rewritten: tuple[str, ...] = ()
+    """Columns of the rows. `loss` returns each one's new values for the batch among the carry."""
+
+    def trained(self, weights: Tensors) -> Tensors:
+        """Those of the weights that the optimizer moves."""
+        return weights
 
     @abstractmethod
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
@@ -43,3 +49,7 @@ class Learner(ABC):
     def project(self, weights: Tensors) -> Tensors:
         """Put the weights back where they are allowed to be, after a step."""
         return weights
+
+    def fills(self, slot: str) -> bool:
+        """Lifting a slot that does nothing over a stack would cost as much as a small head's whole step."""
+        return getattr(type(self), slot) is not getattr(Learner, slot)

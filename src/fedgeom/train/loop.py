@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.lazy import torch
-from fedgeom.train.batches import cut_batch, stack_batches
+from fedgeom.train.batches import PADDING, cut_batch, stack_batches
 from fedgeom.train.learner import Learner, Local
 from fedgeom.train.optimizers import descend, initial_moments
 from fedgeom.train.settings import TrainSettings
 
 
-def train(learner: Learner, settings: TrainSettings, site: Local, batches: Tensors) -> Local:
-    """Train one site on its batches. This path is the reference for `train_stacked`."""
-    moving = _start(settings, site)
-    for step in range(len(batches["numbers"])):
-        batch = cut_batch(site.rows, map_leaves(itemgetter(step), batches))
-        moving = _step(learner, settings, moving, batch, step + 1, lift=lambda slot: slot)
-    return _finish(site, moving)
+class Stepper(Protocol):
+    """Holds the weights, the carry and the optimizer's state while the loop runs."""
+
+    weights: Tensors
+    carry: Record
+
+    def step(self, batch: Tensors) -> Tensors:
+        """Train on one batch. Returns its new values for the columns that the learner rewrites."""
+
+
+def train(learner: Learner, stepper: Stepper, rows: Tensors, steps: Iterable[Tensors]) -> Local:
+    columns = _with_spare_row(learner, rows)
+    for step in steps:
+        for name, values in stepper.step(cut_batch(columns, step)).items():
+            columns[name][step["numbers"]] = values
+    return Local(stepper.weights, rows | {name: columns[name][:-1] for name in learner.rewritten}, stepper.carry)
 
 
 def train_stacked(
@@ -31,62 +40,84 @@ def train_stacked(
     steps = [len(own["numbers"]) for own in batches]
     active = sorted(range(len(sites)), key=lambda site: -steps[site])
     rows = map_leaves(lambda *columns: torch.cat(columns), *(sites[site].rows for site in active))
+    columns = _with_spare_row(learner, rows)
     sizes = torch.tensor([len(sites[site].rows["x"]) for site in active])
     offsets = (sizes.cumsum(0) - sizes)[:, None]
     stacked = stack_batches([batches[site] for site in active])
-    moving = map_leaves(lambda *own: torch.stack(own), *(_start(settings, sites[site]) for site in active))
+    starts = ({"weights": sites[site].weights, "carry": sites[site].carry} for site in active)
+    stepper = PlainStepper(learner, settings, **map_leaves(lambda *own: torch.stack(own), *starts), lift=torch.vmap)
 
     trained = list(sites)
-    for step in range(max(steps)):
-        those = slice(len(active))
-        batch = cut_batch(rows, map_leaves(itemgetter((step, those)), stacked), offsets[those])
-        moving = _step(learner, settings, moving, batch, step + 1, lift=torch.vmap)
-        while active and steps[active[-1]] == step + 1:
+    for number in range(max(steps) + 1):
+        while active and steps[active[-1]] == number:
             site = active.pop()
-            trained[site] = _finish(sites[site], map_leaves(itemgetter(len(active)), moving))
-            moving = map_leaves(itemgetter(slice(len(active))), moving)
+            own = slice(first := int(offsets[len(active)]), first + int(sizes[len(active)]))
+            weights, carry = stepper.take_last()
+            rewritten = {name: columns[name][own] for name in learner.rewritten}
+            trained[site] = Local(weights, sites[site].rows | rewritten, carry)
+        if active:
+            step, own_offsets = map_leaves(itemgetter((number, slice(len(active)))), stacked), offsets[: len(active)]
+            for name, values in stepper.step(cut_batch(columns, step, own_offsets)).items():
+                columns[name][torch.where(step["numbers"] == PADDING, PADDING, step["numbers"] + own_offsets)] = values
     return trained
 
 
-def _start(settings: TrainSettings, site: Local) -> Record:
-    moments = {name: initial_moments(settings, weight) for name, weight in site.weights.items()}
-    return {"weights": site.weights, "carry": site.carry, "moments": moments}
+def _with_spare_row(learner: Learner, rows: Tensors) -> Tensors:
+    """Copies of the columns that will be written to. The last row, which `PADDING` names, takes its values."""
+    return rows | {name: torch.cat([rows[name], rows[name][:1]]) for name in learner.rewritten}
 
 
-def _finish(site: Local, moving: Record) -> Local:
-    return replace(site, weights=moving["weights"], carry=moving["carry"])
+class PlainStepper:
+    """Each step makes new tensors. It is the reference for every faster path."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        settings: TrainSettings,
+        weights: Tensors,
+        carry: Record,
+        lift: Callable[[Any], Any] = lambda slot: slot,
+    ) -> None:
+        """`lift` turns a function of one site into a function of the sites that are stacked here."""
+        self._learner, self._settings, self._lift = learner, settings, lift
+        trained = learner.trained(weights)
+        # Running statistics are updated in place, and those that came in belong to a message.
+        self.weights = {name: weight if name in trained else weight.clone() for name, weight in weights.items()}
+        self.carry = carry
+        self._moments = map_leaves(partial(initial_moments, settings), trained)
+        self._count = 0
+
+    def step(self, batch: Tensors) -> Tensors:
+        learner, settings, weights = self._learner, self._settings, dict(self.weights)
+        gradients, self.carry, rewritten = direction(learner, weights, self.carry, batch, self._lift)
+        self._count += 1
+        for name, gradient in gradients.items():  # Elementwise, and so the same for a stack.
+            weight, moments = weights[name], self._moments[name]
+            if settings.weight_decay and name not in learner.undecayed:
+                gradient = gradient.add(weight, alpha=settings.weight_decay)
+            weights[name], self._moments[name] = descend(settings, weight, gradient, moments, self._count)
+        self.weights = self._lift(learner.project)(weights) if learner.fills("project") else weights
+        return rewritten
+
+    def take_last(self) -> tuple[Tensors, Record]:
+        """Remove the last site of a stack, and return its weights and carry."""
+        last = map_leaves(itemgetter(-1), self.weights), map_leaves(itemgetter(-1), self.carry)
+        held = (self.weights, self.carry, self._moments)
+        self.weights, self.carry, self._moments = (map_leaves(itemgetter(slice(-1)), own) for own in held)
+        return last
 
 
-def _step(
-    learner: Learner,
-    settings: TrainSettings,
-    moving: Record,
-    batch: Tensors,
-    step: int,
-    lift: Callable[[Any], Any],
-) -> Record:
-    """One step. `lift` turns a function of one site into a function of the sites in `moving`."""
-    weights = moving["weights"]
-    tracked = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+def direction(
+    learner: Learner, weights: Tensors, carry: Record, batch: Tensors, lift: Callable[[Any], Any] = lambda slot: slot
+) -> tuple[Tensors, Record, Tensors]:
+    """The gradients to follow on one batch, the new carry, and the batch's rewritten columns."""
+    tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(weights).items()}
     with torch.enable_grad():
-        loss, carry = lift(learner.loss)(tracked, moving["carry"], batch)
+        loss, carry = lift(learner.loss)(weights | tracked, carry, batch)
         # Sites share no weights, so the gradient of the sum is each site's own.
         derivatives = torch.autograd.grad(loss.sum(), list(tracked.values()), materialize_grads=True)
-    gradients, carry = dict(zip(weights, derivatives, strict=True)), map_leaves(torch.detach, carry)
-    if _fills(learner, "correct"):
+    gradients, carry = dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, carry)
+    rewritten = {name: carry.pop(name) for name in learner.rewritten}
+    if learner.fills("correct"):
         gradients, carry = lift(learner.correct)(gradients, weights, carry)
-
-    moved, moments = {}, {}
-    for name, weight in weights.items():  # Elementwise, and so the same for a stack.
-        gradient = gradients[name]
-        if settings.weight_decay and name not in learner.undecayed:
-            gradient = gradient.add(weight, alpha=settings.weight_decay)
-        moved[name], moments[name] = descend(settings, weight, gradient, moving["moments"][name], step)
-    if _fills(learner, "project"):
-        moved = lift(learner.project)(moved)
-    return {"weights": moved, "carry": carry, "moments": moments}
-
-
-def _fills(learner: Learner, slot: str) -> bool:
-    """Lifting a slot that does nothing would cost as much as a small head's whole step."""
-    return getattr(type(learner), slot) is not getattr(Learner, slot)
+    return gradients, carry, rewritten

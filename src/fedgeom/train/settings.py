@@ -1,9 +1,10 @@
-"""The `[train]` table. The optimizer's defaults are those of FedRG's protocol."""
+"""The `[train]` and `[pixels]` tables. The defaults are those of FedRG's protocol."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fedgeom.core.devices import Device
 from fedgeom.core.settings import Count, NonNegative, Positive, Settings
 
 
@@ -29,4 +30,28 @@ class TrainSettings(Settings):
     )
     stack: bool = Field(
         True, description="Train a round's sites as one computation. It changes results by rounding only."
+    )
+
+
+class PixelSettings(Settings):
+    """The `[pixels]` table: how a network learns from images."""
+
+    flip: bool = Field(True, description="Mirror images by chance. Switch it off for digits and text.")
+    shift: Annotated[float, Field(ge=0, le=0.5)] = Field(
+        0.125, description="Move images by up to this share of their size: 4 pixels of 32."
+    )
+    cutout: bool = Field(True, description="Put a grey square in the strong view.")
+    pretrain: Annotated[float, Field(ge=0, lt=1)] | None = Field(
+        None,
+        description="Share of train.rounds given to Stage I, which needs no labels. By default 0.3 for fedrg and "
+        "fedjoint, and none for other methods or pretrained weights.",
+    )
+    temperature: Positive = Field(0.07, description="Of Stage I's contrastive loss.")
+    reuse: bool = Field(True, description="Keep Stage I's result in the cache, and take it from there.")
+    device: Device = Field("auto", description="`auto` takes CUDA or MPS where there is one.")
+    tuned: bool | None = Field(
+        None, description="Update weights in place with a fused optimizer, in CUDA graphs. By default on with CUDA."
+    )
+    mixed_precision: bool | None = Field(
+        None, description="Train in bfloat16. By default on the tuned path, if the GPU has that type."
     )

@@ -1,0 +1,60 @@
+"""Public data sets by name, in the layouts in which their makers publish them. Private."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core.errors import InputError
+from fedgeom.core.progress import Progress
+from fedgeom.data.public.catalogue import PUBLIC_SETS, Piece
+
+__all__ = ["PUBLIC_SETS", "load_public", "prepared_files", "whereabouts"]
+
+
+def data_folder() -> Path:
+    """Not the cache: a download may be slow to repeat, or its source may be gone."""
+    from platformdirs import user_data_path
+
+    return Path(os.environ.get("FEDGEOM_DATASETS") or user_data_path("fedgeom", appauthor=False))
+
+
+def prepared_files(folder: Path | None) -> dict[str, Path] | None:
+    """A folder may hold the set as two Parquet files, of images or of embeddings."""
+    files = {part: folder / f"{part}.parquet" for part in ("train", "test")} if folder else {}
+    return files if files and all(path.is_file() for path in files.values()) else None
+
+
+def load_public(name: str, folder: Path | None, download: bool, progress: Progress) -> dict[str, Any]:
+    """Sources for `train` and `test`."""
+    if files := prepared_files(folder):
+        return files
+    folder = folder or data_folder()
+    pieces = PUBLIC_SETS[name].pieces
+    missing = [piece for piece in pieces if piece.locate(folder) is None]
+    for piece in missing:  # Before any download, which would be in vain.
+        if not (piece.url and download) and not piece.archive_in(folder):
+            raise InputError(f"{_status(piece, folder, download)} Or name another place as data.folder.")
+    for piece in missing:
+        from fedgeom.data.public.fetching import obtain
+
+        obtain(piece, folder, progress)
+    places = [piece.locate(folder) for piece in pieces]
+    for piece, place in zip(pieces, places, strict=True):
+        if place is None:
+            raise InputError(f"What was unpacked in {folder} does not hold {piece.title} as its makers lay it out.")
+    return dict(zip(("train", "test"), PUBLIC_SETS[name].read(*places), strict=True))
+
+
+def whereabouts(name: str, folder: Path | None, download: bool) -> list[str]:
+    """A sentence on each piece of the set."""
+    if files := prepared_files(folder):
+        return [f"{path}: found" for path in files.values()]
+    return [_status(piece, folder or data_folder(), download) for piece in PUBLIC_SETS[name].pieces]
+
+
+def _status(piece: Piece, folder: Path, download: bool) -> str:
+    if place := piece.locate(folder) or piece.archive_in(folder):
+        return f"{piece.title}: found, {place}"
+    if piece.url and download:
+        return f"{piece.title}: will be downloaded from {piece.url} into {folder}. We have never tried this download."
+    return f"{piece.title} is not in {folder}. Get it from {piece.url or piece.home}, and put it there{piece.layout}."

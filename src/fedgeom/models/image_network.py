@@ -1,0 +1,153 @@
+"""A PyTorch module as a `Network`: one copy of it is reused, with whatever weights are passed in."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from fnmatch import fnmatchcase
+
+import torch
+from torch.nn.modules.batchnorm import _NormBase
+
+from fedgeom.core.errors import FedgeomError, InputError, listing
+from fedgeom.core.random import Key
+from fedgeom.core.record import Tensors
+from fedgeom.models.network import CLASSIFIER, Network, Placement, Role, linear_layer, rescale
+
+_PREFIX = "backbone."
+_CPU_BLOCK_PIXELS = 128 * 32**2
+_GPU_BLOCK_PIXELS = 2048 * 32**2
+
+
+class ImageNetwork(Network):
+    """It takes images shaped (image, height, width, channel), from 0 to 255, and normalises them itself."""
+
+    def __init__(
+        self,
+        make: Callable[[], torch.nn.Module],
+        shape: tuple[int, ...],
+        classes: int,
+        placement: Placement,
+        local: Sequence[str],
+        frozen: Sequence[str],
+    ) -> None:
+        self._make, self.classes, self.placement = make, classes, placement
+        self.module = self._fresh(Key(0))
+        self.width = _width_of(self.module, shape)
+        self.roles = _roles(self.module, local, frozen)
+        self._pixels = shape[0] * shape[1]
+        self.move_to(placement.device)
+        self._training = False
+        self._settled = [
+            layer
+            for name, layer in self.module.named_modules(prefix=_PREFIX[:-1])
+            if f"{name}.running_mean" in self.roles and self.roles[f"{name}.running_mean"].policy == "frozen"
+        ]
+
+    def move_to(self, device: str) -> None:
+        super().move_to(device)
+        self.module.to(device)
+        self.block_rows = max(1, (_CPU_BLOCK_PIXELS if device == "cpu" else _GPU_BLOCK_PIXELS) // self._pixels)
+
+    def initial_weights(self, key: Key) -> Tensors:
+        backbone = {name: own.detach() for name, own in _tensors(self._fresh(key.child("backbone"))).items()}
+        return backbone | linear_layer("classifier", self.width, self.classes, key)
+
+    def features(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
+        self._set_mode(training)
+        own = {name.removeprefix(_PREFIX): weight for name, weight in weights.items() if name.startswith(_PREFIX)}
+        images = rescale(weights, x).permute(0, 3, 1, 2)  # This leaves them channels-last, the faster layout.
+        mixed = self.placement.mixed_precision
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False) if mixed else nullcontext():
+            return torch.func.functional_call(self.module, own, (images,)).flatten(1).float()
+
+    def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
+        """In full precision, so that a model is scored as it will be shipped."""
+        placement, self.placement = self.placement, self.placement._replace(mixed_precision=False)
+        try:
+            return super().scan(weights, x)
+        finally:
+            self.placement = placement
+
+    def standalone(self, weights: Tensors) -> torch.nn.Module:
+        """A module on the CPU that holds these weights itself."""
+        module = self._fresh(Key(0)).requires_grad_(False)
+        for name, tensor in _tensors(module).items():
+            tensor.copy_(weights[name])
+        return module
+
+    def rescaled(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+    def _set_mode(self, training: bool) -> None:
+        if training != self._training:
+            self._training = training
+            self.module.train(training)
+            for layer in self._settled:
+                layer.eval()
+
+    def _fresh(self, key: Key) -> torch.nn.Module:
+        try:
+            with key.as_global_generator():
+                module = self._make()
+        except FedgeomError:
+            raise
+        except Exception as error:  # The code or the files are the user's, and may raise anything.
+            raise InputError(f"The model cannot be built: {_brief(error)}") from error
+        for layer in module.modules():
+            if isinstance(layer, _NormBase) and layer.num_batches_tracked is not None:
+                # Only a layer with no momentum reads its count, which is then averaged like its statistics.
+                layer.num_batches_tracked = layer.num_batches_tracked.float() if layer.momentum is None else None
+        return module.eval()
+
+
+def _tensors(module: torch.nn.Module) -> Tensors:
+    """Tables that a module computes for itself are in no state dictionary, and stay with it."""
+    stored = module.state_dict().keys()
+    every = (*module.named_parameters(), *module.named_buffers())
+    return {_PREFIX + name: tensor for name, tensor in every if name in stored}
+
+
+def _width_of(module: torch.nn.Module, shape: tuple[int, ...]) -> int:
+    try:
+        with torch.no_grad():
+            output = module(torch.zeros(2, *shape).permute(0, 3, 1, 2))
+    except Exception as error:
+        raise InputError(
+            f"The model cannot take RGB images of {shape[1]} by {shape[0]} pixels: {_brief(error)} "
+            "Set model.image_size to a size that it takes."
+        ) from error
+    if not (torch.is_tensor(output) and output.ndim >= 2 and len(output) == 2):
+        raise InputError("The model should return one tensor of features, shaped (images, width).")
+    return output[0].numel()
+
+
+def _roles(module: torch.nn.Module, local: Sequence[str], frozen: Sequence[str]) -> dict[str, Role]:
+    tensors = _tensors(module)
+    names = [*tensors, *CLASSIFIER]
+    norms = {name for name, layer in module.named_modules(prefix=_PREFIX[:-1]) if isinstance(layer, _NormBase)}
+
+    def matching(patterns: Iterable[str], key: str) -> set[str]:
+        found: set[str] = set()
+        for pattern in patterns:
+            if pattern == "batchnorm":
+                matches = {name for name in names if name.rpartition(".")[0] in norms}
+            else:
+                matches = {name for name in names if fnmatchcase(name, pattern)}
+            if not matches:
+                raise InputError(f"'{pattern}' in model.{key} matches no tensor. They are {listing(names, 8)}.")
+            found |= matches
+        return found
+
+    kept, fixed = matching(local, "local"), matching(frozen, "frozen")
+    if both := sorted(kept & fixed):
+        raise InputError(f"{listing(both)} cannot be both local and frozen.")
+    parameters = {*CLASSIFIER, *(name for name, own in tensors.items() if isinstance(own, torch.nn.Parameter))}
+    fixed |= {name for name, own in tensors.items() if not own.is_floating_point()}
+    fixed |= {name for name, own in tensors.items() if name in parameters and not own.requires_grad}
+    if parameters <= fixed:
+        raise InputError("model.frozen leaves nothing to train.")
+    roles = {name: Role("local" if name in kept else "averaged", name in parameters) for name in names}
+    return roles | dict.fromkeys([*sorted(fixed), "input.shift", "input.scale"], Role("frozen", trained=False))
+
+
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300].rstrip('.')}."

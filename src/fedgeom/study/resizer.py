@@ -1,0 +1,37 @@
+"""Images to the pixels that a network learns from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core.progress import Progress
+from fedgeom.data.dataset import Embedded, content_hash
+from fedgeom.lazy import np
+from fedgeom.models.preprocessing import Preprocessing
+from fedgeom.study.read_ahead import ahead, digest
+
+
+class Resizer:
+    """Stands where an `Embedder` would."""
+
+    def __init__(self, preprocessing: Preprocessing, progress: Progress) -> None:
+        self._preprocessing, self._progress = preprocessing, progress
+
+    def __call__(self, images: Iterable[Any], count: int, title: str) -> Iterator[Embedded | str]:
+        with self._progress.bar(f"Reading {title}", count) as show, closing(ahead(self._resized, images)) as resized:
+            for done, each in enumerate(resized, 1):
+                show(done)
+                yield each
+
+    def _resized(self, source: Any) -> Embedded | str:
+        from fedgeom.data.images import UnusableImageError, decode, read_file
+
+        try:
+            picture = decode(read_file(source) if isinstance(source, Path) else source)
+        except UnusableImageError as error:
+            return str(error)
+        identity = digest(repr(picture.size).encode(), picture.tobytes())
+        return Embedded([np.asarray(self._preprocessing.fit(picture))], content_hash(identity))

@@ -1,0 +1,74 @@
+"""Watching a run from outside: scores after each round, and progress."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from fedgeom.core.checkpoint import Ledger
+from fedgeom.core.files import write_bytes
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.stage import Stage, Suspicion, own_tensors
+from fedgeom.engines.local import LocalEngine
+from fedgeom.lazy import np
+from fedgeom.models.saved import Classifier
+from fedgeom.report import metrics
+from fedgeom.report.evaluator import Evaluator
+from fedgeom.study.federation import Federation
+from fedgeom.study.folders import RunFolder
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """It reads the sites' memories, as only a simulation can."""
+
+    blank: Classifier
+    """The run's model, without weights."""
+    stages: Sequence[Stage]
+    federation: Federation
+    evaluator: Evaluator
+    engine: LocalEngine
+    ledger: Ledger
+    folder: RunFolder
+    show: Callable[[int], None]
+
+    def memories(self) -> dict[str, dict[str, Record]]:
+        """Each site's, in the order of the stages."""
+        kept = {site: self.engine.memory(site, self.ledger.sites.get(site, {})) for site in self.federation.rows}
+        return {site: {s.name: own[s.name] for s in self.stages if s.name in own} for site, own in kept.items()}
+
+    def models(self, shared: Classifier) -> dict[str | None, Classifier]:
+        """The one model under None, or else each site's own, the largest site's first."""
+        own = {site: own_tensors(memory) for site, memory in self.memories().items()}
+        if not any(own.values()):
+            return {None: shared}
+        by_size = sorted(own, key=lambda site: (not own[site], -len(self.federation.rows[site])))
+        return {site: replace(shared, weights=shared.weights | own[site]) for site in by_size}
+
+    def score(self, model: Tensors) -> Record:
+        scores = self.evaluator.round_scores(self.models(replace(self.blank, weights=model)))
+        return scores | ({"detection": detection} if (detection := self._detection()) else {})
+
+    def advanced(self, ledger: Ledger) -> None:
+        self.show(ledger.exchanges)
+
+    def saved(self, ledger: Ledger) -> None:
+        write_bytes(self.folder.rounds, "".join(json.dumps(each) + "\n" for each in ledger.rounds).encode())
+
+    def _detection(self) -> Record:
+        """Over the sites that have been visited so far."""
+        federation, stage = self.federation, self.stages[self.ledger.stage]
+        if federation.truth is None or not (wrong := federation.labels != federation.truth).any():
+            return {}
+        found: dict[str, dict[str, Suspicion]] = {}
+        for site, memory in self.memories().items():
+            for detector, suspicion in stage.suspicions(memory).items():
+                found.setdefault(detector, {})[site] = suspicion
+        scores = {}
+        for detector, sites in found.items():
+            rows = np.concatenate([federation.rows[site] for site in sites])
+            score, flagged = map(np.concatenate, zip(*sites.values(), strict=True))
+            own = metrics.detection(wrong[rows], flagged, score)
+            scores[detector] = {name: own[name] for name in ("auc", "f1", "precision", "recall")}
+        return scores

@@ -1,0 +1,83 @@
+"""Random views of whole batches of images, shaped (image, height, width, channel), on the images' device.
+
+Draws are made on the CPU, one for each image. So nothing waits for the device, and a seed gives the
+same views on all of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from fedgeom.lazy import np, torch
+from fedgeom.train.image_operations import STRONG_OPERATIONS, Operation
+from fedgeom.train.settings import PixelSettings
+
+View: TypeAlias = "Callable[[torch.Tensor, PixelSettings, np.random.Generator], torch.Tensor]"
+
+_GREY = (125, 123, 114)
+_STRONG_DEPTH = 3
+
+
+def weak(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
+    """A flip by chance, and a shift that mirrors the edge."""
+    return _shifted(planar(images), settings, rng).permute(0, 2, 3, 1)
+
+
+def strong(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
+    """Three random operations at random strengths, a grey square, and then the weak view."""
+    planes = planar(images)
+    for _ in range(_STRONG_DEPTH):
+        choices = rng.integers(len(STRONG_OPERATIONS), size=len(planes))
+        planes = apply_chosen(planes, STRONG_OPERATIONS, choices, rng.random(len(planes), np.float32))
+    if settings.cutout:
+        planes = _with_grey_square(planes, rng)
+    return _shifted(planes, settings, rng).permute(0, 2, 3, 1)
+
+
+def planar(images: torch.Tensor) -> torch.Tensor:
+    return images.permute(0, 3, 1, 2).contiguous()
+
+
+def apply_chosen(
+    planes: torch.Tensor, operations: Sequence[Operation], choices: np.ndarray, strengths: np.ndarray
+) -> torch.Tensor:
+    """Sorted by operation, each runs once, on its own images alone."""
+    order = np.argsort(choices, kind="stable")
+    counts = np.bincount(choices, minlength=len(operations)).tolist()
+    groups = planes.index_select(0, sent(order, planes)).split(counts)
+    own_strengths = sent(strengths[order], planes).split(counts)
+    done = [do(group, own) for do, group, own in zip(operations, groups, own_strengths, strict=True) if len(group)]
+    return torch.cat(done).index_select(0, sent(order.argsort(), planes))
+
+
+def sent(draws: np.ndarray, beside: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(draws).to(beside.device, non_blocking=True)
+
+
+def _with_grey_square(planes: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    count, _, height, width = planes.shape
+    reach = (rng.random((count, 1)) * width / 2).astype(np.int64) // 2
+
+    def covered(size: int) -> torch.Tensor:
+        offsets = np.arange(size) - rng.integers(size, size=(count, 1))
+        return sent((((offsets >= -reach) & (offsets < reach)) * 255).astype(np.uint8), planes)
+
+    square = covered(height)[:, None, :, None] & covered(width)[:, None, None, :]
+    # With bit masks, as `torch.where` on bytes is several times slower.
+    return (planes & ~square) | (sent(np.array(_GREY, np.uint8), planes)[:, None, None] & square)
+
+
+def _shifted(planes: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
+    count, channels, height, width = planes.shape
+
+    def sources(size: int) -> np.ndarray:
+        margin = int(size * settings.shift)
+        mirrored = np.pad(np.arange(size), margin, mode="reflect")
+        return mirrored[rng.integers(2 * margin + 1, size=(count, 1)) + np.arange(size)]
+
+    rows, columns = sources(height), sources(width)
+    columns = np.where((rng.random((count, 1)) < 0.5) & settings.flip, width - 1 - columns, columns)
+    lines = np.arange(count * channels).reshape(count, channels, 1) * height + rows[:, None]
+    moved = planes.view(-1, width).index_select(0, sent(lines.ravel(), planes)).view_as(planes)
+    return moved.gather(3, sent(columns, planes)[:, None, None].expand_as(planes))

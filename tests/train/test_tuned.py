@@ -1,0 +1,182 @@
+"""The tuned path against the plain one. Without a GPU, a stand-in holds it to what a CUDA graph demands."""
+
+import gc
+
+import pytest
+import torch
+from helpers import FROM_PIXELS, close, same, simulate
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from fedgeom.core.record import leaves
+from fedgeom.methods import METHODS
+from fedgeom.methods.rounds import Rounds
+from fedgeom.stats import gmm
+from fedgeom.train import from_pixels, tuned
+from fedgeom.train.batches import cut_batch, image_steps
+from fedgeom.train.from_pixels import Hardware
+from fedgeom.train.loop import PlainStepper
+from fedgeom.train.settings import PixelSettings
+
+SETTINGS = FROM_PIXELS | {"train.batch_size": 16, "train.rounds": 3, "split.sites": 2, "pixels.device": "cpu"}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+from_pixels_too = [name for name, method in METHODS.items() if getattr(method, "from_pixels", True)]
+
+
+class Tape(TorchDispatchMode):
+    """Like a CUDA graph, it replays the recorded kernels on the recorded memory, and runs no Python of the step."""
+
+    replays = 0
+
+    def warm_up(self, step):
+        return step()
+
+    def record(self, step):
+        self.calls, self.overwritten = [], []
+        with self:
+            result = step()
+        for tensor, before in reversed(self.overwritten):  # Recording must leave no trace.
+            tensor.copy_(before)
+
+        def replay():
+            Tape.replays += 1
+            for kernel, arguments, options, outputs in self.calls:
+                for old, new in zip(tree_leaves(outputs), tree_leaves(kernel(*arguments, **options)), strict=True):
+                    if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
+            return result
+
+        return replay
+
+    def __torch_dispatch__(self, kernel, types, arguments=(), options=None):
+        assert kernel is not torch.ops.aten._local_scalar_dense.default, "The step waits for the device."
+        options = options or {}
+        if kernel._schema.is_mutable or "batch_norm" in str(kernel):
+            touched = [own.detach() for own in tree_leaves(arguments) if torch.is_tensor(own)]
+            self.overwritten += [(own, own.clone()) for own in touched]
+        outputs = kernel(*arguments, **options)
+        if kernel.namespace == "aten" and not kernel.is_view:
+            self.calls.append(
+                tree_map(
+                    lambda own: own.detach() if torch.is_tensor(own) else own, (kernel, arguments, options, outputs)
+                )
+            )
+        return outputs
+
+
+def outcome(done):
+    return dict(leaves({"model": done.model} | {site: done.memory(site) for site in done.ledger.sites}))
+
+
+def assert_alike(first, second, tolerance):
+    expected, actual = outcome(first), outcome(second)
+    assert actual.keys() == expected.keys()
+    for path, value in expected.items():
+        value = torch.as_tensor(value).double()
+        close(actual[path], value, tolerance * max(1, value.abs().max().item()))
+
+
+@pytest.fixture
+def never_waiting(monkeypatch):
+    monkeypatch.setattr(gmm, "_can_wait", lambda values: False)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_it_equals_the_plain_path(optimizer):
+    settings = SETTINGS | {"train.optimizer": optimizer, "train.learning_rate": 0.002, "pixels.pretrain": 0.0}
+    assert_alike(simulate("fedrg", settings), simulate("fedrg", settings | {"pixels.tuned": True}), 1e-3)
+
+
+@pytest.mark.usefixtures("never_waiting")
+@pytest.mark.parametrize("method", from_pixels_too)
+def test_a_replayed_step_does_what_a_run_one_does(method, monkeypatch):
+    settings = SETTINGS | {"pixels.tuned": True}
+    unrecorded = simulate(method, settings)
+    monkeypatch.setattr(tuned, "recorder_for", lambda device: Tape())
+    monkeypatch.setattr(Tape, "replays", 0)
+    replayed = simulate(method, settings)
+    assert_alike(unrecorded, replayed, 1e-6)
+    assert (Tape.replays > 10) == any(isinstance(stage, Rounds) for stage in replayed.stages)
+
+
+def test_a_step_that_cannot_be_recorded_is_still_made(monkeypatch):
+    def refuse(self, step):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    settings = SETTINGS | {"pixels.tuned": True}
+    unrecorded = simulate("fedavg", settings)
+    monkeypatch.setattr(tuned, "recorder_for", lambda device: Tape())
+    monkeypatch.setattr(Tape, "record", refuse)
+    with pytest.warns(UserWarning, match="cannot be recorded"):
+        assert same(simulate("fedavg", settings).model, unrecorded.model)
+
+
+@pytest.mark.parametrize("method", from_pixels_too)
+def test_a_step_needs_no_value_from_its_device_and_no_tensor_from_another(method, monkeypatch):
+    """A tensor on the `meta` device has no values, and refuses to meet one on the CPU."""
+    checked = set()
+
+    def on_meta_too(learner, settings, site, batches, views, pixels, hardware, key):
+        if learner not in checked:
+            weights, carry, rows = tree_map(lambda own: own.to("meta"), (site.weights, site.carry, site.rows))
+            step = next(image_steps(batches, rows["x"], views, pixels, key))
+            PlainStepper(learner, settings, weights, carry).step(cut_batch(rows, step))
+            checked.add(learner)
+        return from_pixels.train_on_images(learner, settings, site, batches, views, pixels, hardware, key)
+
+    monkeypatch.setattr("fedgeom.methods.rounds.train_on_images", on_meta_too)
+    done = simulate(method, SETTINGS | {"train.batch_size": 64})
+    assert checked == {stage for stage in done.stages if isinstance(stage, Rounds)}
+
+
+def test_one_set_of_tensors_serves_every_site_and_round(monkeypatch):
+    places, load = set(), tuned.TunedStepper.load
+
+    def watched(self, held):
+        load(self, held)
+        places.add(tuple(weight.data_ptr() for weight in self.weights.values()))
+        assert self.weights["backbone.0.weight"].is_contiguous(memory_format=torch.channels_last)
+
+    monkeypatch.setattr(tuned.TunedStepper, "load", watched)
+    simulate("fedrg", SETTINGS | {"pixels.tuned": True, "pixels.pretrain": 0.0, "split.sites": 4})
+    gc.collect()
+    assert len(places) == 1
+    assert sum(type(each) is tuned.TunedStepper for each in gc.get_objects()) == 1
+
+
+def test_mixed_precision_trains_in_bfloat16_and_keeps_single_precision_weights():
+    full, mixed = (simulate("fedrg", SETTINGS | {"pixels.mixed_precision": own}).model for own in (False, True))
+    assert {weight.dtype for weight in mixed.values()} == {torch.float32}
+    assert 1e-5 < (full["backbone.0.weight"] - mixed["backbone.0.weight"]).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(("capability", "mixed"), [((9, 0), True), ((7, 5), False)])
+def test_a_gpu_gets_the_tuned_path_unasked(capability, mixed, monkeypatch):
+    assert Hardware.chosen(PixelSettings(device="cpu")) == Hardware("cpu", False, False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert Hardware.chosen(PixelSettings()) == Hardware("cuda", True, mixed)
+    assert Hardware.chosen(PixelSettings(tuned=False)) == Hardware("cuda", False, False)
+
+
+@needs_cuda
+@pytest.mark.filterwarnings("error:This step cannot be recorded")
+@pytest.mark.parametrize("method", from_pixels_too)
+def test_on_a_gpu_graphs_give_what_the_plain_path_does(method):
+    settings = SETTINGS | {"pixels.device": "cuda", "pixels.mixed_precision": False, "train.learning_rate": 0.002}
+    plain, graphed = (simulate(method, settings | {"pixels.tuned": own}).model for own in (False, True))
+    for name in ("backbone.0.weight", "backbone.1.running_mean"):
+        close(graphed[name], plain[name], 0.02)
+
+
+@needs_cuda
+def test_on_a_gpu_memory_does_not_grow_with_rounds_or_sites():
+    def peak(rounds, sites):
+        gc.collect()
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        simulate("fedrg", SETTINGS | {"pixels.device": "cuda", "train.rounds": rounds, "split.sites": sites})
+        return torch.cuda.max_memory_allocated() - before
+
+    peak(3, 2)
+    assert peak(20, 5) <= 1.1 * peak(3, 2)
