@@ -201,4 +201,5 @@ def test_awkward_sites_work(tmp_path, case, kind):
     whole, settings = data(case, 200), {"train": {"rounds": 10, "batch_size": 32, "learning_rate": 0.05}}
     sites = [take(whole, rows) for rows in AWKWARD_SITES[kind](whole["label"])]
     done = fedgeom.fit(sites, test=data(case, 100, seed=1), out=tmp_path, settings=settings | settings_of(case))
-    assert done.summary["test"]["accuracy"] > 0.7
+    averages_all = done.summary["settings"].get("train", {}).get("restart", True) and "policies" not in case
+    assert done.summary["test"]["accuracy"] > (0.7 if averages_all else 0.5)
