@@ -145,8 +145,12 @@ def test_tiny_imagenet_is_tested_on_its_validation_images(tmp_path):
     train, test = load("tiny-imagenet", tmp_path)
     assert (sorted(train["label"]), test["label"]) == (["n01"] * 3 + ["n02"] * 3, ["n02"])
     assert test["image"][0].is_file()
+    write_files(tmp_path, {f"unrelated {number}": b"" for number in range(60)})
     (folder / "val/images").rename(folder / "val/n02")
     assert load("tiny-imagenet", tmp_path)[1]["label"] == ["n02"]
+    (folder / "val/images").mkdir()
+    (folder / "val/n02").rename(folder / "val/images/n02")
+    assert load("tiny-imagenet", tmp_path)[1]["image"][0].is_file()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from helpers import FROM_PIXELS, build, close, contents, same, simulate, summary
 
 import fedgeom
 from fedgeom.core.record import size_in_bytes
+from fedgeom.engines.local import LocalEngine
 from fedgeom.methods import fedrg
 from fedgeom.methods.pretraining import Pretraining
 from fedgeom.stats import vmf
@@ -194,3 +195,11 @@ def test_fedjoint_fine_tunes_on_the_corrected_labels_and_audits_as_it_would_with
         network, weights = done.stages[0].task.network, done.model
         probabilities = network.classify(weights, network.scan(weights, torch.tensor(test["image"]))).softmax(1)
         assert probabilities[range(200), np.unique(test["label"], return_inverse=True)[1]].mean() > 0.85
+
+
+def test_a_network_that_every_site_is_handed_is_stored_and_read_once(tmp_path):
+    done = simulate("fedjoint", FROM_PIXELS, folder=tmp_path, save_every=0)
+    copies = list(tmp_path.glob("site-*/features.handout.*"))
+    assert (len(copies), len({path.stat().st_ino for path in copies})) == (4, 1)
+    resumed = LocalEngine(dict.fromkeys(done.ledger.sites), done.stages, 0, tmp_path, stack=False)
+    assert len({id(resumed.memory(site, own)["features.handout"]) for site, own in done.ledger.sites.items()}) == 1

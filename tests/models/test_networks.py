@@ -134,6 +134,43 @@ def test_a_module_from_python_starts_from_its_own_weights_and_is_left_alone(tmp_
         fedgeom.load(tmp_path, module=torch.nn.Conv2d(3, 2, 8))
 
 
+def test_a_file_of_code_may_import_its_neighbours_and_any_change_to_it_counts(tmp_path):
+    (tmp_path / "blocks_of_mine.py").write_text("from torch.nn import Flatten, LazyLinear, Module")
+    code = """
+from blocks_of_mine import *
+def bend(x): return x.relu()
+class Net(Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = LazyLinear(5)
+    def forward(self, x): return bend(self.layer(x.flatten(1)))
+"""
+    options = {"model": f"{tmp_path}/net.py:Net", "image_size": 8, "method": "fedavg", "settings": {"train.rounds": 1}}
+    (tmp_path / "net.py").write_text(code)
+    fedgeom.fit([swatches(40)], out=tmp_path / "out", **options)
+    (tmp_path / "net.py").write_text(code.replace("relu", "tanh"))
+    with pytest.raises(InputError, match=r"the content of model.module has changed"):
+        fedgeom.fit([swatches(40)], out=tmp_path / "out", **options)
+
+
+def test_a_scan_uses_nothing_that_a_module_kept_from_other_weights():
+    class Keeping(torch.nn.Linear):
+        kept = None
+
+        def train(self, mode=True):
+            self.kept = None if mode else self.kept
+            return super().train(mode)
+
+        def forward(self, x):
+            self.kept = self.bias.clone() if self.kept is None else self.kept
+            return self.kept.expand(len(x), -1)
+
+    network, images = network_of(Keeping(1, 1)), torch.tensor(swatches(2)["image"])
+    for bias in (1.0, 2.0):
+        weights = {"backbone.bias": torch.tensor([bias]), "input.shift": torch.zeros(3), "input.scale": torch.ones(3)}
+        close(network.scan(weights, images), bias)
+
+
 def test_a_models_description_cannot_make_it_run_code(tmp_path):
     fedgeom.fit([swatches()], method="fedavg", out=tmp_path, settings=FROM_PIXELS | {"train.rounds": 1})
     (tmp_path / "trap.py").write_text("raise SystemExit")
@@ -182,6 +219,7 @@ def test_a_pretrained_timm_model_keeps_its_weights_and_normalisation_and_needs_n
         ({"methods": ["fedrg"], "train.restart": False}, "Stage I trains one shared network"),
         ({"model.image_size": 2048, "data.sites": {"a": swatches(700)}}, "Lower model.image_size"),
         ({"data.sites": {"a": (np.eye(4), list("abab"))}}, "learns from pixels, and Site 'a' holds no images"),
+        ({"train.batch_size": 1}, "Raise train.batch_size"),
         ({"pixels.device": "cuda:99"}, "pixels.device is 'cuda:99'"),
     ],
 )

@@ -2,7 +2,9 @@
 
 import hashlib
 import importlib
+import inspect
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,15 +25,26 @@ def load_named(reference: str) -> Any:
     return getattr(module, name)
 
 
+def code_digest(thing: Any) -> str:
+    """Of the whole file that defines a class or function, as its helpers shape it too. A notebook has no file."""
+    with suppress(OSError, TypeError, KeyError, AttributeError):
+        return hashlib.sha256(Path(sys.modules[thing.__module__].__file__ or "").read_bytes()).hexdigest()[:24]
+    with suppress(OSError, TypeError):
+        return hashlib.sha256(inspect.getsource(thing).encode()).hexdigest()[:24]
+    return ""
+
+
 def _run_file(path: Path) -> ModuleType:
     """Once for each content, so that its classes stay the same ones."""
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     code = path.read_bytes()
-    name = f"fedgeom_user_{hashlib.sha256(code).hexdigest()[:16]}"
+    name = f"fedgeom_user_{hashlib.sha256(bytes(path) + code).hexdigest()[:16]}"
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
+        if str(path.parent) not in sys.path:  # So that it can import the files beside it.
+            sys.path.append(str(path.parent))
         try:
             exec(compile(code, path, "exec"), vars(module))
         except BaseException:

@@ -75,7 +75,7 @@ def is_finite(value: Any) -> bool:
     if isinstance(value, dict | list):
         return all(map(is_finite, value.values() if isinstance(value, dict) else value))
     if isinstance(value, torch.Tensor):
-        return bool(value.isfinite().all())
+        return bool(value.sum().isfinite() or value.isfinite().all())  # The first is much the quicker.
     return not isinstance(value, float) or math.isfinite(value)
 
 

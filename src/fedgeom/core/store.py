@@ -1,5 +1,7 @@
 """Versioned records, kept in memory and written to a folder on demand."""
 
+import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,11 +13,37 @@ Versions: TypeAlias = dict[str, int]
 """Which version of each named record belongs to one moment of a run."""
 
 
+class Twins:
+    """Lets the stores of one process hold a record once where it is the same in all, as a handed-out model is."""
+
+    def __init__(self) -> None:
+        self._written: dict[str, tuple[bytes, Path]] = {}
+        self._decoded: dict[str, tuple[bytes, Record]] = {}
+
+    def write(self, name: str, path: Path, content: bytes) -> None:
+        digest = hashlib.sha256(content).digest()
+        known, twin = self._written.get(name, (None, path))
+        if known == digest:
+            with suppress(OSError):  # The twin may be gone, or the disk may have no hard links.
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.hardlink_to(twin)
+                return
+        write_bytes(path, content)
+        self._written[name] = digest, path
+
+    def read(self, name: str, path: Path) -> Record:
+        content = path.read_bytes()
+        digest = hashlib.sha256(content).digest()
+        if name not in self._decoded or self._decoded[name][0] != digest:
+            self._decoded[name] = digest, decode(content)
+        return self._decoded[name][1]
+
+
 class Store:
     """A new version never replaces an old one on disk, so whoever holds `Versions` can go back to them."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, twins: Twins | None = None) -> None:
+        self._folder, self._twins = folder, twins or Twins()
         self._records: dict[tuple[str, int], Record] = {}
         self._unsaved: set[tuple[str, int]] = set()
 
@@ -33,7 +61,7 @@ class Store:
 
     def save(self, versions: Versions) -> None:
         for entry in self._unsaved & set(versions.items()):
-            write_bytes(self._path(*entry), encode(self._records[entry]))
+            self._twins.write(entry[0], self._path(*entry), encode(self._records[entry]))
             self._unsaved.remove(entry)
 
     def prune(self, versions: Versions) -> None:
@@ -49,7 +77,7 @@ class Store:
 
         path = self._path(name, version)
         try:
-            return decode(path.read_bytes())
+            return self._twins.read(name, path)
         except (FileNotFoundError, SafetensorError, KeyError, ValueError):
             raise InputError(
                 f"The checkpoint file {path} is missing or damaged. Pass --overwrite to start again."

@@ -7,7 +7,7 @@ from fedgeom.core.record import Record
 from fedgeom.core.samples import Samples
 from fedgeom.core.site import Request, Response, Site
 from fedgeom.core.stage import Stage
-from fedgeom.core.store import Store, Versions
+from fedgeom.core.store import Store, Twins, Versions
 
 
 class LocalEngine:
@@ -16,8 +16,9 @@ class LocalEngine:
     ) -> None:
         self._stages = {stage.name: stage for stage in stages}
         self._stack = stack
+        twins = Twins()
         self._sites = {
-            name: Site(name, own, stages, seed, Store(folder / f"site-{number}"))
+            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", twins))
             for number, (name, own) in enumerate(samples.items())
         }
 

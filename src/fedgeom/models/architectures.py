@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field
 
 from fedgeom.core.errors import InputError, unknown
+from fedgeom.core.random import Key
 from fedgeom.core.settings import parse_choice
 from fedgeom.lazy import torch
 from fedgeom.models.heads import MLP, Head
@@ -130,12 +131,13 @@ class OwnModule(ImageArchitecture):
                 f"This model was trained with your own module, {self.name.removeprefix(_FROM_PYTHON)}, and holds only "
                 "its weights. Pass the module as --module FILE.py:NAME, or from Python as `module`."
             )
-        return instantiate(self.source)
+        return instantiate(self.source, size)
 
     def fingerprint(self) -> str:
         from fedgeom.models.own_modules import fingerprint
 
-        return fingerprint(self.source)
+        with Key("fingerprint").as_global_generator():
+            return fingerprint(self.backbone(self.size()), self.source)
 
 
 ARCHITECTURES: dict[str, type[Architecture]] = {

@@ -60,7 +60,9 @@ class ImageNetwork(Network):
             return torch.func.functional_call(self.module, own, (images,)).flatten(1).float()
 
     def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """In full precision, so that a model is scored as it will be shipped."""
+        """Never in bfloat16, so that a model is scored as it will be shipped."""
+        for training in (True, False):  # Some timm models keep values made from the last weights until then.
+            self._set_mode(training)
         placement, self.placement = self.placement, self.placement._replace(mixed_precision=False)
         try:
             return super().scan(weights, x)

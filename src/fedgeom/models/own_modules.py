@@ -2,19 +2,18 @@
 
 import copy
 import hashlib
-import inspect
-from contextlib import suppress
 from typing import Any
 
 import torch
 
 from fedgeom.core.errors import InputError
-from fedgeom.core.plugins import load_named
-from fedgeom.core.random import Key
+from fedgeom.core.plugins import code_digest, load_named
 from fedgeom.core.record import encode
 
+_PLAIN = (int, float, str)
 
-def instantiate(source: Any) -> torch.nn.Module:
+
+def instantiate(source: Any, size: int) -> torch.nn.Module:
     """A module is copied, so it starts from the weights that it has, and is itself left alone."""
     source = load_named(source) if isinstance(source, str) else source
     module = copy.deepcopy(source) if isinstance(source, torch.nn.Module) else source() if callable(source) else source
@@ -22,17 +21,20 @@ def instantiate(source: Any) -> torch.nn.Module:
         raise InputError(
             f"The model should be a torch.nn.Module, or a function that returns one, not {type(module).__name__}."
         )
-    return module.float().cpu()
+    module = module.float().cpu()
+    if any(map(torch.nn.parameter.is_lazy, module.parameters())):
+        module.eval()(torch.zeros(2, 3, size, size))
+    return module
 
 
-def fingerprint(source: Any) -> str:
-    """Changes with the module's structure, its starting weights, and the code of its own classes."""
-    with Key("fingerprint").as_global_generator():
-        module = instantiate(source)
+def fingerprint(module: torch.nn.Module, source: Any) -> str:
+    """Changes with the module's structure, settings and weights, and with the files that its own code is in."""
     digest = hashlib.sha256(encode(dict(module.state_dict())))
-    digest.update(repr(module).encode())
-    for kind in dict.fromkeys(map(type, module.modules())):
-        if not kind.__module__.startswith("torch."):
-            with suppress(OSError, TypeError):  # Typed at a prompt, it has no source.
-                digest.update(inspect.getsource(kind).encode())
+    plain = [[pair for pair in vars(layer).items() if isinstance(pair[1], _PLAIN)] for layer in module.modules()]
+    digest.update(repr((module, plain)).encode())
+    makers = [load_named(source) if isinstance(source, str) else source]
+    makers += [kind for layer in module.modules() for kind in type(layer).__mro__]
+    for maker in dict.fromkeys(makers):
+        if maker.__module__.partition(".")[0] not in ("torch", "builtins"):
+            digest.update(code_digest(maker).encode())
     return digest.hexdigest()[:24]

@@ -63,7 +63,8 @@ class Classifier:
         return logits - self.weights["class_shares"].log() if balanced else logits
 
     def probabilities(self, x: np.ndarray, balanced: bool = False) -> np.ndarray:
-        blocks = np.split(x, range(self.network.block_rows, len(x), self.network.block_rows))
+        rows = self.network.block_rows  # A network makes its own blocks, after sending its weights to the device once.
+        blocks = [x] if self.architecture.from_pixels else np.split(x, range(rows, len(x), rows))
         logits = torch.cat([self.logits(self.represent(block), balanced) for block in blocks])
         return logits.nan_to_num().double().softmax(-1).numpy()
 

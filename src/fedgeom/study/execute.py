@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from fedgeom.core.checkpoint import Checkpoint
 from fedgeom.core.closing import Closing, audit_in
-from fedgeom.core.errors import DivergedError
+from fedgeom.core.errors import DivergedError, FedgeomError
 from fedgeom.core.files import write_json
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record, size_in_bytes
@@ -14,6 +14,7 @@ from fedgeom.core.samples import Audit
 from fedgeom.core.spreadsheet import write_csv
 from fedgeom.core.stage import Findings, model_of
 from fedgeom.engines.local import LocalEngine
+from fedgeom.lazy import torch
 from fedgeom.models.saved import Classifier
 from fedgeom.report.audits import write_audit
 from fedgeom.report.evaluator import Evaluator
@@ -59,6 +60,11 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
         except DivergedError as error:
             folder.record_failure(str(error))
             raise
+        except torch.OutOfMemoryError:
+            raise FedgeomError(
+                f"{task.hardware.device} ran out of memory. Lower train.batch_size or model.image_size, or set "
+                "pixels.tuned = false."
+            ) from None
         finally:
             watcher.saved(ledger)
 

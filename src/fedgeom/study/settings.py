@@ -120,6 +120,8 @@ def resolve(tables: Mapping[str, Any], folder: Path, method: str, seed: int, swe
     if isinstance(model, ImageArchitecture):
         model = model.model_copy(update={"image_size": model.image_size or encoder.image_size})
         encoder = EncoderSettings()
+        if train.batch_size == 1:
+            raise InputError("From pixels, a batch of one image is skipped. Raise train.batch_size.")
         if pixels.pretrain is None:
             pixels = pixels.model_copy(update={"pretrain": 0.0 if model.is_pretrained else recipe.host.pretrain})
     elif isinstance(model, Head) and not recipe.host.trains_locally:

@@ -119,7 +119,11 @@ class Study:
         described = [dotted(run.described()) for run in runs]
         sections = ("split", "noise", "model", "train", "pixels")
         given = [*dotted({name: self.tables.get(name, {}) for name in sections}), *self.sweep]
-        idle = [key for key in given if _path(key)[0] in sections and not any(key in own for own in described)]
+        idle = [
+            key
+            for key in dict.fromkeys(given)
+            if _path(key)[0] in sections and not any(key in own for own in described)
+        ]
         warnings = [f"No run uses {listing(idle)}: check the method, and the section's kind."] if idle else []
         if self.tables.get("encoder", {}).get("name") and all(run.model.from_pixels for run in runs):
             warnings.append("No run uses the encoder: this model learns from the pixels themselves.")

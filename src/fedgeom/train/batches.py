@@ -11,7 +11,7 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
 from fedgeom.lazy import np, torch
 from fedgeom.train.settings import PixelSettings, TrainSettings
-from fedgeom.train.views import View
+from fedgeom.train.views import View, sent
 
 PADDING = -1
 _VIEW_BYTES = 2**22
@@ -40,7 +40,7 @@ def image_steps(
     BatchNorm would count padding, so there is none. Nor can it normalise one image, so such a batch is skipped.
     """
     sizes = (batches["numbers"] != PADDING).sum(1).tolist()
-    placed = {name: own.to(images.device, non_blocking=True) for name, own in batches.items()}
+    placed = {name: sent(own, images) for name, own in batches.items()}
     steps = [
         {name: own[:size] for name, own in step.items()}
         for step, size in zip(each_step(placed), sizes, strict=True)

@@ -4,9 +4,9 @@ A step therefore touches the same memory each time, and on CUDA is recorded once
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import Any
 
 import torch
 
@@ -18,8 +18,13 @@ from fedgeom.train.settings import TrainSettings
 _WARM_UP_STEPS = 3
 """Before a recording, cuDNN must choose its kernels and the optimizer must make its state."""
 
+# Short batches run outside the graph, by design.
+warnings.filterwarnings("ignore", message=".*capturable=True.*without (CUDA )?graph capture")
 
-def tuned_stepper(learner: Learner, settings: TrainSettings, weights: Tensors, carry: Record, device: str) -> Any:
+
+def tuned_stepper(
+    learner: Learner, settings: TrainSettings, weights: Tensors, carry: Record, device: str
+) -> "TunedStepper":
     held = {"weights": weights, "carry": carry}
     stepper = _resident(learner, settings, device, _structure(held))
     stepper.load(held)
@@ -103,20 +108,29 @@ class CudaGraphs:
     def __init__(self, device: str) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device)
+        self._waits = False
 
     def warm_up(self, step: Callable[[], Tensors]) -> Tensors:
-        """A real step, on the stream that will be recorded."""
-        usual = torch.cuda.current_stream(self._device)
-        self._stream.wait_stream(usual)
-        with torch.cuda.stream(self._stream), _fastest_kernels():
-            result = step()
+        """A real step, on the stream that will be recorded, in which any wait for the device is noted."""
+        self._stream.wait_stream(torch.cuda.current_stream(self._device))
+        usual = torch.cuda.get_sync_debug_mode()
+        with torch.cuda.stream(self._stream), _fastest_kernels(), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                result = step()
+            finally:
+                torch.cuda.set_sync_debug_mode(usual)
+        self._waits = any("called a synchronizing" in str(each.message) for each in caught)
         torch.cuda.synchronize(self._device)  # The other stream is about to use what this one allocated.
         return result
 
     def record(self, step: Callable[[], Tensors]) -> Callable[[], Tensors]:
         """Recording computes nothing. Each replay leaves its result in the same tensors."""
+        if self._waits:  # A recording that fails halfway leaves CUDA's generator and allocator unusable.
+            raise RuntimeError("the network reads a value back from the device")
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self._device), torch.cuda.graph(graph, stream=self._stream), _fastest_kernels():
+        with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream), _fastest_kernels():
             result = step()
 
         def replay() -> Tensors:
@@ -130,9 +144,14 @@ def recorder_for(device: str) -> CudaGraphs | None:
     return CudaGraphs(device) if device.startswith("cuda") else None
 
 
-def _fastest_kernels() -> Any:
+@contextmanager
+def _fastest_kernels() -> Iterator[None]:
     """Only for the recorded shape: timing kernels for every short batch would cost more than it saves."""
-    return torch.backends.cudnn.flags(enabled=True, benchmark=True)
+    usual, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = usual
 
 
 def _structure(record: Record) -> object:

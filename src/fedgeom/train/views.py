@@ -51,8 +51,9 @@ def apply_chosen(
     return torch.cat(done).index_select(0, sent(order.argsort(), planes))
 
 
-def sent(draws: np.ndarray, beside: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(draws).to(beside.device, non_blocking=True)
+def sent(draws: np.ndarray | torch.Tensor, beside: torch.Tensor) -> torch.Tensor:
+    """Only CUDA takes its own copy before it returns. MPS would read the array after it is gone."""
+    return torch.as_tensor(draws).to(beside.device, non_blocking=beside.is_cuda)
 
 
 def _with_grey_square(planes: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:

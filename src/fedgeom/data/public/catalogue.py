@@ -54,7 +54,7 @@ def _listings(folder: Path) -> Iterator[tuple[Path, set[str]]]:
             except OSError:
                 continue
             yield place, {plain_name(path.name) for path in entries}
-            if len(entries) < 50:  # More are a set's own classes or images.
+            if place == folder or len(entries) < 50:  # More are a set's own classes or images.
                 deeper += [path for path in entries if path.is_dir()]
         level = deeper
 

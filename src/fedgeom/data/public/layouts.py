@@ -136,8 +136,9 @@ def tiny_imagenet(place: Path) -> Parts:
     """Its test images have no labels, so the validation images are the test data."""
     train = _class_folders(place / "train", place)
     annotations = place / "val" / "val_annotations.txt"
-    if not (place / "val" / "images").is_dir():  # Many guides sort these into class folders.
-        test = _class_folders(place / "val", place)
+    images = place / "val" / "images"
+    if not images.is_dir() or any(path.is_dir() for path in images.iterdir()):  # Many guides sort them by class.
+        test = _class_folders(images if images.is_dir() else images.parent, place)
     else:
         with _explained(annotations):
             lines = [line.split() for line in annotations.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
