@@ -53,8 +53,8 @@ class FrozenFeatures(Stage):
 class FineTuning(Rounds):
     """FedAvg from the fitted head, on each row's beliefs about its true class.
 
-    Skewed sites would undo the fit in their first round. So the running statistics stay as they are, a
-    site's own class shares are added to the logits, and long gradients are cut short.
+    Skewed sites would undo the fit in their first round. So the running statistics stay as they are, the
+    logits are shifted from everyone's class shares to the site's, and long gradients are cut short.
     """
 
     def __init__(self, task: Task, fit: JointFit) -> None:
@@ -75,12 +75,13 @@ class FineTuning(Rounds):
     def begin(self, visit: Visit) -> Local:
         assert visit.samples.images is not None
         beliefs = self._fit.beliefs(visit, visit.message["brief"])
-        mass = beliefs.sum(0) + 1
+        own, everyones = beliefs.sum(0) + 1, visit.message["brief"]["class_mass"]
+        skew = (own / own.sum()).log() - (everyones / everyones.sum()).log()
         rows = {"x": visit.samples.images, "beliefs": beliefs}
-        return Local(self.received(visit), rows, {"log_shares": (mass / mass.sum()).log()})
+        return Local(self.received(visit), rows, {"skew": skew})
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
-        logits = self.task.network.logits(weights, batch["x"], training=False) + carry["log_shares"]
+        logits = self.task.network.logits(weights, batch["x"], training=False) + carry["skew"]
         return torch.nn.functional.cross_entropy(logits, batch["beliefs"]), carry
 
     def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:
