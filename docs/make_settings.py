@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from fedgeom.core.settings import Settings
 from fedgeom.data.noise import NOISES
 from fedgeom.data.splits import SPLITS
-from fedgeom.methods import PARTS
+from fedgeom.methods.registry import PARTS
 from fedgeom.models.architectures import ARCHITECTURES
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoders import EncoderSettings

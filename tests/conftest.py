@@ -53,3 +53,11 @@ def encoder(tmp_path_factory):
     from pictures import save_tiny_encoder
 
     return save_tiny_encoder(tmp_path_factory.mktemp("encoder"), "resnet")
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """A tiny CLIP with random weights, whose embeddings are as wide as `blobs`."""
+    from pictures import save_tiny_encoder
+
+    return save_tiny_encoder(tmp_path_factory.mktemp("clip"), "clip")

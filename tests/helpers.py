@@ -2,50 +2,31 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
-from dataclasses import dataclass
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedgeom.core.checkpoint import Checkpoint
-from fedgeom.core.closing import audit_in
-from fedgeom.core.progress import Progress
+from fedgeom.cli import main
 from fedgeom.core.record import encode
-from fedgeom.core.runner import Runner
 from fedgeom.core.samples import Samples
-from fedgeom.core.stage import model_of
-from fedgeom.engines.local import LocalEngine
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.models.heads import Head
-from fedgeom.study.federation import Federations
-from fedgeom.study.study import Study
+from fedgeom.testing.processes import exit_status_of
+from fedgeom.testing.toys import ANIMALS, blobs, swatches
+from fedgeom.testing.tracing import build, contents, run_stages
 from fedgeom.train.settings import TrainSettings
 
-ANIMALS = np.array(["ant", "bee", "cat", "dog", "eel", "fox"])
+__all__ = ["ANIMALS", "blobs", "build", "contents", "run_stages", "swatches"]
+
 TINY_NETWORK = f"{Path(__file__).with_name('tiny_networks.py')}:with_batchnorm"
 FROM_PIXELS = {"model.name": TINY_NETWORK, "model.image_size": 8}
-
-
-def blobs(rows=300, classes=4, width=8, seed=0, distance=4.0):
-    """Gaussian classes, whose centres are the same for every seed."""
-    centres = distance * np.linalg.qr(np.random.default_rng(99).normal(size=(width, width)))[0]
-    rng = np.random.default_rng(seed)
-    y = rng.permutation(np.arange(rows) % classes)
-    return {"embedding": (centres[y] + rng.normal(size=(rows, width))).astype("f4"), "label": ANIMALS[y]}
-
-
-def swatches(rows=300, classes=4, seed=0, size=8):
-    """Grainy images, in a colour for each class."""
-    colours = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200), (200, 200, 40), (40, 200, 200), (90, 90, 90)])
-    rng = np.random.default_rng(seed)
-    y = rng.permutation(np.arange(rows) % classes)
-    images = colours[y][:, None, None] + rng.normal(0, 15, (rows, 1, 1, 3)) + rng.normal(0, 20, (rows, size, size, 3))
-    return {"image": images.clip(0, 255).astype(np.uint8), "label": ANIMALS[y]}
 
 
 def take(columns, rows):
@@ -61,12 +42,26 @@ def write_table(path, columns):
     return path
 
 
-def cli(*arguments, status=0, cwd=None):
+def cli(*arguments, status=0, cwd=None, installed=False):
+    """The command in a process of its own. Unless `installed`, it is forked from one that has made the imports."""
     command = [str(Path(sys.executable).with_name("fedgeom")), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=600)
+    if installed:
+        done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=600)
+    else:
+        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+            code = exit_status_of(_main, command, cwd, out.name, err.name)
+            done = subprocess.CompletedProcess(command, code, out.read(), err.read())
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def _main(command, cwd, *outputs):
+    for number, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY), number)
+    os.chdir(cwd or ".")
+    sys.argv = command
+    main()
 
 
 def rows_of(path):
@@ -76,16 +71,6 @@ def rows_of(path):
 
 def summary_of(folder):
     return json.loads((folder / "summary.json").read_text())
-
-
-def contents(folder):
-    """Every file's bytes, but for the time that a run took."""
-    files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()}
-    for name in files:
-        if name.endswith("summary.json"):
-            files[name] = json.loads(files[name]) | {"seconds": None}
-    files.pop("results.csv", None)
-    return files
 
 
 def same(first, second):
@@ -105,75 +90,6 @@ def task_for(samples, classes, head=None, domains=None, **train):
     width = next(iter(samples.values())).x.shape[1]
     names = tuple(map(str, range(classes)))
     return Task(tuple(samples), names, (width,), head or Head(), TrainSettings(**train), domains)
-
-
-class Recorder(LocalEngine):
-    """Keeps every message, and every saved version of the sites' memories."""
-
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.log = []
-
-    def exchange(self, requests):
-        responses = list(super().exchange(requests))
-        self.log += zip(requests, responses, strict=True)
-        return iter(responses)
-
-    def prune(self, versions):
-        pass
-
-
-class Onlooker:
-    def __init__(self):
-        self.models = []
-
-    def score(self, model):
-        self.models.append(model)
-        return {}
-
-    def advanced(self, ledger):
-        pass
-
-    saved = advanced
-
-
-@dataclass
-class Trace:
-    stages: list
-    state: dict
-    ledger: object
-    engine: Recorder
-    models: list
-
-    @property
-    def model(self):
-        return model_of(self.stages, self.state)
-
-    def memory(self, site):
-        return self.engine.memory(site, self.ledger.sites[site])
-
-    def audit(self, site):
-        return audit_in(self.memory(site))
-
-    def messages(self, stage):
-        return [(request, response) for request, response in self.engine.log if request.stage == stage]
-
-
-def run_stages(stages, samples, folder=Path("never-written"), seed=0, stack=False, save_every=float("inf")):
-    engine, checkpoint, onlooker = (
-        Recorder(samples, stages, seed, folder, stack),
-        Checkpoint(folder),
-        Onlooker(),
-    )
-    state = Runner(stages, list(samples), seed, engine, checkpoint, onlooker, save_every).run()
-    return Trace(stages, state, checkpoint.ledger, engine, onlooker.models)
-
-
-def build(tables, settings=None):
-    """The stages and the sites' samples of a study's one run."""
-    (run,) = Study(tables, Path()).with_overrides(settings or {}).runs()
-    federation = Federations(Progress(False)).of(run)
-    return run.recipe.stages(federation.task(run)), {site: federation.samples(site) for site in federation.rows}
 
 
 def simulate(method, settings=None, data=None, **options):

@@ -96,7 +96,11 @@ def save_tiny_encoder(folder, kind, seed=0):
         model = tf.ViTForImageClassification(tf.ViTConfig(**vision))
         processor = tf.ViTImageProcessorPil(size={"height": 32, "width": 32})
     elif kind == "clip":
-        config = tf.CLIPConfig(text_config={**small, "vocab_size": 50}, vision_config=vision, projection_dim=12)
+        letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz." for end in ("", "</w>")]
+        vocabulary = {token: place for place, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
+        tf.CLIPTokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+        text = {**small, "vocab_size": 56, "bos_token_id": 54, "eos_token_id": 55, "pad_token_id": 55}
+        config = tf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=8)
         model, processor = tf.CLIPModel(config), tf.CLIPImageProcessorPil(**cropping)
     else:
         config = tf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 24], depths=[1, 1])

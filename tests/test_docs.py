@@ -53,6 +53,14 @@ def test_the_example_of_an_own_module_runs(tmp_path, monkeypatch):
     assert list(names["model"].predict(names["images"].astype("u1"))) == list(names["labels"])
 
 
+def test_the_method_in_the_how_to_passes_the_tests_shown_there(tmp_path):
+    method, tests = blocks("docs/own-method.md", "python")
+    (tmp_path / "capped.py").write_text(method)
+    (tmp_path / "test_capped.py").write_text(tests)
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert "14 passed" in done.stdout, done.stdout
+
+
 def test_the_api_page_lists_every_public_name_and_argument():
     page = (ROOT / "docs/api.md").read_text()
     assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == set(fedgeom.__all__)

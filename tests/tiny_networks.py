@@ -2,17 +2,7 @@
 
 from torch import nn
 
-
-def with_batchnorm():
-    return nn.Sequential(
-        nn.Conv2d(3, 8, 3, stride=2, bias=False),
-        nn.BatchNorm2d(8),
-        nn.ReLU(),
-        nn.Conv2d(8, 12, 1, bias=False),
-        nn.BatchNorm2d(12),
-        nn.ReLU(),
-        nn.AdaptiveAvgPool2d(1),
-    )
+from fedgeom.testing.toys import with_batchnorm
 
 
 def with_dropout():

@@ -1,6 +1,7 @@
 """One classifier across sites that cannot pool their data, and the labels that each should check.
 
-The names in `__all__` are the public API. Every submodule is private, and may change in any release.
+The names in `__all__` are the public API. So are those of `fedgeom.extend` and `fedgeom.testing`. Every other
+submodule is private, and may change in any release.
 """
 
 from fedgeom.api.catalogue import list_methods, list_presets

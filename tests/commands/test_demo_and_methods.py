@@ -5,7 +5,7 @@ from helpers import cli, rows_of
 
 
 def test_the_demo_compares_five_methods_and_lists_wrong_labels(tmp_path):
-    shown = cli("demo", cwd=tmp_path).stdout
+    shown = cli("demo", cwd=tmp_path, installed=True).stdout
     rows = {row["method"]: row for row in rows_of(tmp_path / "demo-output/results.csv")}
     assert len(rows) == 5
     assert all(f"{float(row['accuracy']):.1%}" in shown for row in rows.values())

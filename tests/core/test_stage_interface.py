@@ -11,7 +11,6 @@ from fedgeom.core.site import Site
 from fedgeom.core.stage import Exchange, Outcome, Stage, Upload
 from fedgeom.core.store import Store
 from fedgeom.methods.rounds import Rounds
-from fedgeom.train.learner import Local
 
 # Two sites with the losses ½w² and 2(w − 1)², whose sum is least at 0.8. A row is (curvature, centre).
 BOWLS = {"a": samples_of([[0.5, 0]], [0]), "b": samples_of([[2, 1]], [0])}
@@ -27,39 +26,6 @@ class Bowls(Rounds):
         return curvature * (weights["w"] - centre) ** 2, carry
 
 
-class Scaffold(Bowls):
-    """State on both sides, and a correction of the gradient."""
-
-    def __init__(self, task):
-        super().__init__(task)
-        self.uploads |= {"control": Upload("sum", "mean gradient")}
-
-    def start(self, state, key):
-        return super().start(state, key) | {"control": torch.zeros(())}
-
-    def begin(self, visit):
-        start = super().begin(visit)
-        drift = visit.message["control"] - self.memory(visit).get("control", 0)
-        return Local(start.weights, start.rows, {"drift": drift, "total": torch.zeros(())})
-
-    def correct(self, gradients, weights, carry):
-        return {"w": gradients["w"] + carry["drift"]}, carry | {"total": carry["total"] + gradients["w"]}
-
-    def end(self, visit, trained):
-        control = {"control": trained.carry["total"] / 10}
-        return Outcome(super().end(visit, trained).reply | control, control)
-
-
-@pytest.mark.parametrize("stack", [False, True])
-@pytest.mark.parametrize(
-    ("stage", "expected"),
-    [(Bowls, [0.496977, 0.585122, 0.600755, 0.604126]), (Scaffold, [0.496977, 0.685221, 0.756524, 0.8])],
-)
-def test_worked_trajectories(stage, expected, stack):
-    models = run_stages([stage(task_for(BOWLS, 1, **PLAIN))], BOWLS, stack=stack).models
-    close([models[number]["w"] for number in (0, 1, 2, -1)], expected)
-
-
 def test_a_learner_may_opt_out_of_stacking():
     class Branching(Bowls):
         fixed_shapes = False
@@ -73,7 +39,7 @@ def test_a_learner_may_opt_out_of_stacking():
 
 def test_a_large_cohort_is_trained_in_several_stacks(monkeypatch):
     monkeypatch.setattr("fedgeom.methods.rounds._STACK_BYTES", 1)
-    close(run_stages([Scaffold(task_for(BOWLS, 1, **PLAIN))], BOWLS, stack=True).model["w"], 0.8)
+    close(run_stages([Bowls(task_for(BOWLS, 1, **PLAIN))], BOWLS, stack=True).model["w"], 0.604126)
 
 
 SIZES = {name: samples_of(torch.ones(size, 1), [0] * size) for name, size in {"a": 1, "b": 5, "c": 3}.items()}

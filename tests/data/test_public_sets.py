@@ -145,12 +145,17 @@ def test_tiny_imagenet_is_tested_on_its_validation_images(tmp_path):
     train, test = load("tiny-imagenet", tmp_path)
     assert (sorted(train["label"]), test["label"]) == (["n01"] * 3 + ["n02"] * 3, ["n02"])
     assert test["image"][0].is_file()
+    (folder / "val/val_annotations.txt").write_text("A title\nval_0.JPEG\tn02\n")
+    with pytest.raises(InputError, match="each line must start with the name of an image"):
+        load("tiny-imagenet", tmp_path)
     write_files(tmp_path, {f"unrelated {number}": b"" for number in range(60)})
     (folder / "val/images").rename(folder / "val/n02")
     assert load("tiny-imagenet", tmp_path)[1]["label"] == ["n02"]
     (folder / "val/images").mkdir()
     (folder / "val/n02").rename(folder / "val/images/n02")
     assert load("tiny-imagenet", tmp_path)[1]["image"][0].is_file()
+    (folder / "words.txt").write_text("n00\tfox\nn01\tgoldfish, Carassius auratus\nn02\tfox\n")
+    assert set(load("tiny-imagenet", tmp_path)[0]["label"]) == {"goldfish", "fox"}
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,7 @@ def test_the_local_variant_perturbs_large_classes_in_twenty_directions():
     stage = PerturbedRounds(task_for({"a": samples}, 3), LocalGGEUR())
     visit = Visit(samples, stage.start({}, Key(0)), {}, {}, Key(0))
     start = stage.begin(visit)
-    drawn = stage.batches(visit)["noise"].flatten(0, 2) @ start.carry["factors"]
+    drawn = stage.batches(visit, start)["noise"].flatten(0, 2) @ start.carry["factors"]
     assert [int(torch.linalg.matrix_rank(own)) for own in drawn] == [20, 20, 0]
     assert start.rows["eligible"].tolist() == [True] * 120 + [False] * 19
     strongest = torch.linalg.eigvalsh(samples.x[:100].T.cov(correction=0)).flip(0)[:20]

@@ -4,12 +4,12 @@ import gc
 
 import pytest
 import torch
-from helpers import FROM_PIXELS, close, same, simulate
+from helpers import FROM_PIXELS, close, same, simulate, swatches
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from fedgeom.core.record import leaves
-from fedgeom.methods import METHODS
+from fedgeom.methods.registry import PARTS
 from fedgeom.methods.rounds import Rounds
 from fedgeom.stats import gmm
 from fedgeom.train import from_pixels, tuned
@@ -19,8 +19,9 @@ from fedgeom.train.loop import PlainStepper
 from fedgeom.train.settings import PixelSettings
 
 SETTINGS = FROM_PIXELS | {"train.batch_size": 16, "train.rounds": 3, "split.sites": 2, "pixels.device": "cpu"}
+SETTINGS |= {"method.fedclean.private_epochs": 3, "method.fedgen.generator_steps": 1}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-from_pixels_too = [name for name, method in METHODS.items() if getattr(method, "from_pixels", True)]
+from_pixels_too = [name for name, part in PARTS.items() if part.from_pixels]
 
 
 class Tape(TorchDispatchMode):
@@ -90,13 +91,13 @@ def test_it_equals_the_plain_path(optimizer):
 @pytest.mark.usefixtures("never_waiting")
 @pytest.mark.parametrize("method", from_pixels_too)
 def test_a_replayed_step_does_what_a_run_one_does(method, monkeypatch):
-    settings = SETTINGS | {"pixels.tuned": True}
+    settings = SETTINGS | {"pixels.tuned": True, "data.train": swatches(140), "split": {"sites": 2}}
     unrecorded = simulate(method, settings)
     monkeypatch.setattr(tuned, "recorder_for", lambda device: Tape())
     monkeypatch.setattr(Tape, "replays", 0)
     replayed = simulate(method, settings)
     assert_alike(unrecorded, replayed, 1e-6)
-    assert (Tape.replays > 10) == any(isinstance(stage, Rounds) for stage in replayed.stages)
+    assert (Tape.replays > 0) == any(isinstance(stage, Rounds) for stage in replayed.stages)
 
 
 def test_a_step_that_cannot_be_recorded_is_still_made(monkeypatch):

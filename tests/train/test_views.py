@@ -8,7 +8,7 @@ from torchvision.transforms.v2 import functional as vision
 
 from fedgeom.data.strong_view import OPERATIONS, strong_view
 from fedgeom.train import views
-from fedgeom.train.image_operations import STRONG_OPERATIONS
+from fedgeom.train.image_operations import JITTERS, STRONG_OPERATIONS
 from fedgeom.train.settings import PixelSettings
 
 NAMES = (
@@ -49,6 +49,24 @@ def test_an_operation_matches_pillow(place, size):
         assert gaps.max() <= (1 if NAMES[place] in ("autocontrast", "brightness", "colour", "contrast") else 0)
         assert (gaps > 0).mean() < 0.02
     assert place == 0 or (ours != images.numpy()).mean() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("place", "theirs"),
+    list(enumerate((vision.adjust_brightness, vision.adjust_contrast, vision.adjust_saturation, vision.adjust_hue), 1)),
+)
+def test_a_change_of_colour_matches_torchvision(place, theirs):
+    planes, strengths = views.planar(photos()), torch.linspace(0, 1, 48)
+    amounts = 0.4 * strengths - 0.2 if theirs is vision.adjust_hue else 0.2 + 1.6 * strengths
+    expected = torch.stack([theirs(image, amount) for image, amount in zip(planes, amounts.tolist(), strict=True)])
+    assert (JITTERS[place](planes, strengths).int() - expected).abs().max() <= 2
+
+
+def test_the_jittered_view_changes_four_images_in_five_and_greys_one():
+    image = photos()[7]
+    made = views.jittered(image.expand(1000, -1, -1, -1), PixelSettings(flip=False), rng())
+    assert (made == image).flatten(1).all(1).float().mean() == pytest.approx(0.2 * 0.8, abs=0.04)
+    assert (made == made[..., :1]).flatten(1).all(1).float().mean() == pytest.approx(0.2, abs=0.04)
 
 
 def test_each_image_gets_its_own_operation_and_strength():

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from fedgeom.core.stage import Judge
-from fedgeom.methods import PARTS, parts_named
 from fedgeom.methods.base import AddOn, Task
 from fedgeom.methods.recipe import Recipe
+from fedgeom.methods.registry import FAMILIES, Registry, installed
 from fedgeom.models.heads import Head
 from fedgeom.study.presets import preset_file, preset_names
 from fedgeom.study.study import Study
@@ -15,7 +15,8 @@ from fedgeom.train.settings import TrainSettings
 
 def list_methods() -> list[dict[str, Any]]:
     """One dictionary for each method and add-on, as `fedgeom methods --json` prints."""
-    return [_describe(name) for name in PARTS]
+    ours = [_describe(part.name, family) for family, parts in FAMILIES.items() for part in parts]
+    return [*ours, *map(_describe_installed, installed())]
 
 
 def list_presets() -> list[dict[str, Any]]:
@@ -27,20 +28,31 @@ def list_presets() -> list[dict[str, Any]]:
     ]
 
 
-def _describe(name: str) -> dict[str, Any]:
-    part, (host, add_ons) = PARTS[name], parts_named(name)
-    task = Task(sites=("a", "b"), classes=("a", "b"), shape=(1,), model=Head(), train=TrainSettings())
-    stages = Recipe(host(), tuple(add_on() for add_on in add_ons)).stages(task)
+def _describe_installed(name: str) -> dict[str, Any]:
+    """Another package's fault must not hide the other methods."""
+    try:
+        return _describe(name, "installed")
+    except Exception as error:
+        blank = {"paper": "", "basis": "original", "needs": "", "audits": False, "settings": {}, "uploads": []}
+        return _describe("fedavg", "installed") | blank | {"name": name, "summary": f"It cannot be described: {error}"}
+
+
+def _describe(name: str, family: str) -> dict[str, Any]:
+    part, (host, add_ons) = Registry().part(name), Registry().parts(name)
+    recipe = Recipe(host(), tuple(add_on() for add_on in add_ons))
+    task = Task(("a", "b"), ("a", "b"), (1,), recipe.host.head(Head()), TrainSettings())
+    stages = recipe.stages(task)
+    uploads = {
+        (field, *upload): {"stage": stage.name, "field": field, **upload._asdict()}
+        for stage in reversed(stages)
+        for field, upload in reversed(dict(stage.uploads).items())
+    }
     return {
         "name": name,
-        "summary": part.summary,
-        "paper": part.paper,
+        "family": family,
+        **{key: getattr(part, key) for key in ("summary", "paper", "basis", "needs", "from_pixels")},
         "add_on": issubclass(part, AddOn),
         "audits": any(isinstance(stage, Judge) for stage in stages),
         "settings": part().model_dump(),
-        "uploads": [
-            {"stage": stage.name, "field": field, **upload._asdict()}
-            for stage in stages
-            for field, upload in stage.uploads.items()
-        ],
+        "uploads": [*reversed(uploads.values())],
     }

@@ -49,7 +49,7 @@ def fit(
     sites: Any,
     *,
     out: str | os.PathLike[str],
-    method: str = DEFAULT_METHOD,
+    method: str | type = DEFAULT_METHOD,
     model: Any = None,
     test: Any = None,
     encoder: str | os.PathLike[str] | None = None,

@@ -78,7 +78,9 @@ def demo(out: Out = Path("demo-output"), overwrite: Overwrite = False) -> None:
 def fit(
     sites: Annotated[list[str], Argument(metavar="SITE...")],
     out: Out,
-    method: Annotated[str, Option(metavar="NAME", help="See `fedgeom methods`.")] = DEFAULT_METHOD,
+    method: Annotated[
+        str, Option(metavar="NAME", help="See `fedgeom methods`. Yours: FILE.py:CLASS.")
+    ] = DEFAULT_METHOD,
     model: Annotated[
         str | None, Option(metavar="NAME", help="resnet18 and the like learn from pixels.", show_default="linear")
     ] = None,
@@ -214,7 +216,7 @@ def run(
 
 @app.command()
 def methods(as_json: Annotated[bool, Option("--json", help="Print JSON, with settings.")] = False) -> None:
-    """List the methods, and what each sends from a site."""
+    """List the methods: what each needs, what it sends from a site, and how sure we are of it."""
     if as_json:
         print(json.dumps(list_methods(), indent=2))
     else:

@@ -3,6 +3,8 @@
 import statistics
 import textwrap
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from fedgeom.api.training import Run
@@ -26,6 +28,12 @@ _STUDY_COLUMNS = {
     "detection F1": ("detection_f1", 1, 2),
 }
 """Each title's column of results.csv, its scale and its decimal places."""
+_BASES = {
+    "official code": "Checked against a reading of the official code.",
+    "description": "From the paper's description, or from other people's code.",
+    "reconstruction": "A reconstruction: little was published.",
+    "original": "Original: there is nothing to check it against.",
+}
 _COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 
 
@@ -46,6 +54,9 @@ def show_run(run: Run) -> None:
     if len(sites) > _MOST_SITES:
         print(f"... and {len(sites) - _MOST_SITES:,} more, in {files.summary}")
     print()
+    if by_site := summary["details"].get("accuracy_by_site"):
+        alone = [[site["name"], percent(by_site[site["name"]])] for site in sites[:_MOST_SITES]]
+        print(f"{columns([['Site', 'Its own model'], *alone])}\n")
     if test := summary.get("test"):
         _show_test(test)
     print(f"Model: {files.model}")
@@ -103,12 +114,31 @@ def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:
 
 
 def show_methods(methods: Sequence[Record]) -> None:
-    for method in methods:
-        uses = f", or HOST+{method['name']}" if method["add_on"] else ""
-        print(f"{method['name']}{uses}  ({method['paper']})")
-        print(f"  {method['summary']}{' Writes an audit.' * method['audits']}")
-        sent = [[_COMBINED[upload["combine"]], upload["content"]] for upload in method["uploads"]]
-        print("  A site sends:", textwrap.indent(columns(sent, text_columns=2), "    "), "", sep="\n")
+    """What every method that averages weights sends is said once."""
+    usual = next(method["uploads"] for method in methods if method["name"] == "fedavg")
+    for family, members in groupby(methods, key=itemgetter("family")):
+        print(f"== {family[0].upper()}{family[1:]} ==\n")
+        for method in members:
+            _show_method(method, usual)
+
+
+def _show_method(method: Record, usual: Sequence[Record]) -> None:
+    uses = f", or HOST+{method['name']}" if method["add_on"] else ""
+    print(f"{method['name']}{uses}" + f"  ({method['paper']})" * bool(method["paper"]))
+    print(f"  {method['summary']}{' Writes an audit.' * method['audits']}")
+    if method["needs"]:
+        print(f"  Needs {method['needs']}.")
+    print(f"  {_BASES[method['basis']]}{' Not from pixels.' * (not method['from_pixels'])}")
+    contents = [upload["content"] for upload in method["uploads"]]
+    as_usual = method["name"] != "fedavg" and all(upload["content"] in contents for upload in usual)
+    others = [own for own in method["uploads"] if not as_usual or all(own["content"] != u["content"] for u in usual)]
+    if as_usual or not others:
+        print(f"  A site sends {'what it does in fedavg' if as_usual else 'nothing'}{', and:' if others else '.'}")
+    else:
+        print("  A site sends:")
+    if others:
+        print(textwrap.indent(columns([[_COMBINED[own["combine"]], own["content"]] for own in others], 2), "    "))
+    print()
 
 
 def show_presets(presets: Sequence[Record]) -> None:

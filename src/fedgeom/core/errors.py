@@ -38,3 +38,9 @@ def listing(names: Sequence[str], most: int = 5) -> str:
     """Names for a message, cut short where there are many."""
     shown = ", ".join(f"'{name}'" for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def require_room(numbers: int, who: str, remedy: str) -> None:
+    """Refuse at once what would fill the memory after hours of work."""
+    if numbers > 2**31:
+        raise InputError(f"{who} would need {numbers * 4 / 2**30:,.0f} GiB, and the limit is 8. {remedy}")

@@ -17,11 +17,16 @@ class Samples:
     second_view: torch.Tensor | None = None
     synthetic: int = 0
     """How many of the last rows an add-on made up."""
-    images: torch.Tensor | None = None
-    """Those behind `x`, where a stage has put their features in their place."""
+    replaced: torch.Tensor | None = None
+    """What `x` was, if a stage has put something there that the network does not take."""
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def inputs(self) -> torch.Tensor:
+        """As the network takes them."""
+        return self.x if self.replaced is None else self.replaced
 
     @property
     def real(self) -> int:
@@ -43,3 +48,10 @@ def suggest(belief: torch.Tensor, y: torch.Tensor, flagged: torch.Tensor) -> tor
     """The likeliest class of each row; for a flagged row, the likeliest but its label."""
     others = belief.scatter(1, y[:, None], -torch.inf)
     return torch.where(flagged, others.argmax(1), belief.argmax(1))
+
+
+def audit_of_edits(y: torch.Tensor, edited: torch.Tensor, flagged: torch.Tensor, belief: torch.Tensor) -> Audit:
+    """For a method that only decides. Its flags score over a half, and the model's doubt orders each half."""
+    doubt = 1 - belief.gather(1, y[:, None])[:, 0]
+    suggested = torch.where(edited != y, edited, suggest(belief, y, flagged))
+    return Audit((flagged + doubt) / 2, flagged, suggested, calibrated=False)

@@ -15,8 +15,12 @@ class FedAvg(Method):
     name = "fedavg"
     summary = "Local training on cross-entropy, then a weighted average."
     paper = "McMahan et al., AISTATS 2017"
+    basis = "description"
 
     double_softmax: bool = Field(False, description="Treat the probabilities as logits, as GGEUR's official code does.")
+
+    def cautions(self, task: Task) -> list[str]:
+        return []  # Without restarts it is GGEUR's official baseline.
 
     def stages(self, task: Task) -> list[Stage]:
         return [DoubleSoftmaxRounds(task) if self.double_softmax else Rounds(task)]

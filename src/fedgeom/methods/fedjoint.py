@@ -20,7 +20,8 @@ from fedgeom.core.settings import Count, Positive
 from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.fine_tuning import FineTuning, FrozenFeatures
+from fedgeom.methods.fine_tuning import FineTuning
+from fedgeom.methods.frozen_features import FrozenFeatures
 from fedgeom.methods.whitening import Whitening, as_linear_layer
 from fedgeom.models.network import class_shares
 from fedgeom.stats import labelling
@@ -41,7 +42,9 @@ class FedJoint(Method):
     name = "fedjoint"
     summary = "Fits the classifier and each site's labelling errors by likelihood. Needs no tuning."
     paper = "This project"
+    basis = "original"
     trains_locally = False
+    scales_inputs = False
     pretrain = 0.3
 
     exchanges: Annotated[int, Field(ge=_WARM_UP + 3)] = Field(20, description="In all, first and last too.")

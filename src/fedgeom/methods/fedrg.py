@@ -6,7 +6,6 @@ From pixels it follows Stage I. On frozen embeddings there is none, as the encod
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
@@ -23,6 +22,7 @@ from fedgeom.methods.sce import SCE, SCERounds
 from fedgeom.stats import vmf
 from fedgeom.stats.gmm import low_posterior
 from fedgeom.train import views
+from fedgeom.train.batches import shuffled_places
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, forward_corrected, masked_mean
 
@@ -31,6 +31,7 @@ class FedRG(SCE):
     name = "fedrg"
     summary = "Finds suspect labels by the features' geometry, and learns each site's confusions."
     paper = "Wen et al., CVPR 2026"
+    basis = "official code"
     pretrain = 0.3
 
     clusters: Count = Field(10, description="G. The paper takes 50 for CIFAR-100.")
@@ -86,8 +87,8 @@ class GeometryRounds(SCERounds, Judge):
             return Local(weights, rows | verdict, mixture)
         return Local(weights, rows if self.task.from_pixels else rows | self._directions(visit, weights), mixture)
 
-    def batches(self, visit: Visit) -> Tensors:
-        batches = super().batches(visit)
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        batches = super().batches(visit, start)
         if self.settings.mask == "random":
             batches["lots"] = visit.key.child("lots").uniform(1, *batches["numbers"].shape)
         return batches
@@ -107,7 +108,7 @@ class GeometryRounds(SCERounds, Judge):
             verdict = {name: batch[name] for name in ("disagreement", "p_clean")}
         noisy = (verdict["p_clean"] < self.settings.threshold) * mask
         if "lots" in batch:
-            noisy = noisy.gather(0, torch.where(mask > 0, batch["lots"], torch.inf).argsort())
+            noisy = noisy.gather(0, shuffled_places(batch["lots"], mask))
 
         logits = network.classify(weights, features)
         robust = masked_mean(self.row_losses(logits, y), mask)
@@ -135,12 +136,14 @@ class GeometryRounds(SCERounds, Judge):
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
         weights = dict(trained.weights)
-        transition = weights.pop("transition")
-        reply, memory = super().end(visit, replace(trained, weights=weights))
-        if self.settings.shared_transition:
-            reply["transition"] = transition * self.share(visit)
-        seen = {name: trained.rows[name][: visit.samples.real] for name in self.rewritten}
-        return Outcome(reply, {**(memory or {}), "mixture": trained.carry, "transition": transition, "seen": seen})
+        carry = {"mixture": trained.carry, "transition": weights.pop("transition")}
+        return super().end(visit, Local(weights, trained.rows, carry))
+
+    def report(self, visit: Visit, trained: Local) -> Record:
+        return {"transition": trained.carry["transition"]} if self.settings.shared_transition else {}
+
+    def keep(self, visit: Visit, trained: Local) -> Record:
+        return trained.carry | {"seen": {name: trained.rows[name][: visit.samples.real] for name in self.rewritten}}
 
     def suspicions(self, memory: Mapping[str, Record]) -> Mapping[str, Suspicion]:
         """The geometry as it acted in training, beside the loss that the same network had on the same rows."""
@@ -158,7 +161,7 @@ class GeometryRounds(SCERounds, Judge):
         if self.memory(visit):
             p_clean = self.examine(self._mixture(visit), self._directions(visit, model))[0]["p_clean"]
         flagged = p_clean < self.settings.threshold
-        logits = network.classify(model, network.scan(model, visit.samples.x))
+        logits = network.scores(model, visit.samples.x)
         return Audit(1 - p_clean, flagged, suggest(logits, y, flagged), calibrated=False)
 
     def _directions(self, visit: Visit, weights: Tensors) -> Tensors:

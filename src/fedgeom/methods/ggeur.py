@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedgeom.core.errors import InputError
+from fedgeom.core.errors import InputError, require_room
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.core.samples import Samples
@@ -17,17 +17,18 @@ from fedgeom.core.settings import Count, NonNegative, Positive
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import AddOn, Task
+from fedgeom.methods.scaling import Scaling
 from fedgeom.models.network import class_shares
 from fedgeom.stats import moments
-
-_MOST_NUMBERS = 2**31
-"""In the classes' covariances at all sites, and again in the filled sets: 8 GiB each."""
 
 
 class GGEUR(AddOn):
     name = "ggeur"
     summary = "Add-on: fills each site's classes with points shaped by the pooled class covariances."
     paper = "Ma et al., CVPR 2025"
+    basis = "official code"
+    needs = "frozen embeddings"
+    from_pixels = False
 
     per_class: Count | None = Field(
         None, description="M: rows in each class after filling. By default, the class's rows at all sites."
@@ -53,16 +54,20 @@ class GGEUR(AddOn):
     )
     ridge: NonNegative = Field(1e-6, description="Added to every eigenvalue.")
 
+    def cautions(self, task: Task) -> list[str]:
+        return ["one site has nothing to fill, unless per_class is set."] * (
+            len(task.sites) == 1 and not self.per_class
+        )
+
     def rows_after(self, rows: int, task: Task) -> int:
         return max(rows, len(task.sites) * (len(task.classes) * self.per_class if self.per_class else rows))
 
     def extend(self, stages: list[Stage], task: Task) -> list[Stage]:
-        if task.from_pixels:
-            raise InputError(
-                "GGEUR makes up embeddings, so it cannot train a network from pixels. Set model.name to linear or "
-                "mlp, or use ggeur-local."
-            )
-        return [Filling(task, self), *stages]
+        if not any(stage.uploads for stage in stages):
+            raise InputError("This method learns nothing from the sites, so GGEUR would do nothing for it.")
+        # After scaling, so that the host trains in the same units with and without the new points.
+        place = 1 if isinstance(stages[0], Scaling) else 0
+        return [*stages[:place], Filling(task, self), *stages[place:]]
 
 
 class Filling(Stage):
@@ -81,7 +86,7 @@ class Filling(Stage):
             "pooled": Upload("sum", "count, sum and sum of outer products of each class"),
             "means": Upload("each", "count and sum of each class, for Step 2 or coverage below 1 only"),
         }
-        _require_room(len(task.sites) * self.classes * self.width**2, "Use fewer sites, or narrower inputs.")
+        require_room(len(task.sites) * self.classes * self.width**2, "GGEUR", "Use fewer sites, or narrower inputs.")
 
     # At the coordinator.
 
@@ -98,7 +103,7 @@ class Filling(Stage):
     def apply(self, state: State, number: int, replies: Record) -> Record:
         record = state[self.name] | {name: total for name, total in replies.items() if name != "pooled"}
         rows = len(self.task.sites) * int(self._targets(record["totals"]["counts"]).sum())
-        _require_room(rows * self.width, "Lower method.ggeur.per_class.")
+        require_room(rows * self.width, "GGEUR", "Lower method.ggeur.per_class.")
         return record | {"shape": self._shape(**replies["pooled"])} if "pooled" in replies else record
 
     def _shape(self, counts: torch.Tensor, sums: torch.Tensor, products: torch.Tensor) -> torch.Tensor:
@@ -192,8 +197,3 @@ class Filling(Stage):
             offsets = noise @ shape if shape.ndim else noise * shape
             parts.append(rows | {view: rows[view] + offsets for view in ("x", "second_view") if view in rows})
         return parts
-
-
-def _require_room(numbers: int, remedy: str) -> None:
-    if numbers > _MOST_NUMBERS:
-        raise InputError(f"GGEUR would need {numbers * 4 / 2**30:,.0f} GiB, and the limit is 8. {remedy}")

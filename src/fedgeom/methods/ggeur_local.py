@@ -22,8 +22,9 @@ from fedgeom.train.losses import masked_mean
 
 class LocalGGEUR(Method):
     name = "ggeur-local"
-    summary = "Perturbs features along each class's main directions at the site. A reconstruction."
+    summary = "Perturbs features along each class's main directions at the site."
     paper = "Wen et al., CVPR 2026, supplement"
+    basis = "reconstruction"
 
     weight: NonNegative = Field(0.5, description="Weight of the loss on perturbed features.")
     copies: Count = Field(3, description="Perturbed features for each real one.")
@@ -51,8 +52,8 @@ class PerturbedRounds(Rounds):
             factors[label, : len(strongest)] = strongest
         return replace(start, rows=start.rows | {"eligible": eligible[y]}, carry={"factors": factors})
 
-    def batches(self, visit: Visit) -> Tensors:
-        batches = super().batches(visit)
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        batches = super().batches(visit, start)
         shape = (*batches["numbers"].shape, self.settings.copies, self.settings.directions)
         return batches | {"noise": visit.key.child("noise").normal(*shape)}
 

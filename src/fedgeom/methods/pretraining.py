@@ -10,7 +10,7 @@ from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import Exchange, Findings, State, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.rounds import PRETRAINING, Rounds
+from fedgeom.methods.rounds import Rounds
 from fedgeom.methods.scaling import Scaling
 from fedgeom.models.network import CLASSIFIER, linear_layer, through
 from fedgeom.train import views
@@ -22,7 +22,7 @@ _WIDEST = 512
 
 
 class Pretraining(Rounds):
-    name = PRETRAINING
+    name = "pretrain"
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)

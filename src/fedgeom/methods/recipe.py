@@ -1,12 +1,15 @@
 """A whole run's stages: preparation, a method with its add-ons, and the closing exchange."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from fedgeom.core.closing import Closing
+from fedgeom.core.errors import InputError
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import AddOn, Method, Part, Task
 from fedgeom.methods.pixel_scaling import PixelScaling
 from fedgeom.methods.pretraining import Pretraining
+from fedgeom.methods.rounds import Rounds
 from fedgeom.methods.scaling import Scaling
 
 
@@ -22,13 +25,29 @@ class Recipe:
         return (self.host, *self.add_ons)
 
     def stages(self, task: Task) -> list[Stage]:
-        own = self.host.stages(task)
+        stages = [*self._preparation(task), *self.host.stages(task)]
         for add_on in self.add_ons:
-            own = add_on.extend(own, task)
-        stages = [*self._preparation(task), *own]
-        return [*stages, Closing(stages, task.sites)]
+            stages = add_on.extend(stages, task)
+        stages = [*stages, Closing(stages, task.sites)]
+        if repeated := [name for name, count in Counter(stage.name for stage in stages).items() if count > 1]:
+            raise InputError(
+                f"Two stages of {self.host.name} are named '{repeated[0]}'. Give each a `name` of its own."
+            )
+        return stages
+
+    def check(self, task: Task) -> None:
+        for part in self.parts:
+            part.check(task)
+        self.stages(task)
+
+    def cautions(self, task: Task) -> list[str]:
+        cautions = [f"{part.name}: {caution}" for part in self.parts for caution in part.cautions(task)]
+        runs = [own for own in self.stages(task) if isinstance(own, Rounds)]
+        if runs and (last := runs[-1].rounds_before + runs[-1].length) > task.train.rounds:
+            cautions.append(f"{self.host.name}: its stages take {last} rounds, which is more than train.rounds.")
+        return cautions
 
     def _preparation(self, task: Task) -> list[Stage]:
         if not task.from_pixels:
-            return [Scaling(task)] if self.host.trains_locally else []
+            return [Scaling(task)] if self.host.scales_inputs else []
         return [PixelScaling(task), Pretraining(task)] if task.pretraining_rounds else [PixelScaling(task)]

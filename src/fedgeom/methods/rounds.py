@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
 
 from fedgeom.core.random import Key
-from fedgeom.core.record import Record, Tensors, map_leaves
+from fedgeom.core.record import Record, Tensors, leaves, map_leaves
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, own_tensors
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.scaling import Scaling
 from fedgeom.train.batches import each_step, shuffled_batches
 from fedgeom.train.from_pixels import train_on_images
 from fedgeom.train.learner import Learner, Local
 from fedgeom.train.loop import PlainStepper, train, train_stacked
 from fedgeom.train.losses import cross_entropy, masked_mean
+from fedgeom.train.settings import TrainSettings
 from fedgeom.train.views import View, weak
 
-PRETRAINING = "pretrain"
 _STACK_BYTES = 2**29
 """Stacking copies the sites' rows and weights, so a large cohort is trained in several stacks."""
 
 
 class Rounds(Stage, Learner):
-    """FedAvg on cross-entropy. A subclass overrides the slots in which its method differs."""
+    """FedAvg on cross-entropy. A subclass overrides the slots in which its method differs.
+
+    Its record is broadcast whole, but for the entry `server`.
+    """
 
     name = "train"
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.length = task.rounds
+        self.rounds_before = task.pretraining_rounds
         self.views: Mapping[str, View] = {"x": weak}
         """From pixels: the columns of a batch that are random views of its images."""
         self.uploads = {
@@ -37,31 +41,51 @@ class Rounds(Stage, Learner):
             "share": Upload("sum", "the site's weight in the average, by default its number of rows"),
         }
 
+    def lasting(self, length: int, after: Rounds | None = None, name: str | None = None) -> Self:
+        """Make it one of a method's several runs of rounds. Each needs a name of its own."""
+        self.length, self.name = length, name or self.name
+        self.rounds_before = self.rounds_before if after is None else after.rounds_before + after.length
+        return self
+
     # At the coordinator.
 
     def start(self, state: State, key: Key) -> Record:
         network = self.task.network
-        if not self.task.from_pixels:
-            return {"weights": network.initial_weights(key)}
-        return {"weights": network.having("averaged", starting_weights(state))}
+        return {"weights": network.having("averaged", latest_weights(state) or network.initial_weights(key))}
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
         if number == self.length:
             return None
-        sites = self.task.sites
-        count = max(1, int(self.task.train.fraction * len(sites) + 1e-9))
-        chosen = key.child("cohort").rng().choice(len(sites), count, replace=False)
-        label = self.task.pretraining_rounds + number + 1
-        return Exchange([sites[place] for place in sorted(chosen)], self.broadcast(state), round=label)
+        sites = self.candidates(state)
+        chosen = key.child("cohort").rng().choice(len(sites), min(self.task.cohort_size, len(sites)), replace=False)
+        cohort = [sites[place] for place in sorted(chosen)]
+        return Exchange(
+            cohort, self.broadcast(state, number), self.private(state, cohort), self.rounds_before + number + 1
+        )
 
-    def broadcast(self, state: State) -> Record:
-        record = state[self.name]
-        return {name: value for name, value in record.items() if name != "weights" or self.task.train.restart}
+    def candidates(self, state: State) -> Sequence[str]:
+        return self.task.sites
+
+    def broadcast(self, state: State, number: int) -> Record:
+        withheld = ("server",) if self.task.train.restart else ("server", "weights")
+        return {name: value for name, value in state[self.name].items() if name not in withheld}
+
+    def private(self, state: State, cohort: Sequence[str]) -> Mapping[str, Record]:
+        return {}
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
-        """Every field but the share is a weighted sum, and becomes a weighted mean."""
-        sums = {name: total for name, total in replies.items() if name != "share"}
-        return map_leaves(lambda total: total / replies["share"], sums)
+        if not replies["share"]:  # No site had anything to train on.
+            return state[self.name]
+        return state[self.name] | self.update(state[self.name], number, self.means(replies))
+
+    def means(self, replies: Record) -> Record:
+        """A summed field is taken to be weighted by the sites' shares, and becomes a weighted mean."""
+        summed = [name for name in replies if name != "share" and self.uploads[name].combine == "sum"]
+        return replies | {name: map_leaves(lambda total: total / replies["share"], replies[name]) for name in summed}
+
+    def update(self, record: Record, number: int, means: Record) -> Record:
+        """The entries of the record that change. By default, those that the sites sent means for."""
+        return {name: mean for name, mean in means.items() if name in record}
 
     def model(self, state: State) -> Tensors:
         return state[self.name]["weights"]
@@ -71,21 +95,30 @@ class Rounds(Stage, Learner):
     def received(self, visit: Visit) -> Tensors:
         """The whole model that the visit starts from, with its frozen tensors and the site's own."""
         network = self.task.network
-        if self.task.train.restart:
+        if "weights" in visit.message:
             shared = visit.message["weights"]
         else:
-            own_start = network.initial_weights(visit.key.child("weights"))
-            shared = self.memory(visit).get("weights") or network.having("averaged", own_start)
-        return visit.handouts.get(Scaling.name, {}).get("unshared", {}) | shared | own_tensors(visit.memory)
+            shared = latest_weights(visit.memory) or network.having(
+                "averaged", network.initial_weights(visit.key.child("weights"))
+            )
+        return whole_model(visit, shared)
 
     def begin(self, visit: Visit) -> Local:
         return Local(self.received(visit), rows={"x": visit.samples.x, "y": visit.samples.y})
 
-    def batches(self, visit: Visit) -> Tensors:
-        return shuffled_batches(len(visit.samples), self.task.train, visit.key.child("batches"))
+    def optimizer(self, visit: Visit) -> TrainSettings:
+        """The settings of this round's local training."""
+        return self.task.train
+
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        return shuffled_batches(len(start.rows["x"]), self.optimizer(visit), visit.key.child("batches"))
 
     def trained(self, weights: Tensors) -> Tensors:
         return self.task.network.trained(weights)
+
+    def parameters(self, weights: Tensors) -> Tensors:
+        """Those that are trained and then averaged. Penalties, norms and server steps concern these alone."""
+        return self.trained(self.task.network.having("averaged", weights))
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         logits = self.task.network.logits(weights, batch["x"])
@@ -95,15 +128,27 @@ class Rounds(Stage, Learner):
         return cross_entropy(logits, y)
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
-        network, share = self.task.network, self.share(visit)
+        network, share = self.task.network, self.share(visit, trained)
         shared = network.having("averaged", trained.weights)
-        memory = {} if self.task.train.restart else {"weights": shared}
+        memory = self.keep(visit, trained) | ({} if self.task.train.restart else {"weights": shared})
         if own := network.having("local", trained.weights):
             memory["own"] = own
-        return Outcome({"weights": map_leaves(lambda weight: weight * share, shared), "share": share}, memory or None)
+        reply = {"weights": shared, **self.report(visit, trained)}
+        for name, value in reply.items():
+            if name not in self.uploads or self.uploads[name].combine == "sum":
+                reply[name] = map_leaves(lambda own: own * share, value)
+        return Outcome(reply | {"share": share}, memory or None)
 
-    def share(self, visit: Visit) -> int:
-        return {"samples": len(visit.samples), "real": visit.samples.real, "uniform": 1}[self.task.train.weighting]
+    def report(self, visit: Visit, trained: Local) -> Record:
+        """What the site sends beside its weights. Declare each field in `uploads`."""
+        return {}
+
+    def keep(self, visit: Visit, trained: Local) -> Record:
+        """What the site remembers for its next visit, as `memory`."""
+        return {}
+
+    def share(self, visit: Visit, trained: Local) -> float:
+        return size_of(visit, self.task)
 
     def memory(self, visit: Visit) -> Record:
         return visit.memory.get(self.name, {})
@@ -111,13 +156,12 @@ class Rounds(Stage, Learner):
     # The slots above, put through the loop.
 
     def site_step(self, visit: Visit) -> Outcome:
-        task, start, batches = self.task, self.begin(visit), self.batches(visit)
+        task, start, settings = self.task, self.begin(visit), self.optimizer(visit)
+        batches = self.batches(visit, start)
         if task.from_pixels:
-            trained = train_on_images(
-                self, task.train, start, batches, self.views, task.pixels, task.hardware, visit.key
-            )
+            trained = train_on_images(self, settings, start, batches, self.views, task.pixels, task.hardware, visit.key)
         else:
-            stepper = PlainStepper(self, task.train, start.weights, start.carry)
+            stepper = PlainStepper(self, settings, start.weights, start.carry)
             trained = train(self, stepper, start.rows, each_step(batches))
         return self.end(visit, trained)
 
@@ -127,13 +171,24 @@ class Rounds(Stage, Learner):
             return
         for stack in _stacks((visit, self.begin(visit)) for visit in visits):
             own_visits, starts = zip(*stack, strict=True)
-            trained = train_stacked(self, self.task.train, starts, [*map(self.batches, own_visits)])
-            yield from map(self.end, own_visits, trained)
+            batches = [*map(self.batches, own_visits, starts)]
+            yield from map(self.end, own_visits, train_stacked(self, self.optimizer(own_visits[0]), starts, batches))
 
 
-def starting_weights(state: State) -> Tensors:
-    """From pixels: the network as the preparation left it."""
-    return state[Scaling.name]["weights"] | state.get(PRETRAINING, {}).get("weights", {})
+def size_of(visit: Visit, task: Task) -> int:
+    """The site's weight in an ordinary average."""
+    return {"samples": len(visit.samples), "real": visit.samples.real, "uniform": 1}[task.train.weighting]
+
+
+def latest_weights(state: State) -> Tensors:
+    """The model as the stages so far have trained it, in the coordinator's records or a site's. It may be empty."""
+    return {name: tensor for record in state.values() for name, tensor in record.get("weights", {}).items()}
+
+
+def whole_model(visit: Visit, shared: Tensors) -> Tensors:
+    """With the tensors that were handed out once, and the site's own."""
+    unshared = {name: own for handout in visit.handouts.values() for name, own in handout.get("unshared", {}).items()}
+    return unshared | shared | own_tensors(visit.memory)
 
 
 def _stacks(sites: Iterable[tuple[Visit, Local]]) -> Iterator[list[tuple[Visit, Local]]]:
@@ -141,7 +196,10 @@ def _stacks(sites: Iterable[tuple[Visit, Local]]) -> Iterator[list[tuple[Visit, 
     stack: list[tuple[Visit, Local]] = []
     used = 0
     for visit, start in sites:
-        size = sum(tensor.nbytes for tensor in (*start.rows.values(), *start.weights.values()))
+        size = sum(
+            tensor.nbytes
+            for tensor in (*start.rows.values(), *start.weights.values(), *dict(leaves(start.carry)).values())
+        )
         if stack and (used + size > _STACK_BYTES or start.rows.keys() != stack[0][1].rows.keys()):
             yield stack
             stack, used = [], 0

@@ -16,6 +16,7 @@ class SCE(Method):
     name = "sce"
     summary = "FedAvg on symmetric cross-entropy, which tolerates wrong labels."
     paper = "Wang et al., ICCV 2019"
+    basis = "official code"
 
     alpha: NonNegative = Field(0.1, description="Weight of cross-entropy.")
     beta: NonNegative = Field(1.0, description="Weight of reverse cross-entropy.")

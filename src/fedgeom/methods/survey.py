@@ -1,13 +1,38 @@
-"""The stage that asks every site one question."""
+"""Stages that take one exchange, or none."""
 
 from fedgeom.core.random import Key
-from fedgeom.core.stage import Exchange, Stage, State
+from fedgeom.core.record import Record
+from fedgeom.core.stage import Exchange, Outcome, Stage, State, Visit
 from fedgeom.methods.base import Task
 
 
 class Survey(Stage):
+    """Asks every site one question."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
-        return Exchange(self.task.sites) if number == 0 else None
+        return Exchange(self.task.sites, self.question(state)) if number == 0 else None
+
+    def question(self, state: State) -> Record:
+        return {}
+
+    def apply(self, state: State, number: int, replies: Record) -> Record:
+        return replies
+
+
+class Silent(Survey):
+    """Makes no exchange. Its handout travels with each site's next message."""
+
+    length = 0
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.uploads = {}
+
+    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
+        return None
+
+    def site_step(self, visit: Visit) -> Outcome:
+        return Outcome({})

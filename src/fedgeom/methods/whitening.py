@@ -63,9 +63,9 @@ class Whitening(Survey):
         return {name: state[self.name][name] for name in ("inputs", "transform")}
 
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
-        z = rescale(handout["inputs"], samples.x) @ handout["transform"]["matrix"]
-        z = torch.nn.functional.pad(z, (0, 1), value=handout["transform"]["constant"])
-        return replace(samples, x=z, second_view=None)
+        x, transform = rescale(handout["inputs"], samples.x), handout["transform"]
+        z = torch.nn.functional.pad(x @ transform["matrix"], (0, 1), value=transform["constant"])
+        return replace(samples, x=z, second_view=None, replaced=samples.inputs if self.task.from_pixels else x)
 
 
 def as_linear_layer(weights: torch.Tensor, state: State, task: Task) -> Tensors:

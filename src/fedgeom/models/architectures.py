@@ -14,6 +14,7 @@ from fedgeom.core.errors import InputError, unknown
 from fedgeom.core.random import Key
 from fedgeom.core.settings import parse_choice
 from fedgeom.lazy import torch
+from fedgeom.models.clip_heads import CLIP_HEADS
 from fedgeom.models.heads import MLP, Head
 from fedgeom.models.network import Architecture, Network, Placement
 from fedgeom.models.preprocessing import Preprocessing
@@ -155,7 +156,7 @@ def parse_architecture(table: Any, folder: Path | None) -> Architecture:
     if isinstance(given, str) and given.startswith(_TIMM):
         return parse_choice(ARCHITECTURES | {given: Timm}, table, "model", selector="name")
     if not (callable(given) or (isinstance(given, str) and ":" in given)):
-        return parse_choice(ARCHITECTURES, table, "model", selector="name")
+        return parse_choice(ARCHITECTURES if folder else ARCHITECTURES | CLIP_HEADS, table, "model", selector="name")
     name = (
         Path(given).name if isinstance(given, str) else _FROM_PYTHON + getattr(given, "__name__", type(given).__name__)
     )

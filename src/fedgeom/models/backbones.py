@@ -25,10 +25,10 @@ class Backbone(torch.nn.Module):
         self.preprocessing = preprocessing
         height, width = preprocessing.crop
         # Building a network draws from the global generator, which belongs to the user's program.
-        with _explained(folder, "cannot be loaded"), torch.random.fork_rng(devices=[]):
+        with explained(folder, "cannot be loaded"), torch.random.fork_rng(devices=[]):
             self.network = _timm(folder, height, width) if _is_timm(folder) else _Transformers(folder)
         self.eval().requires_grad_(False)
-        with _explained(folder, f"cannot encode an image of {width} by {height} pixels"):
+        with explained(folder, f"cannot encode an image of {width} by {height} pixels"):
             self.width = self(torch.zeros(1, height, width, 3)).shape[1]
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -39,7 +39,7 @@ class Backbone(torch.nn.Module):
 class _Transformers(torch.nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        with _quiet() as transformers:
+        with quiet_transformers() as transformers:
             self.model, loading = transformers.AutoModel.from_pretrained(
                 folder,
                 use_safetensors=True,
@@ -74,11 +74,11 @@ def _timm(folder: Path, height: int, width: int) -> torch.nn.Module:
 
 def own_preprocessing(folder: Path, image_size: int | None) -> Preprocessing:
     """What the encoder was trained with; or with `image_size`, the whole image stretched to that square."""
-    with _explained(folder, "has no preprocessing that fedgeom can follow"):
+    with explained(folder, "has no preprocessing that fedgeom can follow"):
         if _is_timm(folder):
             own = _timm_preprocessing(_config(folder)["pretrained_cfg"])
             return own.stretched(image_size) if image_size else own
-        with _quiet() as transformers:
+        with quiet_transformers() as transformers:
             processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
         own = _processor_preprocessing(processor)
         # A flat colour checks the normalisation alone, and noise the geometry too.
@@ -140,7 +140,7 @@ def _is_timm(folder: Path) -> bool:
 
 
 @contextmanager
-def _quiet() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """transformers reports every weight that it leaves out, and we check those ourselves."""
     import transformers
     from transformers.utils import logging
@@ -157,7 +157,7 @@ def _quiet() -> Iterator[Any]:
 
 
 @contextmanager
-def _explained(folder: Path, fault: str) -> Iterator[None]:
+def explained(folder: Path, fault: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The files are the user's, and these libraries raise every kind for them.

@@ -51,12 +51,20 @@ class DecisionSettings(Settings):
             )
 
     def threshold_for(
-        self, classes: Sequence[str], shares: np.ndarray, validation: tuple[np.ndarray, np.ndarray] | None
+        self,
+        classes: Sequence[str],
+        shares: np.ndarray,
+        labels: np.ndarray,
+        validation: tuple[np.ndarray, np.ndarray] | None,
     ) -> Threshold | None:
-        """`validation` holds class probabilities, and the true classes' names."""
+        """Where a model has even `shares`, the training `labels` say which class is the rarer.
+
+        `validation` holds class probabilities, and the true classes' names.
+        """
         if len(classes) != 2:
             return None
-        positive = int(shares[1] <= shares[0]) if self.positive is None else classes.index(str(self.positive))
+        rarer = int(shares[1] < shares[0] if shares[1] != shares[0] else np.mean(labels == classes[1]) <= 0.5)
+        positive = rarer if self.positive is None else classes.index(str(self.positive))
         if self.sensitivity is not None and validation is not None:
             probabilities, truth = validation
             falling = np.sort(probabilities[truth == classes[positive], positive])[::-1]

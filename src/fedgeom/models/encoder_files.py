@@ -9,6 +9,7 @@ from fedgeom.core.errors import InputError
 
 _PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json", "model*.safetensors*")
 """Nothing else is fetched or read: other weight files are pickles, and other files may be code."""
+_TOKENIZER_PATTERNS = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
 _HUB_NAME = re.compile(r"(timm:[\w.-]+|\w[\w.-]*/\w[\w.-]*)(@[\w.-]+)?")
 
 
@@ -47,6 +48,13 @@ def locate(name: str) -> tuple[Path, str | None]:
     return _complete(folder, name), folder.name
 
 
+def with_tokenizer(folder: Path, repository: str, revision: str | None) -> Path:
+    """The same folder, into which a hub model's tokenizer is fetched if it is not there yet."""
+    if revision is None or any(folder.glob("tokenizer.json")) or any(folder.glob("vocab.json")):
+        return folder
+    return _download(repository, revision, _TOKENIZER_PATTERNS)
+
+
 def _downloaded(repository: str, revision: str | None) -> Path | None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import try_to_load_from_cache
@@ -60,11 +68,11 @@ def _downloaded(repository: str, revision: str | None) -> Path | None:
     return folder if described and _has_weights(folder) else None
 
 
-def _download(repository: str, revision: str | None) -> Path:
+def _download(repository: str, revision: str | None, patterns: tuple[str, ...] = _PATTERNS) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(_PATTERNS)))
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
     except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
         cause = str(error).strip().partition("\n")[0]
         pinned = f" --revision {revision}" if revision else ""

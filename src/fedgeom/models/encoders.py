@@ -17,7 +17,7 @@ from fedgeom.core.errors import InputError
 from fedgeom.core.files import cache_folder, read_json, write_json
 from fedgeom.core.record import Record
 from fedgeom.core.settings import Count, Settings, parse
-from fedgeom.models.encoder_files import digest_of, files_in, locate
+from fedgeom.models.encoder_files import digest_of, files_in, locate, with_tokenizer
 from fedgeom.models.preprocessing import Preprocessing
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
@@ -112,6 +112,13 @@ class Encoder:
                 "Pass a true copy as --encoder FOLDER."
             )
         return folder
+
+    @property
+    def has_text_side(self) -> bool:
+        return json.loads((self.folder() / "config.json").read_bytes()).get("model_type") == "clip"
+
+    def text_folder(self) -> Path:
+        return with_tokenizer(self.folder(), self.name, self.revision)
 
 
 def _short_hash(value: Any) -> str:

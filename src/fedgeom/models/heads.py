@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -24,7 +25,7 @@ class Head(Architecture):
     )
 
     def build(self, shape: tuple[int, ...], classes: int, placement: Placement) -> Network:
-        return _Linear(shape[0], classes)
+        return Linear(shape[0], classes)
 
 
 class MLP(Head):
@@ -37,9 +38,15 @@ class MLP(Head):
         return _Hidden(shape[0], self.hidden, classes)
 
 
-class _Linear(Network):
+class Linear(Network):
+    learns_features = False
+
     def __init__(self, width: int, classes: int) -> None:
         self.width, self.classes = width, classes
+
+    @property
+    def stage_widths(self) -> Sequence[int]:
+        return [self.width]
 
     def initial_weights(self, key: Key) -> Tensors:
         return linear_layer("classifier", self.width, self.classes, key)
@@ -48,12 +55,17 @@ class _Linear(Network):
         return x
 
     def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        return x
+        with torch.no_grad():
+            return self.features(weights, x)
 
 
 class _Hidden(Network):
     def __init__(self, inputs: int, width: int, classes: int) -> None:
         self._inputs, self.width, self.classes = inputs, width, classes
+
+    @property
+    def stage_widths(self) -> Sequence[int]:
+        return [self._inputs]
 
     def initial_weights(self, key: Key) -> Tensors:
         hidden = linear_layer("hidden", self._inputs, self.width, key)

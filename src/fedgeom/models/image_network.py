@@ -1,8 +1,11 @@
 """A PyTorch module as a `Network`: one copy of it is reused, with whatever weights are passed in."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch.nn.modules.batchnorm import _NormBase
@@ -10,7 +13,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from fedgeom.core.errors import FedgeomError, InputError, listing
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.models.network import CLASSIFIER, Network, Placement, Role, linear_layer, rescale
+from fedgeom.models.network import CLASSIFIER, Network, Placement, Role, Tap, linear_layer, rescale
 
 _PREFIX = "backbone."
 _CPU_BLOCK_PIXELS = 128 * 32**2
@@ -33,7 +36,8 @@ class ImageNetwork(Network):
         self.module = self._fresh(Key(0))
         self.width = _width_of(self.module, shape)
         self.roles = _roles(self.module, local, frozen)
-        self._pixels = shape[0] * shape[1]
+        self.learns_features = any(role.trained for name, role in self.roles.items() if name not in CLASSIFIER)
+        self._shape = shape
         self.move_to(placement.device)
         self._training = False
         self._settled = [
@@ -45,7 +49,7 @@ class ImageNetwork(Network):
     def move_to(self, device: str) -> None:
         super().move_to(device)
         self.module.to(device)
-        self.block_rows = max(1, (_CPU_BLOCK_PIXELS if device == "cpu" else _GPU_BLOCK_PIXELS) // self._pixels)
+        self.block_rows = max(1, (_CPU_BLOCK_PIXELS if device == "cpu" else _GPU_BLOCK_PIXELS) // self._shape[0] ** 2)
 
     def initial_weights(self, key: Key) -> Tensors:
         backbone = {name: own.detach() for name, own in _tensors(self._fresh(key.child("backbone"))).items()}
@@ -58,6 +62,31 @@ class ImageNetwork(Network):
         mixed = self.placement.mixed_precision
         with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False) if mixed else nullcontext():
             return torch.func.functional_call(self.module, own, (images,)).flatten(1).float()
+
+    @property
+    def stage_widths(self) -> Sequence[int]:
+        return list(self._stages.values())
+
+    @cached_property
+    def _stages(self) -> dict[torch.nn.Module, int]:
+        """For each size of feature map, the last layer to give one, and its channels."""
+        calls: list[tuple[torch.nn.Module, Any]] = []
+        self._set_mode(False)
+        with ExitStack() as hooks, torch.no_grad():
+            for layer in self.module.modules():
+                hooks.enter_context(layer.register_forward_hook(lambda own, _, output: calls.append((own, output))))
+            self.module(torch.zeros(2, *self._shape, device=self.placement.device).permute(0, 3, 1, 2))
+        counts = Counter(layer for layer, _ in calls)
+        maps = [(layer, own.shape) for layer, own in calls if counts[layer] == 1 and torch.is_tensor(own)]
+        last = {shape[2]: (layer, shape[1]) for layer, shape in maps if len(shape) == 4 and shape[2] == shape[3] > 1}
+        return dict(last.values())
+
+    def tapped_features(self, weights: Tensors, x: torch.Tensor, tap: Tap) -> torch.Tensor:
+        places = {layer: place for place, layer in enumerate(self._stages)}
+        with ExitStack() as hooks:
+            for layer in places:
+                hooks.enter_context(layer.register_forward_hook(lambda own, _, output: tap(places[own], output)))
+            return self.features(weights, x)
 
     def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
         """Never in bfloat16, so that a model is scored as it will be shipped."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
@@ -13,6 +13,7 @@ from fedgeom.core.settings import Settings
 from fedgeom.lazy import torch
 
 CLASSIFIER = ("classifier.weight", "classifier.bias")
+Tap: TypeAlias = "Callable[[int, torch.Tensor], torch.Tensor]"
 
 
 class Role(NamedTuple):
@@ -33,6 +34,8 @@ class Network(ABC):
     width: int
     """Of the features."""
     classes: int
+    learns_features = True
+    """If not, a penalty on the features has no gradient."""
     placement = Placement()
     block_rows = 256
     """Blocks stay in the processor's cache, which makes scoring every round cheap."""
@@ -43,6 +46,15 @@ class Network(ABC):
     @abstractmethod
     def features(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
         """The input of the last layer. In training, running statistics in `weights` are updated in place."""
+
+    @property
+    @abstractmethod
+    def stage_widths(self) -> Sequence[int]:
+        """The channels after each convolutional stage. A head has one stage, which is its input."""
+
+    def tapped_features(self, weights: Tensors, x: torch.Tensor, tap: Tap) -> torch.Tensor:
+        """`features` in training, with each stage's number and output passed through `tap`."""
+        return self.features(weights, tap(0, x))
 
     @cached_property
     def roles(self) -> Mapping[str, Role]:
@@ -78,6 +90,10 @@ class Network(ABC):
         with torch.no_grad():
             blocks = [self.features(placed, block.to(device), training=False) for block in x.split(self.block_rows)]
         return torch.cat(blocks).cpu()
+
+    def scores(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
+        """The logits of such a scan."""
+        return self.classify(weights, self.scan(weights, x))
 
 
 class Architecture(Settings):

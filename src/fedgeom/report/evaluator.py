@@ -48,6 +48,17 @@ class Evaluator:
             scores["test"]["accuracy_at_best_validation"] = best["accuracy"]
         return scores
 
+    def by_site(self, models: Mapping[str | None, Classifier]) -> Record:
+        """The test accuracy of each site's own model: on its own domain if there is one, or else on every row."""
+        data, scores = self._held_out["test"], {}
+        for site, model in models.items():
+            own = data.text.get("domain", np.full(len(data), "")) == site
+            rows = own if own.any() else ~own
+            scores[str(site)] = metrics.accuracy(
+                self._truth["test"][rows], model.decide(model.probabilities(data.x[rows]))
+            )
+        return scores
+
     def neighbour_scores(self, model: Classifier, x: np.ndarray, y: np.ndarray) -> Record:
         """How good the model's features are, with the training rows `x` and their labels as the neighbours."""
         known = model.represent(x) if self._held_out else None

@@ -79,14 +79,14 @@ def _prepare(study: Study, runs: Sequence[RunSettings], out: Path, options: Opti
     built: set[str] = set()
     for run in runs:
         task = federations.of(run).task(run)
-        run.recipe.stages(task)
+        run.recipe.check(task)
         if (kind := repr((run.model, run.pixels))) not in built:
             task.network.initial_weights(Key(run.seed))
             built.add(kind)
         corpus = federations.corpus(run)
         validation = corpus.held_out.get("validation")
         run.decision.check(corpus.classes, None if validation is None else list(validation.text["label"]))
-        for warning in corpus.warnings:
+        for warning in (*corpus.warnings, *run.recipe.cautions(task)):
             options.progress.warn(warning)
     return federations
 

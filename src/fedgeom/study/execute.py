@@ -74,9 +74,11 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     memories = watcher.memories()
     audits = {site: audit for site, memory in memories.items() if (audit := audit_in(memory))}
     _write_site_files(folder, federation, audits)
-    findings = [stage.findings(state) for stage in stages]
+    findings = [Findings(warnings=run.recipe.cautions(task)), *(stage.findings(state) for stage in stages)]
     if None not in models:
         findings.append(Findings(warnings=[_OWN_MODELS.format(next(iter(models)))]))
+    if None not in models and "test" in federation.corpus.held_out:
+        findings.append(Findings({"accuracy_by_site": evaluator.by_site(models)}))
     scores = evaluator.final_scores(models, ledger.rounds) | _representations(findings, blank, federation, evaluator)
     kept = max(size_in_bytes(memory) - size_in_bytes(memory[Closing.name]) for memory in memories.values())
     summary = summarise(run, federation, ledger, findings, audits, scores, kept)
@@ -87,7 +89,8 @@ def _completed(model: Classifier, run: RunSettings, corpus: Corpus) -> Classifie
     reading = run.data.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
     rows = corpus.held_out.get("validation") if run.decision.sensitivity else None
     validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
-    threshold = run.decision.threshold_for(corpus.classes, model.weights["class_shares"].numpy(), validation)
+    shares = model.weights["class_shares"].numpy()
+    threshold = run.decision.threshold_for(corpus.classes, shares, corpus.train.text["label"], validation)
     return replace(model, features=corpus.features, encoder=corpus.encoder, threshold=threshold, reading=reading)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
@@ -26,9 +26,19 @@ class Federation:
 
     def task(self, run: RunSettings) -> Task:
         sites = tuple(self.rows)
-        domains = sites if isinstance(run.split, ByColumn) else None
+        domains = sites if isinstance(run.split, ByColumn) and not run.recipe.host.pools else None
         shape, mixed_units = self.corpus.train.x.shape[1:], self.corpus.features is not None
-        return Task(sites, self.corpus.classes, shape, run.model, run.train, domains, mixed_units, run.pixels)
+        return Task(
+            sites,
+            self.corpus.classes,
+            shape,
+            run.model,
+            run.train,
+            domains,
+            mixed_units,
+            run.pixels,
+            self.corpus.encoder,
+        )
 
     def samples(self, site: str) -> Samples:
         rows, train = self.rows[site], self.corpus.train
@@ -55,7 +65,10 @@ class Federations:
         key = repr((id(self.corpus(run)), run.split, run.noise, run.seed))
         if key not in self._federations:
             self._federations[key] = _federate(self.corpus(run), run)
-        return self._federations[key]
+        federation = self._federations[key]
+        if run.recipe.host.pools:  # After the noise, so that it has the labels that the sites do.
+            return replace(federation, rows={"pooled": np.concatenate(list(federation.rows.values()))})
+        return federation
 
 
 def _federate(corpus: Corpus, run: RunSettings) -> Federation:

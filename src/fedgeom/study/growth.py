@@ -43,6 +43,8 @@ def assign_folders(
     found = [claim(run, same_keys=True) for run in runs]
     found = [folder or claim(run, same_keys=False) for run, folder in zip(runs, found, strict=True)]
     for manifest in unclaimed.values():
+        if not all(name in study.registry for name in manifest["method"].split("+")):
+            continue  # A user's own method that the study no longer names.
         as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
         if difference := identify(as_now).difference(manifest["identity"]):
             raise refusal(home.path, f"holds another study: {difference}")

@@ -3,7 +3,9 @@
 import json
 from dataclasses import dataclass
 
+from fedgeom.core.plugins import code_digest
 from fedgeom.core.record import Record
+from fedgeom.methods.registry import is_ours
 from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.study.corpus import Corpus
 from fedgeom.study.settings import SOURCES, RunSettings, dotted
@@ -28,6 +30,8 @@ class Identity:
             content |= dotted({"encoder": {"weights": _CONTENT + corpus.encoder.digest, **preprocessing}})
         if isinstance(run.model, ImageArchitecture) and (fingerprint := run.model.fingerprint()):
             content["model.module"] = _CONTENT + fingerprint
+        own_parts = (part for part in run.recipe.parts if not is_ours(part))
+        content |= {f"method.{part.name}.code": _CONTENT + code_digest(type(part)) for part in own_parts}
         values, chosen = (_shaping(run.described(defaults)) | content for defaults in (True, False))
         return cls(json.loads(json.dumps(values)), frozenset(chosen))
 

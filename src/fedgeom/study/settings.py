@@ -15,9 +15,9 @@ from fedgeom.data.noise import NOISES, Noise
 from fedgeom.data.options import ReadOptions
 from fedgeom.data.public import PUBLIC_SETS
 from fedgeom.data.splits import SPLITS, Split
-from fedgeom.methods import parts_named
 from fedgeom.methods.base import Part
 from fedgeom.methods.recipe import Recipe
+from fedgeom.methods.registry import Registry
 from fedgeom.models.architectures import ImageArchitecture, parse_architecture
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoder_files import is_hub_name
@@ -84,7 +84,7 @@ class RunSettings:
             "model": self.model,
             "decision": self.decision,
         }
-        if self.recipe.host.trains_locally or self.model.from_pixels:
+        if self.model.from_pixels or any(part.trains_locally for part in self.recipe.parts):
             tables["train"] = self.train
         if self.model.from_pixels:
             tables["pixels"] = self.pixels
@@ -101,7 +101,9 @@ def dotted(record: Record) -> Record:
     return {".".join(path): value for path, value in leaves(record)}
 
 
-def resolve(tables: Mapping[str, Any], folder: Path, method: str, seed: int, swept: Record) -> RunSettings:
+def resolve(
+    tables: Mapping[str, Any], folder: Path, registry: Registry, method: str, seed: int, swept: Record
+) -> RunSettings:
     """One run's settings. `tables` are a study's sections, with the swept values already in place."""
     data = _data(tables.get("data", {}), folder)
     split = parse_choice(SPLITS, tables.get("split", {}), "split")
@@ -116,7 +118,7 @@ def resolve(tables: Mapping[str, Any], folder: Path, method: str, seed: int, swe
     model = parse_architecture(tables.get("model", {}), folder)
     encoder = encoder_settings(tables.get("encoder", {}), folder)
     pixels = parse(PixelSettings, tables.get("pixels", {}), "pixels")
-    recipe, train = _recipe(method, tables.get("method", {}), tables.get("train", {}))
+    recipe, train = _recipe(registry, method, tables.get("method", {}), tables.get("train", {}))
     if isinstance(model, ImageArchitecture):
         model = model.model_copy(update={"image_size": model.image_size or encoder.image_size})
         encoder = EncoderSettings()
@@ -124,8 +126,8 @@ def resolve(tables: Mapping[str, Any], folder: Path, method: str, seed: int, swe
             raise InputError("From pixels, a batch of one image is skipped. Raise train.batch_size.")
         if pixels.pretrain is None:
             pixels = pixels.model_copy(update={"pretrain": 0.0 if model.is_pretrained else recipe.host.pretrain})
-    elif isinstance(model, Head) and not recipe.host.trains_locally:
-        model = Head(scaling=model.scaling)
+    elif isinstance(model, Head):
+        model = recipe.host.head(model)
     return RunSettings(
         method=method,
         seed=seed,
@@ -178,13 +180,13 @@ def _data(table: Any, folder: Path) -> DataSettings:
     return data.model_copy(update=sources)
 
 
-def _recipe(method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings]:
-    """`[train]` gives way to the host's table, that to an add-on's, and that to the combination's own."""
+def _recipe(registry: Registry, method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings]:
+    """A method's own defaults give way to `[train]`, that to the host's table, that to an add-on's, and so on."""
     parse(TrainSettings, train, "train")
     require_known(tables, tables if isinstance(tables, Mapping) else (), "method")
     for name, table in tables.items():
-        _check_method_table(name, table)
-    host, add_ons = parts_named(method)
+        _check_method_table(registry, name, table)
+    host, add_ons = registry.parts(method)
     names = [part.name for part in (host, *add_ons)]
     combination = tables.get("+".join(names), {})
 
@@ -194,11 +196,11 @@ def _recipe(method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings
 
     extras = tuple(settings(add_on, tables.get(add_on.name, {})) for add_on in add_ons)
     recipe = Recipe(settings(host, tables.get(host.name, {})), extras)
-    return recipe, settings(TrainSettings, train, *(tables.get(name, {}) for name in names))
+    return recipe, settings(TrainSettings, host.train_defaults, train, *(tables.get(name, {}) for name in names))
 
 
-def _check_method_table(name: str, table: Any) -> None:
-    host, add_ons = parts_named(name)
+def _check_method_table(registry: Registry, name: str, table: Any) -> None:
+    host, add_ons = registry.parts(name)
     parts: list[type[Part]] = [host, *add_ons]
     owners: list[type[Settings]] = [*(part for part in parts if part.name in name.split("+")), TrainSettings]
     require_known(table, (key for owner in owners for key in owner.model_fields), f"method.{name}")

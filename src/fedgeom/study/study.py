@@ -6,12 +6,14 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fedgeom.core.errors import InputError, listing
 from fedgeom.core.record import Record, leaves
 from fedgeom.core.settings import require_known
+from fedgeom.methods.registry import Registry, own_part
 from fedgeom.models.architectures import located
 from fedgeom.study.presets import preset_file
 from fedgeom.study.settings import SECTIONS, SOURCES, RunSettings, dotted, resolve
@@ -68,6 +70,8 @@ class Study:
                 value = Path(value).expanduser().absolute()
             if path == ["encoder", "name"] and isinstance(value, str | Path) and Path(value).is_dir():
                 value = Path(value).absolute()
+            if path == ["methods"] and isinstance(value, list | tuple | str):
+                value = [_from_here(own) for own in _distinct("methods", value)]
             if path == ["model", "name"]:
                 value = located(value, Path())
             study = study._with(path, value)
@@ -84,15 +88,31 @@ class Study:
             raise InputError("'sweep' must be a table, such as [sweep] with \"noise.rate\" = [0.2, 0.4].")
         return {key: _distinct(f"sweep.{key}", values) for key, values in dotted(table).items()}
 
+    @cached_property
+    def _methods(self) -> list[list[Any]]:
+        """Each method's parts: a name, or the class where it is the user's own."""
+        methods = _distinct("methods", self.tables.get("methods", DEFAULT_METHOD))
+        if not all(isinstance(method, str | type) for method in methods):
+            raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
+        return [
+            [
+                part if isinstance(part, str) and ":" not in part else own_part(located(part, self.folder))
+                for part in _parts(own)
+            ]
+            for own in methods
+        ]
+
+    @cached_property
+    def registry(self) -> Registry:
+        return Registry(part for own in self._methods for part in own if isinstance(part, type))
+
     def axes(self) -> list[list[Any]]:
         """Each swept key's values, then the seeds, then the methods."""
         require_known(self.tables, ("description", "extends", "methods", "seeds", *SECTIONS, "sweep", "published"), "")
         if "extends" in self.tables:
             raise InputError("'extends' belongs in a study file. To start from a preset, give its name as the study.")
-        methods = _distinct("methods", self.tables.get("methods", DEFAULT_METHOD))
+        methods = _distinct("methods", ["+".join(getattr(part, "name", part) for part in own) for own in self._methods])
         seeds = _distinct("seeds", self.tables.get("seeds", 0))
-        if not all(isinstance(method, str) for method in methods):
-            raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
         if not all(type(seed) is int and seed >= 0 for seed in seeds):
             raise InputError(f"'seeds' is {seeds!r}: it should be a list of whole numbers, from 0 up.")
         return [*self.sweep.values(), seeds, methods]
@@ -112,7 +132,7 @@ class Study:
         for key, value in swept.items():
             require_known({_path(key)[0]: value}, SECTIONS, "sweep")
             tables = _with_value(tables, _path(key), value)
-        return resolve(tables, self.folder, method, seed, swept)
+        return resolve(tables, self.folder, self.registry, method, seed, swept)
 
     def warnings(self, runs: Sequence[RunSettings]) -> list[str]:
         """Settings that are known, but that no run of this study heeds."""
@@ -133,10 +153,10 @@ class Study:
             for key, value in run.swept.items()
             if key.startswith("train.") and own.get(key, value) != value
         )
-        closed = {run.method for run in runs if not (run.recipe.host.trains_locally or run.model.from_pixels)}
         names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
-        if closed and "mlp" in names:
-            warnings.append(f"{listing(sorted(closed))} fits a linear head, whatever model.name says.")
+        linear = {run.method for run in runs} - {run.method for run in runs if run.model.name == "mlp"}
+        if "mlp" in names and linear:
+            warnings.append(f"{listing(sorted(linear))} fits a linear head, whatever model.name says.")
         return warnings
 
 
@@ -153,6 +173,15 @@ def parse_assignments(assignments: Iterable[str]) -> Record:
             value = [_value(item.strip()) for item in value.strip("[]").split(",")]
         overrides[key] = value
     return overrides
+
+
+def _parts(method: Any) -> list[Any]:
+    """A plus sign in a folder's name divides nothing."""
+    return re.split(r"\+(?![^:]*[/\\])", method) if isinstance(method, str) else [method]
+
+
+def _from_here(method: Any) -> Any:
+    return "+".join(located(part, Path()) for part in _parts(method)) if isinstance(method, str) else method
 
 
 def _value(text: str) -> Any:

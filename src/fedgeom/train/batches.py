@@ -1,6 +1,7 @@
 """The batches of a visit: tensors shaped (step, row, ...).
 
-`numbers` names each step's rows. A method that needs random draws adds them beside it.
+`numbers` names each step's rows. A method that needs random draws adds them beside it: one for each row,
+or shaped (step, 1, ...) for the batch as a whole.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
 from fedgeom.lazy import np, torch
 from fedgeom.train.settings import PixelSettings, TrainSettings
-from fedgeom.train.views import View, sent
+from fedgeom.train.views import OfFirst, View, sent
 
 PADDING = -1
 _VIEW_BYTES = 2**22
@@ -20,12 +21,26 @@ _VIEW_BYTES = 2**22
 
 def shuffled_batches(rows: int, settings: TrainSettings, key: Key) -> Tensors:
     """Each epoch's last batch is filled up with `PADDING`."""
-    width = min(settings.batch_size, rows)
+    width = max(1, min(settings.batch_size, rows))
     rng = key.rng()
     epochs = np.full((settings.epochs, -(-rows // width) * width), PADDING)
     for epoch in epochs:
         epoch[:rows] = rng.permutation(rows)
     return {"numbers": torch.from_numpy(epochs.reshape(-1, width))}
+
+
+def epoch_of_steps(batches: Tensors, settings: TrainSettings) -> torch.Tensor:
+    """Shaped (step, 1), as is any value for a whole batch."""
+    return torch.arange(settings.epochs).repeat_interleave(len(batches["numbers"]) // settings.epochs)[:, None]
+
+
+def opens_epoch(batches: Tensors, settings: TrainSettings) -> torch.Tensor:
+    return epoch_of_steps(batches, settings).diff(dim=0, prepend=torch.tensor([[-1]])) > 0
+
+
+def shuffled_places(lots: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """A permutation of a batch, from a uniform draw for each row, that leaves the padding at the end."""
+    return torch.where(mask > 0, lots, torch.inf).argsort()
 
 
 def each_step(batches: Tensors) -> Iterator[Tensors]:
@@ -46,12 +61,15 @@ def image_steps(
         for step, size in zip(each_step(placed), sizes, strict=True)
         if size > 1
     ]
-    at_once = max(1, _VIEW_BYTES // (images[0].nbytes * batches["numbers"].shape[1]))
+    at_once = max(1, _VIEW_BYTES // (images.shape[1:].numel() * batches["numbers"].shape[1]))
     for start in range(0, len(steps), at_once):
         run = steps[start : start + at_once]
         chosen = images.index_select(0, torch.cat([step["numbers"] for step in run]))
         lengths = [len(step["numbers"]) for step in run]
-        made = {name: view(chosen, settings, key.child(name, start).rng()) for name, view in views.items()}
+        made: Tensors = {}
+        for name, view in views.items():
+            source = made["x"] if isinstance(view, OfFirst) else chosen
+            made[name] = view(source, settings, key.child(name, start).rng())
         parts = {name: own.contiguous().split(lengths) for name, own in made.items()}
         for place, step in enumerate(run):
             yield step | {name: own[place] for name, own in parts.items()}
@@ -68,11 +86,10 @@ def cut_batch(rows: Tensors, step: Tensors, offset: torch.Tensor | int = 0) -> T
 
 def stack_batches(sites: Sequence[Tensors]) -> Tensors:
     """The sites' batches side by side, as (step, site, row, ...), padded to the longest and widest."""
-    steps, width = (max(site["numbers"].shape[axis] for site in sites) for axis in (0, 1))
-    stacked = {
-        name: first.new_full((steps, len(sites), width, *first.shape[2:]), PADDING if name == "numbers" else 0)
-        for name, first in sites[0].items()
-    }
+    stacked = {}
+    for name, first in sites[0].items():
+        steps, width = (max(site[name].shape[axis] for site in sites) for axis in (0, 1))
+        stacked[name] = first.new_full((steps, len(sites), width, *first.shape[2:]), PADDING * (name == "numbers"))
     for place, site in enumerate(sites):
         for name, own in site.items():
             stacked[name][: own.shape[0], place, : own.shape[1]] = own

@@ -17,6 +17,10 @@ _LUMA = (19595, 38470, 7471)
 """Pillow's weights of red, green and blue, in 65,536ths."""
 
 
+def unchanged(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
+    return images
+
+
 def autocontrast(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
     low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
     varies = high > low
@@ -80,6 +84,18 @@ def sharpness(images: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
     return blend(images, smooth, factor)
 
 
+def hue(images: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
+    """By a share of the colour wheel."""
+    levels = images.float()
+    red, green, blue = levels.split(1, dim=1)
+    high = levels.amax(1, keepdim=True)
+    chroma = high - levels.amin(1, keepdim=True)
+    along = torch.where(high == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    sixths = torch.where(high == red, green - blue, along) / chroma.clamp(min=1) + 6 * _each(turn)
+    places = (sixths + torch.arange(5, 0, -2, device=images.device)[:, None, None]) % 6
+    return (high - chroma * torch.minimum(places, 4 - places).clamp(0, 1)).round().byte()
+
+
 def affine(images: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
     """Each 2×3 matrix says where an output pixel comes from. The nearest is taken, and outside is black."""
     count, channels, height, width = images.shape
@@ -118,12 +134,16 @@ def _weakening(enhance: Operation) -> Operation:
     return lambda images, strength: enhance(images, 0.05 + 0.9 * strength)
 
 
+def _jittering(enhance: Operation) -> Operation:
+    return lambda images, strength: enhance(images, 0.2 + 1.6 * strength)
+
+
 def _each(values: torch.Tensor) -> torch.Tensor:
     return values[:, None, None, None]
 
 
 STRONG_OPERATIONS: tuple[Operation, ...] = (
-    lambda images, strength: images,
+    unchanged,
     autocontrast,
     equalise,
     posterise,
@@ -133,3 +153,8 @@ STRONG_OPERATIONS: tuple[Operation, ...] = (
     *(_distorting(*entry) for entry in ((0, 1), (0, 2), (1, 0), (1, 2))),
 )
 """FedRG's fourteen."""
+JITTERS: tuple[Operation, ...] = (
+    unchanged,
+    *map(_jittering, (brightness, contrast, colour)),
+    lambda images, strength: hue(images, 0.4 * strength - 0.2),
+)

@@ -42,6 +42,10 @@ class Learner(ABC):
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         """The batch's loss and the new carry. `batch["mask"]` is 0 for padding, and 1 otherwise."""
 
+    def probe(self, gradients: Tensors, weights: Tensors) -> Tensors:
+        """Other weights, at which the batch's gradients are taken again, to be followed in place of these."""
+        return weights
+
     def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:
         """The gradients that the optimizer is to follow, and the new carry."""
         return gradients, carry

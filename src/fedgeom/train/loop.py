@@ -111,12 +111,20 @@ def direction(
     learner: Learner, weights: Tensors, carry: Record, batch: Tensors, lift: Callable[[Any], Any] = lambda slot: slot
 ) -> tuple[Tensors, Record, Tensors]:
     """The gradients to follow on one batch, the new carry, and the batch's rewritten columns."""
-    tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(weights).items()}
-    with torch.enable_grad():
-        loss, carry = lift(learner.loss)(weights | tracked, carry, batch)
-        # Sites share no weights, so the gradient of the sum is each site's own.
-        derivatives = torch.autograd.grad(loss.sum(), list(tracked.values()), materialize_grads=True)
-    gradients, carry = dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, carry)
+
+    def slope(at: Tensors) -> tuple[Tensors, Record]:
+        tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(at).items()}
+        with torch.enable_grad():
+            loss, after = lift(learner.loss)(at | tracked, carry, batch)
+            # Sites share no weights, so the gradient of the sum is each site's own.
+            derivatives = torch.autograd.grad(loss.sum(), list(tracked.values()), materialize_grads=True)
+        return dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, after)
+
+    gradients, after = slope(weights)
+    if learner.fills("probe"):  # On copies of the running statistics, so that a batch moves them once.
+        copies = {name: weight.clone() for name, weight in weights.items() if name not in gradients}
+        gradients, _ = slope(lift(learner.probe)(gradients, weights) | copies)
+    carry = after
     rewritten = {name: carry.pop(name) for name in learner.rewritten}
     if learner.fills("correct"):
         gradients, carry = lift(learner.correct)(gradients, weights, carry)

@@ -42,3 +42,22 @@ def nt_xent(first: torch.Tensor, second: torch.Tensor, temperature: float) -> to
     own = torch.eye(len(views), dtype=torch.bool, device=views.device)
     twins = torch.arange(len(views), device=views.device).roll(len(first))
     return cross_entropy((views @ views.T / temperature).masked_fill(own, -torch.inf), twins)
+
+
+def entropy(logits: torch.Tensor) -> torch.Tensor:
+    log_p = logits.log_softmax(-1)
+    return -(log_p.exp() * log_p).sum(-1)
+
+
+def divergence(log_p: torch.Tensor, log_q: torch.Tensor) -> torch.Tensor:
+    """KL(p‖q), from their logarithms."""
+    return (log_p.exp() * (log_p - log_q)).sum(-1)
+
+
+def cosine(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    return (torch.nn.functional.normalize(first, dim=-1) * torch.nn.functional.normalize(second, dim=-1)).sum(-1)
+
+
+def one_hot(y: torch.Tensor, classes: int) -> torch.Tensor:
+    """PyTorch's own checks the values, which neither a stack nor a graph allows."""
+    return (y[..., None] == torch.arange(classes, device=y.device)).float()

@@ -6,9 +6,6 @@ from fedgeom.core.record import Tensors
 from fedgeom.lazy import torch
 from fedgeom.train.settings import TrainSettings
 
-_ADAM_BETAS = (0.9, 0.999)
-_ADAM_EPSILON = 1e-8
-
 
 def initial_moments(settings: TrainSettings, weight: torch.Tensor) -> Tensors:
     names = ("first", "second") if settings.optimizer == "adam" else ("first",)
@@ -23,9 +20,9 @@ def descend(
         velocity = gradient.add(moments["first"], alpha=settings.momentum)
         return weight.add(velocity, alpha=-settings.learning_rate), {"first": velocity}
 
-    beta1, beta2 = _ADAM_BETAS
+    beta1, beta2 = settings.betas
     first = (moments["first"] * beta1).add(gradient, alpha=1 - beta1)
     second = (moments["second"] * beta2).add(gradient * gradient, alpha=1 - beta2)
-    spread = (second / (1 - beta2**step)).sqrt() + _ADAM_EPSILON
+    spread = (second / (1 - beta2**step)).sqrt() + settings.epsilon
     direction = first / (spread * (1 - beta1**step))
     return weight.add(direction, alpha=-settings.learning_rate), {"first": first, "second": second}

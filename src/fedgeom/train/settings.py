@@ -18,6 +18,10 @@ class TrainSettings(Settings):
     optimizer: Literal["sgd", "adam"] = Field("sgd", description="Made anew at each visit to a site.")
     learning_rate: Positive = Field(0.01, description="Constant over the run.")
     momentum: Annotated[float, Field(ge=0, lt=1)] = Field(0.9, description="For SGD only.")
+    betas: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=2, max_length=2)] = Field(
+        [0.9, 0.999], description="For Adam only: the decay of its two moments."
+    )
+    epsilon: Positive = Field(1e-8, description="For Adam only.")
     weight_decay: NonNegative = Field(5e-4, description="Added to the gradient, for Adam too.")
     weighting: Literal["samples", "real", "uniform"] = Field(
         "samples",

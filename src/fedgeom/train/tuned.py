@@ -26,14 +26,14 @@ def tuned_stepper(
     learner: Learner, settings: TrainSettings, weights: Tensors, carry: Record, device: str
 ) -> "TunedStepper":
     held = {"weights": weights, "carry": carry}
-    stepper = _resident(learner, settings, device, _structure(held))
+    stepper = _resident(learner, settings.model_dump_json(), device, _structure(held))
     stepper.load(held)
     return stepper
 
 
 @lru_cache(maxsize=1)  # Only the latest is kept, so memory does not grow with sites, stages or runs.
-def _resident(learner: Learner, settings: TrainSettings, device: str, structure: object) -> "TunedStepper":
-    return TunedStepper(learner, settings, device)
+def _resident(learner: Learner, settings: str, device: str, structure: object) -> "TunedStepper":
+    return TunedStepper(learner, TrainSettings.model_validate_json(settings), device)
 
 
 class TunedStepper:
@@ -101,7 +101,10 @@ class TunedStepper:
         ]
         if settings.optimizer == "sgd":
             return torch.optim.SGD(groups, settings.learning_rate, settings.momentum, fused=True)
-        return torch.optim.Adam(groups, settings.learning_rate, fused=True, capturable=self._device.startswith("cuda"))
+        (first, second), on_cuda = settings.betas, self._device.startswith("cuda")
+        return torch.optim.Adam(
+            groups, settings.learning_rate, (first, second), settings.epsilon, fused=True, capturable=on_cuda
+        )
 
 
 class CudaGraphs:

@@ -7,10 +7,11 @@ same views on all of them.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from fedgeom.lazy import np, torch
-from fedgeom.train.image_operations import STRONG_OPERATIONS, Operation
+from fedgeom.train.image_operations import JITTERS, STRONG_OPERATIONS, Operation, colour, rotate, unchanged
 from fedgeom.train.settings import PixelSettings
 
 View: TypeAlias = "Callable[[torch.Tensor, PixelSettings, np.random.Generator], torch.Tensor]"
@@ -33,6 +34,30 @@ def strong(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generat
     if settings.cutout:
         planes = _with_grey_square(planes, rng)
     return _shifted(planes, settings, rng).permute(0, 2, 3, 1)
+
+
+@dataclass(frozen=True)
+class OfFirst:
+    """A view that is made from the batch's view `x`, and not from the original images."""
+
+    view: View
+
+    def __call__(self, images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
+        return self.view(images, settings, rng)
+
+
+def jittered(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
+    """FedLSR's: a flip by chance, four changes of colour in a random order 4 times in 5, and grey 1 time in 5."""
+    planes, count = _shifted(planar(images), settings.model_copy(update={"shift": 0}), rng), len(images)
+    orders = rng.permuted(np.tile(np.arange(1, len(JITTERS)), (count, 1)), axis=1) * (rng.random((count, 1)) < 0.8)
+    for choices in orders.T:
+        planes = apply_chosen(planes, JITTERS, choices, rng.random(count, np.float32))
+    greyed = (rng.random(count) < 0.2).astype(np.int64)
+    return apply_chosen(planes, (unchanged, colour), greyed, np.zeros(count, np.float32)).permute(0, 2, 3, 1)
+
+
+def rotated(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
+    return rotate(planar(images), sent(rng.random(len(images), np.float32), images)).permute(0, 2, 3, 1)
 
 
 def planar(images: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import gzip
 import pickletools
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -143,8 +144,21 @@ def tiny_imagenet(place: Path) -> Parts:
         with _explained(annotations):
             lines = [line.split() for line in annotations.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
             files = [(f"val/images/{name}", label) for name, label, *_ in lines]
+            if not files or not all((place / name).is_file() for name, _ in files):
+                raise ValueError(f"each line must start with the name of an image in {images}")
         test = [{"id": name, "image": place / name, "label": label} for name, label in files]
-    return _mixed(train), _mixed(test)
+    names = _wordnet_names(place / "words.txt", {row["label"] for row in train})
+    first, second = ([row | {"label": names.get(row["label"], row["label"])} for row in own] for own in (train, test))
+    return _mixed(first), _mixed(second)
+
+
+def _wordnet_names(path: Path, used: set[str]) -> dict[str, str]:
+    """Each class's first name, which CLIP's methods need. Classes that share one keep their ids."""
+    with _explained(path):
+        lines = path.read_text(encoding="utf-8-sig").splitlines() if path.is_file() else []
+    names = {key: words.partition(",")[0] for key, _, words in (line.partition("\t") for line in lines) if key in used}
+    counts = Counter(map(plain_name, names.values()))
+    return {key: name if counts[plain_name(name)] == 1 else f"{name} {key}" for key, name in names.items()}
 
 
 def pacs(place: Path) -> Parts:

@@ -1,0 +1,57 @@
+"""FedCLIP: a gate on the embedding's coordinates, trained with CLIP's own loss."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.stage import Stage, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Task
+from fedgeom.methods.baselines.zeroshot import Prompts
+from fedgeom.methods.class_texts import ClassTexts, ClipMethod
+from fedgeom.methods.rounds import Rounds
+from fedgeom.models.clip_heads import Gated
+from fedgeom.models.heads import Head
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import masked_mean
+
+
+class FedCLIP(ClipMethod):
+    name = "fedclip"
+    summary = "Trains a small gate between CLIP's frozen image and text embeddings."
+    paper = "Lu et al., IEEE Data Engineering Bulletin 2023"
+    basis = "official code"
+    train_defaults: ClassVar[Record] = {
+        "optimizer": "adam",
+        "learning_rate": 5e-5,
+        "betas": [0.9, 0.98],
+        "epsilon": 1e-6,
+        "weight_decay": 0.2,
+        "batch_size": 32,
+        "weighting": "uniform",
+    }
+
+    prompts: Prompts = Field(["a picture of a {}"], description="`{}` is the class's name. Several are averaged.")
+
+    def head(self, asked: Head) -> Head:
+        return Gated()
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [ClassTexts(task, self.prompts), GateRounds(task)]
+
+
+class GateRounds(Rounds):
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        """A batch of one has no negatives, and is skipped."""
+        numbers = super().batches(visit, start)["numbers"]
+        return {"numbers": numbers[(numbers >= 0).sum(1) > 1]}
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        """Each image must pick its own row's text from the batch's, and each text its image."""
+        pairs, mask = self.task.network.logits(weights, batch["x"])[:, batch["y"]], batch["mask"]
+        padding = (mask - 1) * 1e9
+        losses = [-(own + padding).log_softmax(-1).diagonal() for own in (pairs, pairs.T)]
+        return masked_mean(losses[0] + losses[1], mask) / 2, carry

@@ -1,0 +1,123 @@
+"""FedCNI: rows far from their label's prototype are relabelled by a curriculum, and mixed only with clean rows.
+
+Neither the paper's body nor any code was available. Every formula here is our reconstruction.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.samples import Audit, suggest
+from fedgeom.core.settings import NonNegative, Share
+from fedgeom.core.stage import Judge, Stage, State, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.rounds import Rounds, size_of
+from fedgeom.stats.gmm import low_posterior
+from fedgeom.stats.vmf import unit
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import cosine, masked_mean, one_hot
+from fedgeom.train.mixup import mixed, mixed_losses, mixup_draws
+
+_LEAST_CLASS_ROWS = 5
+_TEMPERATURE = 0.1
+
+
+class FedCNI(Method):
+    name = "fedcni"
+    summary = "Detects wrong labels by class prototypes, relabels the easy ones, and mixes them with clean rows."
+    paper = "Wu et al., ICME 2023"
+    basis = "reconstruction"
+    needs = "a hidden layer, or pixels"
+
+    similarity_weight: NonNegative = Field(0.7, description="Weight of the pull toward the label's prototype.")
+    threshold: Share = Field(0.5, description="The posterior above which a label is clean.")
+    confidence: Share = Field(0.5, description="τ: the bar for relabelling into the easiest class.")
+    mixup: NonNegative = Field(1.0, description="α of Mixup.")
+    switch: Share = Field(0.15, description="Share of the rounds after which sites weigh by their clean rows.")
+
+    def cautions(self, task: Task) -> list[str]:
+        return super().cautions(task) + task.idle_features("its pull to prototypes does nothing")
+
+    def passes(self, task: Task) -> float:
+        return (2.3 if task.from_pixels else 6) * super().passes(task)
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [CautiousRounds(task, self)]
+
+
+class Verdict(NamedTuple):
+    p_clean: torch.Tensor
+    prototypes: torch.Tensor
+    belief: torch.Tensor
+    """Over the classes that have a prototype at this site."""
+
+
+class CautiousRounds(Rounds, Judge):
+    def __init__(self, task: Task, settings: FedCNI) -> None:
+        super().__init__(task)
+        self.settings = settings
+
+    def broadcast(self, state: State, number: int) -> Record:
+        return super().broadcast(state, number) | {"by_clean_rows": number >= round(self.settings.switch * self.length)}
+
+    def examine(self, features: torch.Tensor, y: torch.Tensor) -> Verdict:
+        members = one_hot(y, len(self.task.classes)).T
+        similarity = cosine(features, (members @ features)[y])
+        members_fitted = members[members.sum(1) >= _LEAST_CLASS_ROWS]
+        posteriors = low_posterior(-similarity.expand_as(members_fitted), members_fitted)
+        p_clean = 1 - ((1 - posteriors) * members_fitted).sum(0)
+        prototypes = unit((members * (p_clean > self.settings.threshold)) @ features)
+        logits = torch.where(prototypes.any(1), unit(features) @ prototypes.T / _TEMPERATURE, -1e9)
+        return Verdict(p_clean, prototypes, logits.softmax(-1))
+
+    def bars(self, belief: torch.Tensor, y: torch.Tensor, before: torch.Tensor) -> torch.Tensor:
+        """A class gets a lower bar, the fewer of its rows were confidently its own."""
+        members, (sureness, guess) = one_hot(y, len(before)).T, belief.max(1)
+        learnt = members @ ((guess == y) & (sureness > before[y])).float() / members.sum(1).clamp(min=1)
+        return self.settings.confidence * (learnt / learnt.max() if learnt.any() else torch.ones_like(learnt))
+
+    def begin(self, visit: Visit) -> Local:
+        weights, x, y = self.received(visit), visit.samples.x, visit.samples.y
+        verdict = self.examine(self.task.network.scan(weights, x), y)
+        before = self.memory(visit).get("bars", torch.full((len(self.task.classes),), self.settings.confidence))
+        bars, (sureness, guess) = self.bars(verdict.belief, y, before), verdict.belief.max(1)
+        clean = verdict.p_clean > self.settings.threshold
+        used = clean | (sureness > bars[guess])
+        rows = {"x": x[used], "y": torch.where(clean, y, guess)[used], "clean": clean[used]}
+        return Local(weights, rows, {"prototypes": verdict.prototypes, "bars": bars})
+
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        batches = super().batches(visit, start)
+        return batches | mixup_draws(batches, self.settings.mixup, visit.key.child("mixup"))
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        network, partners = self.task.network, clean_partners(batch)
+        losses = mixed_losses(network.logits(weights, mixed(batch, partners)), batch, partners)
+        distances = 1 - cosine(network.features(weights, batch["x"]), carry["prototypes"][batch["y"]])
+        return masked_mean(losses + self.settings.similarity_weight * distances, batch["mask"]), carry
+
+    def share(self, visit: Visit, trained: Local) -> float:
+        clean = int(trained.rows["clean"].sum()) / len(visit.samples)
+        return size_of(visit, self.task) * (clean if visit.message["by_clean_rows"] else 1)
+
+    def keep(self, visit: Visit, trained: Local) -> Record:
+        return {"bars": trained.carry["bars"]}
+
+    def audit(self, visit: Visit) -> Audit:
+        network, model, y = self.task.network, visit.message["model"], visit.samples.y
+        features = network.scan(model, visit.samples.x)
+        p_clean = self.examine(features, y).p_clean
+        flagged = p_clean <= self.settings.threshold
+        return Audit(1 - p_clean, flagged, suggest(network.classify(model, features), y, flagged), calibrated=False)
+
+
+def clean_partners(batch: Tensors) -> torch.Tensor:
+    """For each row the next clean one by lot, of its own class if it was relabelled. With none, itself."""
+    clean, y, lots = batch["clean"], batch["y"], batch["lots"]
+    allowed = (clean & (batch["mask"] > 0)) & (clean[:, None] | (y[:, None] == y))
+    itself = torch.eye(len(y), dtype=torch.bool, device=y.device)
+    return torch.where(itself, 3, torch.where(allowed, (lots - lots[:, None]) % 2, 4)).argmin(1)

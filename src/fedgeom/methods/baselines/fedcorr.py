@@ -1,0 +1,153 @@
+"""FedCorr: noisy sites are told by the dimension of their predictions, relabelled, and only then let back in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from pydantic import Field
+
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.settings import NonNegative, Share
+from fedgeom.core.stage import Exchange, Findings, Outcome, Stage, State, Upload, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.edited_labels import EditedRounds, Relabelling, in_high_component, kept_labels, largest
+from fedgeom.train.batches import opens_epoch
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import cross_entropy
+from fedgeom.train.vectors import minus, squared_length
+
+_NEIGHBOURS = 20
+
+
+class FedCorr(Method):
+    name = "fedcorr"
+    summary = "Sweeps the sites to find and relabel the noisy ones, trains on the clean, and then on all."
+    paper = "Xu et al., CVPR 2022"
+    basis = "official code"
+    needs = "some sites that are clean"
+
+    sweeps: Share = Field(0.01, description="Share of the rounds that are sweeps of every site in turn: 5 of 500.")
+    clean_rounds: Share = Field(0.5, description="Share of the rounds among the clean sites alone.")
+    mixup: NonNegative = Field(1.0, description="α of Mixup in the sweeps.")
+    mixup_throughout: bool = Field(False, description="Keep Mixup in the later stages, as the official code does.")
+    beta: NonNegative = Field(5.0, description="Times a site's estimated noise, the weight of its distance penalty.")
+    squared: bool = Field(False, description="Square that distance, as the paper does and the official code does not.")
+    plain_loss: bool = Field(False, description="Rank rows by −ln p, without the official code's second softmax.")
+    relabelled: Share = Field(0.5, description="Share of a site's suspect rows that a sweep may relabel.")
+    confidence: Share = Field(0.5, description="The probability above which a prediction becomes the label.")
+    clean_bound: Share = Field(0.1, description="The most estimated noise of a site that counts as clean.")
+
+    def stages(self, task: Task) -> list[Stage]:
+        count, middle, rest = task.divide_rounds(self.sweeps or 1e-9, self.clean_rounds)
+        mixup = self.mixup * self.mixup_throughout
+        clean = CleanRounds(task, mixup, self.clean_bound).lasting(middle)
+        clean.rounds_before += count
+        everyone = EditedRounds(task, mixup).lasting(rest, after=clean, name="everyone")
+        return [Sweeps(task, self, count), clean, Relabelling(task, "relabelling", self.relabel), everyone]
+
+    def relabel(self, visit: Visit, log_p: torch.Tensor) -> Tensors:
+        sure = (log_p.exp().amax(1) > self.confidence) & visit.memory[Sweeps.name]["flagged"]
+        return {"y": torch.where(sure, log_p.argmax(1), kept_labels(visit)["y"])}
+
+
+class Sweeps(EditedRounds):
+    """A sweep is an exchange with each site in turn, and then one with all, in which the flagged relabel."""
+
+    name = "sweeps"
+
+    def __init__(self, task: Task, settings: FedCorr, count: int) -> None:
+        super().__init__(task, settings.mixup)
+        self.settings, self.length = settings, count * (len(task.sites) + 1)
+        self.uploads = {
+            **self.uploads,
+            "dimension": Upload("each", "mean local dimension of its predictions"),
+            "noise": Upload("each", "its estimated share of wrong labels"),
+        }
+
+    def start(self, state: State, key: Key) -> Record:
+        zeros = dict.fromkeys(self.task.sites, 0.0)
+        server = {"dimension": zeros, "noise": zeros, "seed": int(key.child("order").rng().integers(2**62))}
+        return super().start(state, key) | {"server": server}
+
+    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
+        sites, server = self.task.sites, state[self.name]["server"]
+        sweep, place = divmod(number, len(sites) + 1)
+        if number == self.length:
+            return None
+        message = {"weights": state[self.name]["weights"]}
+        if place < len(sites):
+            return Exchange([sites[Key(server["seed"], sweep).rng().permutation(len(sites))[place]]], message)
+        totals = torch.tensor([server["dimension"][site] for site in sites])
+        flags = in_high_component(totals, torch.ones(len(sites), dtype=torch.bool)).tolist()
+        private = {site: {"flagged": flag} for site, flag in zip(sites, flags, strict=True)}
+        return Exchange(sites, message, private, round=self.rounds_before + sweep + 1)
+
+    def apply(self, state: State, number: int, replies: Record) -> Record:
+        server = state[self.name]["server"]
+        if "noise" in replies:
+            return state[self.name] | {"server": server | replies}
+        totals = {site: total + replies["dimension"].get(site, 0) for site, total in server["dimension"].items()}
+        return super().apply(state, number, replies) | {"server": server | {"dimension": totals}}
+
+    def findings(self, state: State) -> Findings:
+        return Findings({"estimated_noise": state[self.name]["server"]["noise"]})
+
+    def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
+        return map(self.site_step, visits)
+
+    def site_step(self, visit: Visit) -> Outcome:
+        if "flagged" not in visit.message:
+            return super().site_step(visit)
+        memory, y = self.memory(visit), kept_labels(visit)["y"]
+        suspect = in_high_component(memory["losses"], torch.full_like(y, visit.message["flagged"], dtype=torch.bool))
+        p = self.task.network.scores(self.received(visit), visit.samples.x).softmax(-1)
+        noise = int(suspect.sum()) / len(y)
+        highest = largest(memory["losses"], torch.ones_like(suspect), self.settings.relabelled * noise)
+        labels = {"y": torch.where(highest & (p.amax(1) > self.settings.confidence), p.argmax(1), y)}
+        return Outcome(
+            {"noise": noise}, memory | {"labels": labels, "noise": noise, "flagged": visit.message["flagged"]}
+        )
+
+    def begin(self, visit: Visit) -> Local:
+        start, pull = super().begin(visit), self.settings.beta * self.memory(visit).get("noise", 0.0)
+        return replace(start, carry={"anchor": self.parameters(start.weights), "pull": torch.tensor(pull)})
+
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        batches = super().batches(visit, start)
+        return batches | {"pulled": ~opens_epoch(batches, self.task.train)}
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        square = squared_length(minus(carry["anchor"], weights))
+        gap = square if self.settings.squared else square.clamp(min=1e-30).sqrt()  # At 0, its gradient is 0.
+        return super().loss(weights, carry, batch)[0] + batch["pulled"][0] * carry["pull"] * gap, carry
+
+    def end(self, visit: Visit, trained: Local) -> Outcome:
+        logits = self.task.network.scores(trained.weights, visit.samples.x)
+        losses = cross_entropy(logits if self.settings.plain_loss else logits.softmax(-1), trained.rows["y"])
+        reply, memory = super().end(visit, trained)
+        dimension = float(local_dimensions(logits.softmax(-1)).mean())
+        return Outcome(reply | {"dimension": dimension}, self.memory(visit) | (memory or {}) | {"losses": losses})
+
+
+class CleanRounds(EditedRounds):
+    def __init__(self, task: Task, mixup: float, bound: float) -> None:
+        super().__init__(task, mixup)
+        self._bound = bound
+
+    def candidates(self, state: State) -> Sequence[str]:
+        noise = state[Sweeps.name]["server"]["noise"]
+        return [site for site in noise if noise[site] <= self._bound] or [min(noise, key=noise.get)]
+
+
+def local_dimensions(points: torch.Tensor, neighbours: int = _NEIGHBOURS) -> torch.Tensor:
+    """Each point's LID: how fast its neighbours multiply with distance."""
+    if len(points) < 3:
+        return torch.zeros(len(points))
+    count, points = min(neighbours, len(points) - 1), points.double()
+    blocks = (torch.cdist(block, points, compute_mode="donot_use_mm_for_euclid_dist") for block in points.split(1024))
+    radii = torch.cat([own.topk(count + 1, largest=False).values[:, 1:] for own in blocks]).clamp(min=1e-12)
+    logs = (radii / radii[:, -1:]).log().sum(1)
+    return torch.where(logs < 0, -count / logs, 0)

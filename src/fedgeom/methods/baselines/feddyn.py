@@ -1,0 +1,68 @@
+"""FedDyn: a penalty that remembers each site's past updates moves every site's optimum to the joint one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pydantic import Field
+
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.settings import Positive
+from fedgeom.core.stage import Stage, State, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.census import Census
+from fedgeom.methods.rounds import Rounds, size_of
+from fedgeom.train.learner import Local
+from fedgeom.train.vectors import clipped, minus, plus, scaled, zeros_like
+
+
+class FedDyn(Method):
+    name = "feddyn"
+    summary = "A penalty that adapts to each site's past updates."
+    paper = "Acar et al., ICLR 2021"
+    basis = "official code"
+
+    alpha: Positive = Field(0.01, description="α for a site of the mean size. Larger sites get less.")
+    clip: Positive = Field(10.0, description="The greatest length of a gradient.")
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [Census(task), DynamicRounds(task, self)]
+
+
+class DynamicRounds(Rounds):
+    """Sizes enter through α, so every site counts the same in the means."""
+
+    def __init__(self, task: Task, settings: FedDyn) -> None:
+        super().__init__(task)
+        self.settings = settings
+
+    def start(self, state: State, key: Key) -> Record:
+        weights = super().start(state, key)["weights"]
+        server = {"history": zeros_like(self.parameters(weights)), "mean": weights}
+        return {"weights": weights, "mean_size": state[Census.name]["total"] / len(self.task.sites), "server": server}
+
+    def update(self, record: Record, number: int, means: Record) -> Record:
+        step = minus(self.parameters(means["weights"]), record["weights"])
+        history = plus(record["server"]["history"], step, times=means["share"] / len(self.task.sites))
+        return {"weights": plus(means["weights"], history), "server": {"history": history, "mean": means["weights"]}}
+
+    def model(self, state: State) -> Tensors:
+        return state[self.name]["server"]["mean"]
+
+    def begin(self, visit: Visit) -> Local:
+        start = super().begin(visit)
+        anchor = plus(self.parameters(start.weights), self.memory(visit).get("history", {}), times=-1)
+        alpha = self.settings.alpha * visit.message["mean_size"] / size_of(visit, self.task)
+        return replace(start, carry={"anchor": anchor, "alpha": torch.tensor(alpha)})
+
+    def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:
+        pull = scaled(minus(carry["anchor"], weights), -carry["alpha"])
+        return clipped(plus(gradients, pull), self.settings.clip), carry
+
+    def keep(self, visit: Visit, trained: Local) -> Record:
+        return {"history": minus(self.parameters(trained.weights), trained.carry["anchor"])}
+
+    def share(self, visit: Visit, trained: Local) -> float:
+        return 1

@@ -1,0 +1,85 @@
+"""FedELC: sites found to be noisy learn their labels along with the model."""
+
+from __future__ import annotations
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.samples import Audit, audit_of_edits
+from fedgeom.core.settings import NonNegative, Positive, Share
+from fedgeom.core.stage import Judge, Stage, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.site_detection import (
+    AdjustedRounds,
+    DistanceAwareRounds,
+    SiteDetection,
+    adjusted_log_probabilities,
+)
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import at_label, divergence, entropy, masked_mean, one_hot
+
+
+class FedELC(Method):
+    name = "fedelc"
+    summary = "Finds the noisy sites, where each label is a distribution that training corrects."
+    paper = "Jiang et al., CIKM 2024"
+    basis = "official code"
+    needs = "some sites that are clean, and about 5 local epochs"
+
+    warm_up: Share = Field(0.04, description="Share of the rounds before the sites are judged.")
+    confidence: Positive = Field(10.0, description="K: the logit of the given label at the start.")
+    label_rate: NonNegative = Field(1000.0, description="η: the rate of the labels' own steps.")
+    alpha: NonNegative = Field(0.5, description="Weight of the pull toward the given label.")
+    beta: NonNegative = Field(0.2, description="Weight of the predictions' entropy.")
+
+    def cautions(self, task: Task) -> list[str]:
+        stuck = "with one local epoch its labels hardly ever change. It was tuned for train.epochs = 5."
+        return super().cautions(task) + [stuck] * (task.train.epochs == 1)
+
+    def stages(self, task: Task) -> list[Stage]:
+        first, rest = task.divide_rounds(self.warm_up)
+        warm_up = AdjustedRounds(task).lasting(first)
+        return [warm_up, SiteDetection(task), CorrectingRounds(task, self).lasting(rest, after=warm_up)]
+
+
+class CorrectingRounds(DistanceAwareRounds, Judge):
+    """A row is seen once an epoch, so stepping its label at once equals stepping all at the epoch's end."""
+
+    rewritten = ("label_logits",)
+
+    def __init__(self, task: Task, settings: FedELC) -> None:
+        super().__init__(task)
+        self.settings = settings
+
+    def begin(self, visit: Visit) -> Local:
+        start, noisy = super().begin(visit), torch.tensor(visit.message["noisy"])
+        return Local(
+            start.weights, start.rows | {"label_logits": self._label_logits(visit)}, start.carry | {"noisy": noisy}
+        )
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        settings, classes, y = self.settings, len(self.task.classes), batch["y"]
+        logits, log_d = self.task.network.logits(weights, batch["x"]), batch["label_logits"].log_softmax(-1)
+        soft = (divergence(logits.log_softmax(-1), log_d) + settings.beta * entropy(logits)) / classes
+        hard = -at_label(adjusted_log_probabilities(logits, carry["shares"]), y)
+        losses = torch.where(carry["noisy"], soft - settings.alpha * at_label(log_d, y), hard)
+        slope = (log_d.exp() - logits.softmax(-1)) / classes + settings.alpha * (log_d.exp() - one_hot(y, classes))
+        # By the nominal size, so that a short last batch takes no longer steps.
+        stepped = batch["label_logits"] - settings.label_rate * slope / self.task.train.batch_size
+        return masked_mean(losses, batch["mask"]), carry | {"label_logits": stepped}
+
+    def keep(self, visit: Visit, trained: Local) -> Record:
+        if not visit.message["noisy"]:
+            return {}
+        predicted = self.task.network.scores(trained.weights, visit.samples.x).softmax(-1)
+        return {"label_logits": self.settings.confidence * (trained.rows["label_logits"].softmax(-1) + predicted) / 2}
+
+    def audit(self, visit: Visit) -> Audit:
+        y, corrected = visit.samples.y, self._label_logits(visit).argmax(1)
+        belief = self.task.network.scores(visit.message["model"], visit.samples.x).softmax(-1)
+        return audit_of_edits(y, corrected, corrected != y, belief)
+
+    def _label_logits(self, visit: Visit) -> torch.Tensor:
+        given = self.settings.confidence * one_hot(visit.samples.y, len(self.task.classes))
+        return self.memory(visit).get("label_logits", given)

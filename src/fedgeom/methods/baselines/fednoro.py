@@ -1,0 +1,65 @@
+"""FedNoRo: sites found to be noisy learn mostly from the global model's predictions."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.settings import Share
+from fedgeom.core.stage import Stage, State, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.site_detection import (
+    AdjustedRounds,
+    DistanceAwareRounds,
+    SiteDetection,
+    adjusted_log_probabilities,
+)
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import at_label, divergence, masked_mean
+
+_TEACHER_TEMPERATURE = 0.8
+
+
+class FedNoRo(Method):
+    name = "fednoro"
+    summary = "Finds the noisy sites, distils the global model there, and trusts their updates less."
+    paper = "Wu et al., IJCAI 2023"
+    basis = "official code"
+    needs = "some sites that are clean"
+
+    warm_up: Share = Field(0.02, description="Share of the rounds before the sites are judged.")
+    distillation: Share = Field(0.8, description="The teacher's final share of a noisy site's loss.")
+    ramp: Share = Field(0.078, description="Share of the rounds in which that is reached: 39 of 500.")
+
+    def stages(self, task: Task) -> list[Stage]:
+        first, rest = task.divide_rounds(self.warm_up)
+        warm_up = AdjustedRounds(task).lasting(first)
+        return [warm_up, SiteDetection(task), TaughtRounds(task, self).lasting(rest, after=warm_up)]
+
+
+class TaughtRounds(DistanceAwareRounds):
+    def __init__(self, task: Task, settings: FedNoRo) -> None:
+        super().__init__(task)
+        self.settings = settings
+
+    def broadcast(self, state: State, number: int) -> Record:
+        span = self.settings.ramp * self.task.rounds
+        left = 1 - min(1, number / span) if span else 0
+        return super().broadcast(state, number) | {"taught": self.settings.distillation * math.exp(-5 * left**2)}
+
+    def begin(self, visit: Visit) -> Local:
+        start, taught = super().begin(visit), torch.tensor(visit.message["taught"] * visit.message["noisy"])
+        return replace(start, carry=start.carry | {"teacher": start.weights, "taught": taught})
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        network, x = self.task.network, batch["x"]
+        adjusted = adjusted_log_probabilities(network.logits(weights, x), carry["shares"])
+        teacher = (network.logits(carry["teacher"], x, training=False) / _TEACHER_TEMPERATURE).log_softmax(-1)
+        losses = carry["taught"] * divergence(teacher, adjusted) - (1 - carry["taught"]) * at_label(
+            adjusted, batch["y"]
+        )
+        return masked_mean(losses, batch["mask"]), carry

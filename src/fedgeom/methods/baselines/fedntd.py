@@ -1,0 +1,58 @@
+"""FedNTD: a site keeps the global model's view of the classes that a row is not labelled with."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.settings import NonNegative, Positive
+from fedgeom.core.stage import Stage, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.rounds import Rounds
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import cross_entropy, divergence, masked_mean
+
+
+class FedNTD(Method):
+    name = "fedntd"
+    summary = "Distils the global model's predictions over the other classes."
+    paper = "Lee et al., NeurIPS 2022"
+    basis = "official code"
+    needs = "three classes or more"
+
+    beta: NonNegative = Field(1.0, description="Weight of the distillation.")
+    temperature: Positive = Field(1.0, description="Divides both models' logits.")
+
+    def cautions(self, task: Task) -> list[str]:
+        return super().cautions(task) + ["with two classes it is FedAvg."] * (len(task.classes) == 2)
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [DistillingRounds(task, self)]
+
+
+class DistillingRounds(Rounds):
+    def __init__(self, task: Task, settings: FedNTD) -> None:
+        super().__init__(task)
+        self.settings = settings
+
+    def begin(self, visit: Visit) -> Local:
+        start = super().begin(visit)
+        return replace(start, carry={"teacher": start.weights})
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        network, y = self.task.network, batch["y"]
+        logits, taught = network.logits(weights, batch["x"]), network.logits(carry["teacher"], batch["x"], False)
+        distilled = not_true_divergence(logits, taught, y, self.settings.temperature)
+        return masked_mean(cross_entropy(logits, y) + self.settings.beta * distilled, batch["mask"]), carry
+
+
+def not_true_divergence(
+    logits: torch.Tensor, taught: torch.Tensor, y: torch.Tensor, temperature: float
+) -> torch.Tensor:
+    places = torch.arange(logits.shape[-1] - 1, device=y.device)
+    others = places + (places >= y[:, None])
+    student, teacher = ((own.gather(-1, others) / temperature).log_softmax(-1) for own in (logits, taught))
+    return temperature**2 * divergence(teacher, student)

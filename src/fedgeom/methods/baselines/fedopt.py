@@ -1,0 +1,59 @@
+"""FedOpt: the coordinator treats the mean update as a gradient, and follows it with an optimizer of its own."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedgeom.core.record import Record
+from fedgeom.core.settings import Positive
+from fedgeom.core.stage import Stage
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.rounds import Rounds
+from fedgeom.train.vectors import minus
+
+
+class FedOpt(Method):
+    name = "fedopt"
+    summary = "Adam, Yogi, Adagrad or momentum at the coordinator."
+    paper = "Reddi et al., ICLR 2021; Hsu et al., 2019"
+    basis = "description"
+
+    server: Literal["adam", "yogi", "adagrad", "momentum"] = Field("adam", description="None corrects its bias.")
+    server_rate: Positive | None = Field(None, description="By default 0.1, or 1 for momentum. It needs tuning.")
+    beta1: Annotated[float, Field(ge=0, lt=1)] = Field(0.9, description="Decay of the mean update.")
+    beta2: Annotated[float, Field(ge=0, lt=1)] = Field(0.99, description="Decay of its square, for Adam and Yogi.")
+    damping: Positive = Field(1e-3, description="ε, added to the root of that square.")
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [AdaptiveRounds(task, self)]
+
+    def step(self, update: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """For one tensor: how far it moves, and its two new moments."""
+        if self.server == "momentum":
+            first = self.beta1 * first + update
+            return (self.server_rate or 1) * first, first, second
+        first, square = self.beta1 * first + (1 - self.beta1) * update, update.square()
+        second = {
+            "adagrad": second + square,
+            "adam": self.beta2 * second + (1 - self.beta2) * square,
+            "yogi": second - (1 - self.beta2) * square * (second - square).sign(),
+        }[self.server]
+        return (self.server_rate or 0.1) * first / (second.sqrt() + self.damping), first, second
+
+
+class AdaptiveRounds(Rounds):
+    def __init__(self, task: Task, settings: FedOpt) -> None:
+        super().__init__(task)
+        self.settings = settings
+
+    def update(self, record: Record, number: int, means: Record) -> Record:
+        updates = minus(self.parameters(means["weights"]), record["weights"])
+        weights, server = dict(means["weights"]), {}
+        for name, update in updates.items():
+            before = record.get("server", {}).get(name) or dict.fromkeys(("first", "second"), torch.zeros_like(update))
+            move, first, second = self.settings.step(update, **before)
+            weights[name], server[name] = record["weights"][name] + move, {"first": first, "second": second}
+        return {"weights": weights, "server": server}

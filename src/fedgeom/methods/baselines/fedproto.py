@@ -1,0 +1,85 @@
+"""FedProto: each row's features are drawn toward its class's mean over all sites."""
+
+from __future__ import annotations
+
+from pydantic import Field
+
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.settings import NonNegative, Share
+from fedgeom.core.stage import Outcome, Stage, State, Upload, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.alone import Alone
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.rounds import Rounds
+from fedgeom.stats import moments
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import cross_entropy, masked_mean
+
+
+class FedProto(Method):
+    name = "fedproto"
+    summary = "Shares each class's mean features, and draws features toward them."
+    paper = "Tan et al., AAAI 2022"
+    basis = "official code"
+    needs = "a hidden layer, or pixels"
+
+    weight: NonNegative = Field(1.0, description="λ: weight of the mean squared distance from the prototype.")
+    memory: Share = Field(0.9, description="Share of the old prototype in the new. The original has 0.")
+    by_count: bool = Field(True, description="Weigh a site's mean by its rows of the class. The original does not.")
+    share_weights: bool = Field(True, description="Average the weights too. In the original each site keeps its own.")
+
+    def cautions(self, task: Task) -> list[str]:
+        return super().cautions(task) + task.idle_features("its penalty does nothing")
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [(PrototypeRounds if self.share_weights else PrototypesAlone)(task, self)]
+
+
+class PrototypeRounds(Rounds):
+    rewritten = ("features", "seen")
+
+    def __init__(self, task: Task, settings: FedProto) -> None:
+        super().__init__(task)
+        self.settings = settings
+        self.uploads = {**self.uploads, "classes": Upload("sum", "count and sum of each class's features")}
+
+    def start(self, state: State, key: Key) -> Record:
+        classes, width = len(self.task.classes), self.task.network.width
+        return super().start(state, key) | {"prototypes": torch.zeros(classes, width), "known": torch.zeros(classes)}
+
+    def update(self, record: Record, number: int, means: Record) -> Record:
+        counts, sums = means["classes"]["counts"], means["classes"]["sums"]
+        sent, kept = counts > 0, (self.settings.memory * record["known"])[:, None]
+        moved = kept * record["prototypes"] + (1 - kept) * (sums / counts[:, None]).float()
+        prototypes = torch.where(sent[:, None], moved, record["prototypes"])
+        return super().update(record, number, means) | {
+            "prototypes": prototypes,
+            "known": record["known"].maximum(sent),
+        }
+
+    def begin(self, visit: Visit) -> Local:
+        start, rows = super().begin(visit), len(visit.samples)
+        unseen = {"features": torch.zeros(rows, self.task.network.width), "seen": torch.zeros(rows)}
+        return Local(
+            start.weights, start.rows | unseen, {name: visit.message[name] for name in ("prototypes", "known")}
+        )
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        z, y = self.task.network.features(weights, batch["x"]), batch["y"]
+        distances = (z - carry["prototypes"][y]).square().mean(-1) * carry["known"][y]
+        losses = cross_entropy(self.task.network.classify(weights, z), y) + self.settings.weight * distances
+        return masked_mean(losses, batch["mask"]), carry | {"features": z, "seen": batch["mask"]}
+
+    def end(self, visit: Visit, trained: Local) -> Outcome:
+        """The features are those of the last epoch's passes. They are not weighted by the site's share."""
+        seen = trained.rows["seen"] > 0
+        own = moments.class_sums(trained.rows["features"][seen], trained.rows["y"][seen], len(self.task.classes))
+        if not self.settings.by_count:
+            own = {"counts": own["counts"].clamp(max=1), "sums": moments.class_means(**own)}
+        reply, memory = super().end(visit, trained)
+        return Outcome(reply | {"classes": own}, memory)
+
+
+class PrototypesAlone(PrototypeRounds, Alone):
+    pass

@@ -1,0 +1,89 @@
+"""FedROM: rows with a high loss, or far from every class, are drawn toward the nearest class's centre."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.samples import Audit, suggest
+from fedgeom.core.settings import NonNegative, Share
+from fedgeom.core.stage import Judge, Stage, State, Visit
+from fedgeom.lazy import torch
+from fedgeom.methods.base import Task
+from fedgeom.methods.sce import SCE, SCERounds
+from fedgeom.stats.gmm import low_posterior
+from fedgeom.stats.vmf import unit
+from fedgeom.train.batches import opens_epoch
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import cross_entropy, masked_mean, one_hot
+
+
+class FedROM(SCE):
+    name = "fedrom"
+    summary = "SCE, and a pull of the unreliable rows' features to the nearest class centre."
+    paper = "Jiang et al., IEEE TMC 2025"
+    needs = "a hidden layer, or pixels"
+
+    warm_up: Share = Field(0.1, description="Share of the rounds with SCE alone.")
+    weight: NonNegative = Field(0.5, description="λ: weight of the pull.")
+
+    def cautions(self, task: Task) -> list[str]:
+        return super().cautions(task) + task.idle_features("it trains as sce does")
+
+    def passes(self, task: Task) -> float:
+        return (1.1 if task.from_pixels else 5) * super().passes(task)
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [MatchingRounds(task, self)]
+
+
+class MatchingRounds(SCERounds, Judge):
+    settings: FedROM
+
+    def broadcast(self, state: State, number: int) -> Record:
+        warm = number >= self.task.divide_rounds(self.settings.warm_up)[0]
+        return super().broadcast(state, number) | {"pull": torch.tensor(self.settings.weight * warm)}
+
+    def begin(self, visit: Visit) -> Local:
+        return replace(super().begin(visit), carry={"sums": self._no_sums(), "pull": visit.message["pull"]})
+
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        batches = super().batches(visit, start)
+        return batches | {"goes_on": ~opens_epoch(batches, self.task.train)}
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        network, y, mask = self.task.network, batch["y"], batch["mask"]
+        features = network.features(weights, batch["x"])
+        logits = network.classify(weights, features)
+        p_reliable, sums = reliability(features.detach(), logits.detach(), y, mask, carry["sums"] * batch["goes_on"])
+        unreliable = (p_reliable <= 0.5) * mask * sums.any()
+        pull = masked_mean(nearest_gap(features, sums), unreliable)
+        return masked_mean(self.row_losses(logits, y), mask) + carry["pull"] * pull, carry | {"sums": sums}
+
+    def audit(self, visit: Visit) -> Audit:
+        network, model, y = self.task.network, visit.message["model"], visit.samples.y
+        features = network.scan(model, visit.samples.x)
+        logits = network.classify(model, features)
+        p_reliable, _ = reliability(features, logits, y, torch.ones(len(y)), self._no_sums())
+        return Audit(1 - p_reliable, p_reliable <= 0.5, suggest(logits, y, p_reliable <= 0.5), calibrated=False)
+
+    def _no_sums(self) -> torch.Tensor:
+        return torch.zeros(len(self.task.classes), self.task.network.width)
+
+
+def reliability(
+    features: torch.Tensor, logits: torch.Tensor, y: torch.Tensor, mask: torch.Tensor, sums: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The lesser of each row's posteriors of a low loss and of a near centre; and the classes' new sums."""
+    p_fits = low_posterior(cross_entropy(logits, y), mask)
+    sums = sums + (one_hot(y, len(sums)).T * (p_fits > 0.5) * mask) @ features
+    p_near = low_posterior((2 * nearest_gap(features, sums)).clamp(min=0).sqrt(), mask)
+    return torch.minimum(p_fits, p_near), sums
+
+
+def nearest_gap(features: torch.Tensor, sums: torch.Tensor) -> torch.Tensor:
+    """One less the cosine to the nearest centre, which points the way that its class's sum does."""
+    cosines = torch.nn.functional.normalize(features, dim=-1) @ unit(sums).T
+    return 1 - torch.where(sums.any(-1), cosines, -1).amax(-1)
