@@ -1,9 +1,10 @@
-"""Every method that runs on DINOv2 embeddings, under one protocol: the table of baselines in docs/results.md.
+"""Every method that runs on DINOv2 embeddings, under one protocol: the table of baselines.
 
     python benchmarks/baselines.py DATA [--out DIR] [--only TABLE]... [--seeds N]
 
 DATA holds embeddings/<set>/{train,test}.parquet; docs/results.md says how to build it. Finished runs are
-kept in --out, so the command resumes, and different tables can run side by side.
+kept in --out, so the command resumes, and different tables can run side by side. It takes over two
+hours on one core.
 """
 
 import argparse
@@ -20,7 +21,7 @@ METHODS = [method["name"] for method in fedgeom.list_methods() if method["family
 HOSTS = ["fedavg", "scaffold", "moon", "feddyn", "fedopt", "fedproto", "fedntd"]
 MODEL = {"name": "mlp", "hidden": 64}
 """Three methods need a hidden layer, so all get one."""
-ROUNDS = 100
+ROUNDS = 50
 
 
 def cases(table: str) -> Iterator[tuple[str, str, list[str], dict[str, Any]]]:
@@ -29,6 +30,9 @@ def cases(table: str) -> Iterator[tuple[str, str, list[str], dict[str, Any]]]:
         common = {"data": {"train_rows": 6000, "test_rows": 4000}, "split": SKEWED, "train": {"fraction": 0.5}}
         for title, noise in NOISES.items():
             yield title, "cifar10", [name for name in METHODS if name != "ggeur"], common | {"noise": noise}
+        # FedNoRo, FedELC and FedCorr were made for milder skew, with some sites clean.
+        home = {"split": {"kind": "fedcorr"}, "noise": {"kind": "fednoro"}}
+        yield "some sites noisy", "cifar10", [name for name in METHODS if name != "ggeur"], common | home
     elif table == "skew":
         tables = {"data": {"train_rows": 10_000}, "split": SKEWED, "train": {"fraction": 0.5}}
         yield "cifar100", "cifar100", METHODS, tables | {"method": {"ggeur": {"per_class": 30}}}

@@ -211,7 +211,7 @@ def test_a_sweep_edits_at_most_half_the_suspect_rows_and_none_at_an_unflagged_si
 
 def test_fedcorr_passes_the_model_from_site_to_site_and_then_trains_among_the_clean():
     assert [stage.length for stage in fedcorr.FedCorr().stages(task_of(2, rounds=500))] == [5 * 2, 250, 1, 245]
-    done = on_half_noisy("fedcorr", **{"method.fedcorr.sweeps": 0.1})
+    done = on_half_noisy("fedcorr", **{"method.fedcorr.sweeps": 2})
     visits = [(request, reply) for request, (reply, _) in done.messages("sweeps") if "weights" in reply]
     assert [sorted(request.site for request, _ in visits[start : start + 5]) for start in (0, 5)] == [list("abcxy")] * 2
     for (_, earlier), (later, _) in pairwise(visits):
@@ -324,7 +324,7 @@ def test_fedrom_is_sce_during_its_warm_up():
     ("method", "settings"),
     [
         ("fedelc", {"train.epochs": 5, "train.rounds": 8, "method.fedelc.warm_up": 0.3, "method.fedelc.alpha": 0.05}),
-        ("fedcorr", {"method.fedcorr.sweeps": 0.25}),
+        ("fedcorr", {}),
         ("fedclean", {"method.fedclean.private_epochs": 9}),
         ("fedcni", HIDDEN),
         ("fedrom", HIDDEN),

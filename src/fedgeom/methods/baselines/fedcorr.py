@@ -9,7 +9,7 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import NonNegative, Share
+from fedgeom.core.settings import Count, NonNegative, Share
 from fedgeom.core.stage import Exchange, Findings, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
@@ -29,7 +29,7 @@ class FedCorr(Method):
     basis = "official code"
     needs = "some sites that are clean"
 
-    sweeps: Share = Field(0.01, description="Share of the rounds that are sweeps of every site in turn: 5 of 500.")
+    sweeps: Count = Field(5, description="Of every site in turn. Each counts as a round, up to a quarter of them.")
     clean_rounds: Share = Field(0.5, description="Share of the rounds among the clean sites alone.")
     mixup: NonNegative = Field(1.0, description="α of Mixup in the sweeps.")
     mixup_throughout: bool = Field(False, description="Keep Mixup in the later stages, as the official code does.")
@@ -41,7 +41,8 @@ class FedCorr(Method):
     clean_bound: Share = Field(0.1, description="The most estimated noise of a site that counts as clean.")
 
     def stages(self, task: Task) -> list[Stage]:
-        count, middle, rest = task.divide_rounds(self.sweeps or 1e-9, self.clean_rounds)
+        # The sweeps do not shrink with the rounds as other stages do: a single one finds the wrong sites.
+        count, middle, rest = task.divide_rounds(min(self.sweeps / task.rounds, 0.25), self.clean_rounds)
         mixup = self.mixup * self.mixup_throughout
         clean = CleanRounds(task, mixup, self.clean_bound).lasting(middle)
         clean.rounds_before += count
