@@ -103,7 +103,7 @@ class Registry:
         """The host and add-ons in a name such as `sce+ggeur`. An add-on alone attaches to FedAvg."""
         named: list[Any] = [self.part(own) for own in name.split("+")]
         host, *rest = [FedAvg, *named] if issubclass(named[0], AddOn) else named
-        add_ons = [part for part in dict.fromkeys(rest) if issubclass(part, AddOn)]
+        add_ons: list[Any] = [part for part in dict.fromkeys(rest) if issubclass(part, AddOn)]
         if len(add_ons) < len(rest) or not issubclass(host, Method):
             known = ", ".join(own for own, part in self._parts.items() if issubclass(part, AddOn))
             raise InputError(f"'{name}' is no method. Name one method, then each add-on at most once: {known}.")
