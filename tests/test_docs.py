@@ -85,7 +85,7 @@ def test_the_settings_page_is_current():
 def test_no_link_is_broken(page):
     for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
 
 
 def test_every_method_has_a_page():
