@@ -1,7 +1,9 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from browser import watched_page
 from hypothesis import settings
 
 from fedgeom import InputError
@@ -61,3 +63,20 @@ def clip(tmp_path_factory):
     from pictures import save_tiny_encoder
 
     return save_tiny_encoder(tmp_path_factory.mktemp("clip"), "clip")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        lacking("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(chromium):
+    with watched_page(chromium) as own:
+        yield own

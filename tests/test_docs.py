@@ -84,6 +84,9 @@ def test_the_settings_page_is_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_link_is_broken(page):
     for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
+        if target.endswith(".png"):
+            assert (page.parent / target).is_file()
+            continue
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
 

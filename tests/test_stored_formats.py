@@ -26,6 +26,17 @@ def test_a_finished_run(stored, capsys):
     close(run.model.predict_proba(data)[:5], expected["run"])
 
 
+def test_corrections(stored):
+    folder, data, expected = stored
+    run = fedgeom.fit({"north": data}, out=folder / "reviewed", corrections=folder / "corrections.csv")
+    assert run.summary["review"] == expected["review"]
+
+
+@pytest.mark.parametrize(("name", "words"), [("run", "60 test rows"), ("paused", "unfinished"), ("study", "1 of 1")])
+def test_a_report_is_rebuilt(stored, name, words):
+    assert words in fedgeom.report(stored[0] / name).read_text()
+
+
 def test_a_checkpoint(stored, capsys):
     folder, data, expected = stored
     run = fedgeom.fit({"north": data}, out=folder / "paused", method="fedrg+ggeur", settings={"train.rounds": 4})

@@ -7,6 +7,7 @@ submodule is private, and may change in any release.
 from fedgeom.api.catalogue import list_methods, list_presets
 from fedgeom.api.embedding import embed
 from fedgeom.api.model import Model, load
+from fedgeom.api.reporting import report
 from fedgeom.api.training import Run, fit, run
 from fedgeom.core.errors import DivergedError, FedgeomError, InputError
 
@@ -21,5 +22,6 @@ __all__ = [
     "list_methods",
     "list_presets",
     "load",
+    "report",
     "run",
 ]

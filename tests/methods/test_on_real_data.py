@@ -1,4 +1,4 @@
-"""One seed of the headline results. benchmarks/accuracy.py has the full tables."""
+"""One seed of the headline results. benchmarks/comparison.py has the full tables."""
 
 import pytest
 

@@ -57,6 +57,7 @@ def fit(
     label_column: str = "label",
     site_column: str | None = None,
     group_column: str | None = None,
+    corrections: Any = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -69,12 +70,14 @@ def fit(
     pair `(inputs, labels)`, a dictionary of columns, a pandas table or a Hugging Face data set. `settings`
     takes a study file's keys, as in `{"train.rounds": 50}`. `model` is a name such as "resnet18", or a PyTorch
     module from images to features, to be trained from the pixels in place of a head on an encoder.
+    `corrections` is a file that a review page saved, a table with its columns, or a list of either.
     """
     columns = {"label_column": label_column, "site_column": site_column, "group_column": group_column}
+    reviews = [] if corrections is None else corrections if isinstance(corrections, list | tuple) else [corrections]
     tables = {
         "methods": [method],
         "seeds": [seed],
-        "data": {"sites": _named(sites), "test": test, **columns},
+        "data": {"sites": _named(sites), "test": test, "corrections": list(reviews), **columns},
         "encoder": {"name": encoder, "image_size": image_size},
     }
     chosen = {} if model is None else {"model.name": model}

@@ -15,7 +15,8 @@ def main() -> None:
     try:
         app(prog_name="fedgeom")
     except (FedgeomError, OSError) as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        lines = error._lines if isinstance(error, FedgeomError) else [str(error)]
+        print("Error:", "\n".join(map(printable, lines)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except MemoryError:
         sys.exit("Error: This machine ran out of memory. Use less data, or smaller settings.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fedgeom.api import training
+from fedgeom.api import reporting, training
 from fedgeom.api.catalogue import list_methods, list_presets
 from fedgeom.api.embedding import embed as embed_images
 from fedgeom.api.model import load, write_predictions
@@ -93,6 +93,9 @@ def fit(
     label_column: Annotated[str, Option(metavar="COL", help="The column of labels.")] = "label",
     site_column: Annotated[str | None, Option(metavar="COL", help="Divide one table into sites.")] = None,
     group_column: Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")] = None,
+    corrections: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Labels that were reviewed in audit.html. May be repeated.")
+    ] = None,
     rename_class: Annotated[
         list[str] | None, Option(metavar="OLD=NEW", help="Correct a class name. May be repeated.")
     ] = None,
@@ -128,6 +131,7 @@ def fit(
         label_column=label_column,
         group_column=group_column,
         site_column=site_column,
+        corrections=corrections,
         seed=seed,
         settings=shortcuts | parse_assignments(assignments or ()),
         overwrite=overwrite,
@@ -212,6 +216,15 @@ def run(
     display.show_study(rows, out)
     if failed := [row for row in rows if row["status"] == "failed"]:
         raise DivergedError(f"{len(failed)} of {len(rows)} runs failed. {failed[0]['run']}: {failed[0]['error']}")
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Rebuild a report, and export its tables and figures.
+
+    DIR is the output folder of `fit` or `run`, which need not have finished.
+    """
+    display.show_report(reporting.report(folder))
 
 
 @app.command()

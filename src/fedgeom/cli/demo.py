@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from fedgeom.api.training import Run, run
-from fedgeom.cli.display import percent
 from fedgeom.core.random import Key
 from fedgeom.core.text import columns
+from fedgeom.report.wording import percent
 from fedgeom.study.folders import RunFolder, StudyFolder
 
 _STUDY = {
@@ -42,6 +42,7 @@ def run_demo(out: Path, overwrite: bool) -> None:
     print(columns([["id", "label", "suggested", "p_wrong"], *suspects], text_columns=0))
     print(f"\nEvery site's audit: {RunFolder(audited.folder).audit(site).parents[1] / '*' / 'audit.csv'}")
     print(f"All figures: {StudyFolder(out).results}")
+    print(f"Report: {StudyFolder(out).report}")
 
 
 def _digits() -> dict[str, object]:

@@ -11,6 +11,8 @@ from fedgeom.api.training import Run
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
 from fedgeom.core.text import columns, printable
+from fedgeom.report import plain_words
+from fedgeom.report.wording import percent
 from fedgeom.study.estimate import data_needed, estimate
 from fedgeom.study.folders import RunFolder, StudyFolder
 from fedgeom.study.growth import run_name
@@ -37,10 +39,6 @@ _BASES = {
 _COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
 def show_run(run: Run) -> None:
     summary, files = run.summary, RunFolder(run.folder)
     sites = summary["sites"]
@@ -59,9 +57,22 @@ def show_run(run: Run) -> None:
         print(f"{columns([['Site', 'Its own model'], *alone])}\n")
     if test := summary.get("test"):
         _show_test(test)
+    if review := summary.get("review"):
+        print(*plain_words.changes(review, summary), sep="\n")
+        print(f"Each change: {files.path / 'sites' / '<site>' / 'changes.csv'}\n")
     print(f"Model: {files.model}")
     if "flagged" in sites[0]:
         print(f"Labels to check: {files.path / 'sites' / '<site>' / 'audit.csv'}")
+    if files.review(sites[0]["name"]).exists():
+        print(f"To review them, open: {files.path / 'sites' / '<site>' / 'audit.html'}")
+    show_report(files.report)
+
+
+def show_report(page: Path) -> None:
+    if page.exists():
+        print(f"Report: {page}")
+    if (exports := RunFolder(page.parent).exports.path).is_dir():
+        print(f"Its tables and figures: {exports}")
 
 
 def _show_test(test: Record) -> None:
@@ -101,6 +112,7 @@ def show_study(rows: Sequence[Record], out: Path) -> None:
         table.append([*setting, count, *(_mean(own, *column) for column in shown.values())])
     print(columns(table, text_columns=len(keys)))
     print(f"\nResults: {StudyFolder(out).results}")
+    show_report(StudyFolder(out).report)
 
 
 def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:

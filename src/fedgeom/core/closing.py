@@ -30,7 +30,7 @@ class Closing(Stage):
     def site_step(self, visit: Visit) -> Outcome:
         kept = {"model": visit.message["model"] | own_tensors(visit.memory)}
         if self.judge:
-            audit = self.judge.audit(replace(visit, message=visit.message | kept))
+            audit = self.judge.audit(replace(visit, message=visit.message | kept)).trusting_review(visit.samples)
             rows = {name: getattr(audit, name)[: visit.samples.real] for name in _AUDIT_COLUMNS}
             kept["audit"] = {**rows, "calibrated": audit.calibrated}
         return Outcome({}, kept)

@@ -7,6 +7,11 @@ from collections.abc import Iterable, Sequence
 class FedgeomError(Exception):
     """A run could not be completed."""
 
+    def __init__(self, message: str, details: Sequence[str] = ()) -> None:
+        """`details` stand under the message, one to a line."""
+        self._lines = [message, *(f"  {line}" for line in details)]
+        super().__init__("\n".join(self._lines))
+
 
 class InputError(FedgeomError, ValueError):
     """The data or the settings are at fault. The message names the place and the remedy."""

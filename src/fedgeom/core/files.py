@@ -41,8 +41,8 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
+    write_bytes(path, (json.dumps(content, indent=indent, allow_nan=False) + "\n").encode())
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:

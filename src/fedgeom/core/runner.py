@@ -1,14 +1,15 @@
 """The one loop over stages and exchanges. It owns checkpoints, evaluation and traffic counts."""
 
+import operator
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from fedgeom.core.checkpoint import Checkpoint, Ledger
+from fedgeom.core.checkpoint import COSTS, Checkpoint, Ledger
 from fedgeom.core.errors import DivergedError
 from fedgeom.core.random import Key
-from fedgeom.core.record import Record, Tensors, is_finite, seal, size_in_bytes
+from fedgeom.core.record import Record, Tensors, is_finite, map_leaves, seal, size_in_bytes
 from fedgeom.core.replies import add_reply
 from fedgeom.core.site import Engine, Request, handout_name
 from fedgeom.core.stage import Exchange, Stage, State, model_of
@@ -30,9 +31,6 @@ class Shelf(Protocol):
     def find(self, stage: Stage) -> Record | None: ...
 
     def keep(self, stage: Stage, result: Record) -> None: ...
-
-
-_COSTS = ("exchanges", "bytes_up", "bytes_down", "seconds")
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,8 @@ class Runner:
         ledger = self.checkpoint.ledger
         key = Key(self.seed, stage.name)
         if stage.name not in self.checkpoint.state:
-            ledger.costs_before = {name: getattr(ledger, name) for name in _COSTS}
+            ledger.by_site = ledger.by_site or {site: dict.fromkeys(COSTS, 0) for site in self.sites}
+            ledger.costs_before = ledger.costs()
             if self._reused(stage):
                 return
             self.checkpoint.update(stage.name, stage.start(self.checkpoint.state, key.child("start")))
@@ -75,7 +74,7 @@ class Runner:
         exchange = stage.plan(state, ledger.number, key.child(ledger.number))
         if exchange is None:
             if self.shelf:
-                costs = {name: getattr(ledger, name) - before for name, before in ledger.costs_before.items()}
+                costs = map_leaves(operator.sub, ledger.costs(), ledger.costs_before)
                 self.shelf.keep(stage, {"record": state[stage.name], "costs": costs})
             self._finish(stage)
             return
@@ -95,17 +94,16 @@ class Runner:
         """The run is charged what the stage first cost, so that methods still compare fairly."""
         if not (self.shelf and (result := self.shelf.find(stage))):
             return False
-        ledger = self.checkpoint.ledger
         self.checkpoint.update(stage.name, result["record"])
-        for name, cost in result["costs"].items():
-            setattr(ledger, name, getattr(ledger, name) + cost)
+        self.checkpoint.ledger.charge(result["costs"])
         self._finish(stage)
         return True
 
     def _finish(self, stage: Stage) -> None:
         """Every site will get its handout, by the closing exchange at the latest, so it is counted now."""
         ledger, state = self.checkpoint.ledger, self.checkpoint.state
-        ledger.bytes_down += sum(size_in_bytes(stage.handout(state, site) or {}) for site in self.sites)
+        for site in self.sites:
+            ledger.charge_site(site, bytes_down=size_in_bytes(stage.handout(state, site) or {}))
         ledger.stage, ledger.number = ledger.stage + 1, 0
 
     def _collect(self, stage: Stage, exchange: Exchange, state: State) -> Record:
@@ -130,8 +128,9 @@ class Runner:
                 raise _diverged(stage, exchange, f"at site '{request.site}'")
             combined = add_reply(combined, stage, request.site, reply)
             ledger.sites[request.site] = versions
-            ledger.bytes_down += size_in_bytes(request.message)
-            ledger.bytes_up += size_in_bytes(reply)
+            ledger.charge_site(request.site, bytes_down=size_in_bytes(request.message), bytes_up=size_in_bytes(reply))
+        for site, seconds in self.engine.seconds.items():
+            ledger.charge_site(site, exchanges=1, seconds=seconds)
         return seal(combined)
 
     def _handouts_owed(self, site: str, state: State) -> Record:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from fedgeom.lazy import torch
 
+UNREVIEWED = -1
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -19,6 +21,8 @@ class Samples:
     """How many of the last rows an add-on made up."""
     replaced: torch.Tensor | None = None
     """What `x` was, if a stage has put something there that the network does not take."""
+    before_review: torch.Tensor | None = None
+    """The label that each row had until a person confirmed or corrected it, or `UNREVIEWED`."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -27,6 +31,13 @@ class Samples:
     def inputs(self) -> torch.Tensor:
         """As the network takes them."""
         return self.x if self.replaced is None else self.replaced
+
+    @property
+    def certain(self) -> torch.Tensor:
+        """Whether a person has settled each label. No method is to doubt those."""
+        if self.before_review is None:
+            return torch.zeros(len(self), dtype=torch.bool)
+        return self.before_review != UNREVIEWED
 
     @property
     def real(self) -> int:
@@ -42,6 +53,11 @@ class Audit:
     suggested: torch.Tensor
     calibrated: bool
     """Whether the mean of `p_wrong` estimates the site's noise rate."""
+
+    def trusting_review(self, samples: Samples) -> Audit:
+        certain = samples.certain
+        p_wrong, suggested = self.p_wrong.masked_fill(certain, 0), torch.where(certain, samples.y, self.suggested)
+        return Audit(p_wrong, self.flagged & ~certain, suggested, self.calibrated)
 
 
 def suggest(belief: torch.Tensor, y: torch.Tensor, flagged: torch.Tensor) -> torch.Tensor:

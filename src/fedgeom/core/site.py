@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 from fedgeom.core.random import Key
@@ -30,6 +31,9 @@ class Response(NamedTuple):
 
 class Engine(Protocol):
     """Carries requests to sites. Methods never see one."""
+
+    seconds: Mapping[str, float]
+    """How long each site of the latest exchange worked."""
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response]:
         """Run one stage's site step on a whole cohort, and yield the responses in the same order."""
@@ -62,7 +66,8 @@ class Site:
             self.store.put(handout_name(stage), 0, handout)
         kept = self.store.checkout(_versions_with_handouts(request))
         memory = {name: kept[name] for name in self._stages if name in kept}
-        handouts = {name: kept[handout_name(name)] for name in self._stages if handout_name(name) in kept}
+        earlier = takewhile(lambda name: name != request.stage, self._stages)
+        handouts = {name: kept[handout_name(name)] for name in earlier if handout_name(name) in kept}
         key = self._key.child(request.stage, request.number, self.name)
         return Visit(self._view(handouts), request.message, memory, handouts, key)
 

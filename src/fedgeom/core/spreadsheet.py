@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from fedgeom.core.files import replacing
 
@@ -28,12 +28,21 @@ def _is_dangerous(text: str) -> bool:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with replacing(path) as file:
-        # File names need not be valid Unicode.
-        text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
-        writer = csv.writer(text)
-        writer.writerow(map(_cell, header))
-        writer.writerows(map(_cell, row) for row in rows)
-        text.detach()
+        _write(file, header, rows)
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    _write(buffer := io.BytesIO(), header, rows)
+    return buffer.getvalue()
+
+
+def _write(file: BinaryIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    # File names need not be valid Unicode.
+    text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, row) for row in rows)
+    text.detach()
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

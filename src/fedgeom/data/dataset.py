@@ -6,10 +6,11 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 from fedgeom.core.errors import InputError
-from fedgeom.data.inputs import Vectors
+from fedgeom.data.inputs import Images, Vectors
 from fedgeom.data.listing import Listing
 from fedgeom.lazy import np
 
@@ -40,6 +41,15 @@ class Skipped(NamedTuple):
     id: str
     reason: str
     site: str = ""
+
+
+class ImageRows(NamedTuple):
+    """Where a run of a data set's rows came from."""
+
+    images: Images
+    usable: np.ndarray
+    """The places among `images` of those that became rows."""
+    first_row: int = 0
 
 
 def content_hash(*parts: Any) -> int:
@@ -91,7 +101,7 @@ class Dataset:
     """The same for copies of an image or a row."""
     text: Mapping[str, np.ndarray]
     skipped: Sequence[Skipped]
-    from_images: bool = False
+    images: Sequence[ImageRows] = ()
 
     @classmethod
     def of(cls, listing: Listing, embed: Embed | None) -> Dataset:
@@ -110,16 +120,26 @@ class Dataset:
             hashes=np.concatenate([block.hashes for block in filled]),
             text={role: column[usable] for role, column in listing.text.items()},
             skipped=[*skipped, *(Skipped(*entry, only_site) for entry in listing.table.passed_over)],
-            from_images=not isinstance(listing.inputs, Vectors),
+            images=[] if isinstance(listing.inputs, Vectors) else [ImageRows(listing.inputs, np.array(usable))],
         )
 
     def __len__(self) -> int:
         return len(self.x)
 
+    def images_of(self, rows: Iterable[int]) -> Iterator[tuple[int, Any]]:
+        """Those of these rows that have an image, each with it. A source is read through at most once."""
+        ordered = np.array(sorted(rows), np.int64)
+        for images, usable, first in self.images:
+            own = ordered[(ordered >= first) & (ordered < first + len(usable))]
+            wanted = dict(zip(usable[own - first].tolist(), own.tolist(), strict=True))
+            for place, image in zip(range(max(wanted, default=-1) + 1), images, strict=False):
+                if place in wanted:
+                    yield wanted[place], image
+
     def digest(self) -> str:
         """Changes with the content that was read, and not with the file's name, or an encoder's rounding."""
         text = json.dumps({role: list(own) for role, own in self.text.items()})
-        views = [] if self.from_images else [view for view in (self.x, self.second_view) if view is not None]
+        views = [] if self.images else [view for view in (self.x, self.second_view) if view is not None]
         return f"{content_hash(text.encode(), self.hashes, *views):014x}"
 
 
@@ -129,6 +149,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         return parts[0]
     roles = dict.fromkeys(role for part in parts for role in part.text)
     seconds = [part.second_view for part in parts if part.second_view is not None]
+    firsts = accumulate(map(len, parts), initial=0)
     return Dataset(
         origin="The training data",
         x=np.concatenate([part.x for part in parts]),
@@ -139,4 +160,5 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
             for role in roles
         },
         skipped=[row for part in parts for row in part.skipped],
+        images=[own._replace(first_row=at) for part, at in zip(parts, firsts, strict=False) for own in part.images],
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import warnings
 from pathlib import Path
@@ -40,11 +41,17 @@ def read_file(path: Path) -> bytes:
         raise UnusableImageError(f"its file cannot be read: {error.strerror}") from None
 
 
-def decode(source: Any) -> Image.Image:
-    """`source` is a file's bytes, a Pillow image or an array. Of several frames, the first is taken."""
+def decode(source: Any, enough: int | None = None) -> Image.Image:
+    """`source` is a path, a file's bytes, a Pillow image or an array. Of several frames, the first is taken.
+
+    If sides of `enough` pixels will do, a JPEG is decoded smaller, which is much quicker.
+    """
+    source = read_file(source) if isinstance(source, Path) else source
     try:
         image = _open(source)
         _require_sane_size(*image.size)
+        if enough and isinstance(source, bytes):
+            image.draft(None, (enough, enough))
         image.load()
         # Pillow turns such a TIFF the right way round at 8 bits only.
         negative = image.mode.startswith(("I", "F")) and _tiff_tag(image, _PHOTOMETRIC_TAG) == _WHITE_IS_ZERO
@@ -58,6 +65,11 @@ def decode(source: Any) -> Image.Image:
         raise UnusableImageError(f"it is over the limit of {limits.PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged files.
         raise UnusableImageError(f"it is damaged: {error}") from None
+
+
+def pixel_digest(picture: Image.Image) -> bytes:
+    """The same for an image whatever file, format or metadata it comes in."""
+    return hashlib.blake2b(repr(picture.size).encode() + picture.tobytes(), digest_size=20).digest()
 
 
 def _open(source: Any) -> Image.Image:

@@ -1,12 +1,13 @@
 """The engine that runs every site in this process."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Samples
 from fedgeom.core.site import Request, Response, Site
-from fedgeom.core.stage import Stage
+from fedgeom.core.stage import Stage, Visit
 from fedgeom.core.store import Store, Twins, Versions
 
 
@@ -16,6 +17,8 @@ class LocalEngine:
     ) -> None:
         self._stages = {stage.name: stage for stage in stages}
         self._stack = stack
+        self._rows = {site: len(own) for site, own in samples.items()}
+        self.seconds: Mapping[str, float] = {}
         twins = Twins()
         self._sites = {
             name: Site(name, own, stages, seed, Store(folder / f"site-{number}", twins))
@@ -23,6 +26,17 @@ class LocalEngine:
         }
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response]:
+        waits, began = {}, time.monotonic()
+        for request, response in zip(requests, self._answers(requests), strict=True):
+            waits[request.site] = time.monotonic() - began
+            yield response
+            began = time.monotonic()
+        if self._stack:  # Sites that train as one computation share its time by their rows.
+            per_row = sum(waits.values()) / sum(self._rows[site] for site in waits)
+            waits = {site: per_row * self._rows[site] for site in waits}
+        self.seconds = waits
+
+    def _answers(self, requests: Sequence[Request]) -> Iterator[Response]:
         if not self._stack or len(requests) < 2:
             return (self._sites[request.site].answer(request) for request in requests)
         visits = (self._sites[request.site].receive(request) for request in requests)
@@ -43,3 +57,7 @@ class LocalEngine:
     def memory(self, site: str, versions: Versions) -> dict[str, Record]:
         """What a site's own operator can read there. The coordinator has no such access."""
         return self._sites[site].store.checkout(versions)
+
+    def visit(self, site: str, stage: str, versions: Versions) -> Visit:
+        """What that stage would be given there, with no message. For a simulation's figures."""
+        return self._sites[site].receive(Request(site, stage, 0, versions, message={}, handouts={}))

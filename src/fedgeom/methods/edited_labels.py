@@ -23,7 +23,8 @@ def kept_labels(visit: Visit) -> Tensors:
     kept = {"y": visit.samples.y, "active": torch.ones(len(visit.samples), dtype=torch.bool)}
     for memory in visit.memory.values():
         kept |= memory.get("labels", {})
-    return kept
+    certain = visit.samples.certain
+    return {"y": torch.where(certain, visit.samples.y, kept["y"]), "active": kept["active"] | certain}
 
 
 class EditedRounds(Rounds, Judge):

@@ -15,7 +15,7 @@ from pydantic import Field
 from fedgeom.core.errors import listing
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.samples import Audit, suggest
+from fedgeom.core.samples import Audit, Samples, suggest
 from fedgeom.core.settings import Count, Positive
 from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
@@ -177,7 +177,7 @@ class JointFit(Judge):
     # At a site.
 
     def site_step(self, visit: Visit) -> Outcome:
-        z, y, message = visit.samples.x, visit.samples.y, visit.message
+        z, y, message = visit.samples.x, _first_labels(visit.samples), visit.message
         folds = visit.samples.groups % FOLDS
         training = (folds != torch.arange(FOLDS)[:, None])[:, None, :]
         gradients, counts, scores = [], [], []
@@ -201,7 +201,7 @@ class JointFit(Judge):
 
     def beliefs(self, visit: Visit, brief: Record) -> torch.Tensor:
         """Each row's probabilities of the true class, from its label and a head that never saw it."""
-        z, y = visit.samples.x, visit.samples.y
+        z, y = visit.samples.x, _first_labels(visit.samples)
         likelihood = self._likelihood(visit, brief["choice"], brief["class_mass"])
         logits = _out_of_fold(_logits(brief["heads"], z), visit.samples.groups % FOLDS)
         return labelling.refit(likelihood, logits, y, brief["pooled"]).belief.T
@@ -215,11 +215,22 @@ class JointFit(Judge):
 
     def _likelihood(self, visit: Visit, place: int, total_mass: torch.Tensor) -> Likelihood:
         """From the counts behind the site's last reply, so that all sites' shares add up to 1."""
+        samples, classes, possible = visit.samples, len(self.task.classes), None
         if self.name in visit.memory:
             counts = visit.memory[self.name]["counts"][place]
         else:
-            counts = labelling.initial_counts(visit.samples.y, len(self.task.classes))
-        return Likelihood(counts, labelling.class_mass(counts) / total_mass, self.candidates[place].conditional)
+            counts = labelling.initial_counts(_first_labels(samples), classes)
+        if samples.before_review is not None:
+            possible = ((torch.arange(classes)[:, None] == samples.y) | ~samples.certain).float()
+        share = labelling.class_mass(counts) / total_mass
+        return Likelihood(counts, share, self.candidates[place].conditional, possible)
+
+
+def _first_labels(samples: Samples) -> torch.Tensor:
+    """The labels before any review. Reviewers pick the suspect ones, so the rest alone would understate the noise."""
+    if samples.before_review is None:
+        return samples.y
+    return torch.where(samples.certain, samples.before_review, samples.y)
 
 
 def _logits(heads: torch.Tensor, z: torch.Tensor) -> torch.Tensor:

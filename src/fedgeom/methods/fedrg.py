@@ -81,7 +81,7 @@ class GeometryRounds(SCERounds, Judge):
         source = visit.message if self.settings.shared_transition else self.memory(visit)
         weights = start.weights | {"transition": source.get("transition", self._identity())}
         unseen = {name: torch.full((len(visit.samples),), float(name == "p_clean")) for name in self.rewritten}
-        rows = start.rows | unseen
+        rows = start.rows | unseen | {"certain": visit.samples.certain}
         if self.settings.schedule == "visit":
             verdict, mixture = self.examine(mixture, self._directions(visit, start.weights))
             return Local(weights, rows | verdict, mixture)
@@ -126,6 +126,8 @@ class GeometryRounds(SCERounds, Judge):
         gamma = vmf.responsibilities(mixture, z, r) * mask[:, None]
         disagreement = 1 - vmf.label_agreement(mixture, gamma, y)
         p_clean = low_posterior(disagreement, mask)
+        if "certain" in rows:
+            p_clean = p_clean.masked_fill(rows["certain"], 1)
         clean = (p_clean >= self.settings.threshold) * mask
         verdict = {"disagreement": disagreement, "p_clean": p_clean}
         return verdict, vmf.updated(mixture, z, gamma, y, clean) | {"median": median}
@@ -164,6 +166,12 @@ class GeometryRounds(SCERounds, Judge):
         logits = network.scores(model, visit.samples.x)
         return Audit(1 - p_clean, flagged, suggest(logits, y, flagged), calibrated=False)
 
+    def clusters(self, visit: Visit, model: Tensors) -> Tensors:
+        """For figures: the rows' directions `z`, the `cluster` that each is most likely in, and the `affinity`."""
+        z, mixture = self._directions(visit, model)["z"][: visit.samples.real], self._mixture(visit)
+        gamma = vmf.responsibilities(mixture, z, torch.ones(len(z)))
+        return {"z": z, "cluster": gamma[:, 1:].argmax(1), "affinity": mixture["affinity"]}
+
     def _directions(self, visit: Visit, weights: Tensors) -> Tensors:
         """All the site's labels, and its features on the unit sphere, of two views where there are two."""
         samples, network = visit.samples, self.task.network
@@ -174,7 +182,9 @@ class GeometryRounds(SCERounds, Judge):
         else:
             given = {"z": samples.x, "second_z": samples.second_view}
             both = {name: x - visit.handouts[Scaling.name]["centre"] for name, x in given.items() if x is not None}
-        return {"y": samples.y} | {name: vmf.unit(features) for name, features in both.items()}
+        return {"y": samples.y, "certain": samples.certain} | {
+            name: vmf.unit(features) for name, features in both.items()
+        }
 
     def _mixture(self, visit: Visit) -> Tensors:
         if kept := self.memory(visit):

@@ -12,7 +12,7 @@ from pydantic import Field
 from fedgeom.core.errors import InputError, require_room
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, map_leaves
-from fedgeom.core.samples import Samples
+from fedgeom.core.samples import UNREVIEWED, Samples
 from fedgeom.core.settings import Count, NonNegative, Positive
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
 from fedgeom.lazy import torch
@@ -169,6 +169,9 @@ class Filling(Stage):
             own = {column: values[samples.y == label] for column, values in real.items()}
             parts += self._new_rows(own, label, handout, key.child(name))
         rows = map_leaves(lambda *columns: torch.cat(columns), *parts)
+        if samples.before_review is not None:
+            added = len(rows["y"]) - len(samples)
+            rows["before_review"] = torch.nn.functional.pad(samples.before_review, (0, added), value=UNREVIEWED)
         return Samples(**rows, synthetic=len(rows["y"]) - samples.real)
 
     def _new_rows(self, own: Tensors, label: int, handout: Record, key: Key) -> list[Tensors]:

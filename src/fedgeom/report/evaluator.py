@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean, pstdev
 
@@ -47,6 +48,17 @@ class Evaluator:
             scores["validation"]["best_round"] = best["round"]
             scores["test"]["accuracy_at_best_validation"] = best["accuracy"]
         return scores
+
+    def tallies(self, models: Mapping[str | None, Classifier]) -> Record:
+        """Of the test data, or else the validation data: [true, predicted, rows], and the rows of each domain."""
+        role = next((role for role in _ROUND_SCORES if role in self._held_out), None)
+        if role is None:
+            return {}
+        rows, probabilities = self._predict(models, role)
+        pairs = np.stack([self._truth[role][rows], next(iter(models.values())).decide(probabilities)], axis=1)
+        confusion = np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
+        domains = Counter(self._held_out[role].text.get("domain", ()))
+        return {"held_out": {"role": role, "classes": self._names, "confusion": confusion, "domains": dict(domains)}}
 
     def by_site(self, models: Mapping[str | None, Classifier]) -> Record:
         """The test accuracy of each site's own model: on its own domain if there is one, or else on every row."""

@@ -6,7 +6,7 @@ Arrays are class-major, (..., class, row), since sums over a few classes are the
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedgeom.lazy import torch
 
@@ -56,6 +56,8 @@ class Likelihood:
     """s[c] = P(this site | class c)."""
     conditional: bool
     """Whether to disregard which site holds a row, as evidence of its class."""
+    possible: torch.Tensor | None = None
+    """1 for each class that a row can be. A review leaves only one."""
 
     @property
     def emission(self) -> torch.Tensor:
@@ -76,7 +78,8 @@ class Likelihood:
         return expected - self.belief(p, y)
 
     def _emitted(self, y: torch.Tensor) -> torch.Tensor:
-        return self.emission.T.index_select(1, y)
+        emitted = self.emission.T.index_select(1, y)
+        return emitted if self.possible is None else emitted * self.possible
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def refit(likelihood: Likelihood, logits: torch.Tensor, y: torch.Tensor, pooled:
         chosen = int((likelihood.of_rows(tempered, y).sum(-1) + _POOLED_ROWS * pooled).argmax())
         belief = likelihood.belief(tempered[chosen], y)
         counts = torch.zeros_like(likelihood.counts).index_add_(0, y, belief.T)
-        likelihood = Likelihood(counts, likelihood.share, likelihood.conditional)
+        likelihood = replace(likelihood, counts=counts)
     return Refit(likelihood, belief, tempered, chosen)
 
 

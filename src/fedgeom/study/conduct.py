@@ -7,14 +7,15 @@ from fedgeom.core.errors import DivergedError, InputError
 from fedgeom.core.files import require_writable
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
-from fedgeom.report.results import figures, write_results
+from fedgeom.report.results import write_results
 from fedgeom.study.execute import Options, execute
 from fedgeom.study.federation import Federations
 from fedgeom.study.folders import RunFolder, StudyFolder, locked, refusal
 from fedgeom.study.growth import assign_folders
 from fedgeom.study.identity import Identity
 from fedgeom.study.published import Published
-from fedgeom.study.settings import RunSettings
+from fedgeom.study.reporting import report_study, row_of
+from fedgeom.study.settings import RunSettings, dotted
 from fedgeom.study.study import Study
 
 
@@ -25,8 +26,10 @@ def conduct_one(study: Study, out: Path, options: Options) -> RunFolder:
     federations = _prepare(study, [run], out, options)
     folder = RunFolder(out)
     with locked(out):
+        corpus = federations.corpus(run)
+        before = folder.figures_to_improve_on(Identity.of(run, corpus)) if corpus.review else None
         _make_way(out, options, other=StudyFolder(out), kind="a study, made by `fedgeom run`")
-        if not _complete(run, federations, folder, options):
+        if not _complete(run, federations, folder, options, before):
             options.progress.say(f"{out} is already done.")
     return folder
 
@@ -41,9 +44,16 @@ def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
         home.claim()
         folders, earlier = assign_folders(study, runs, federations, home)
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
-        rows = {folder.path: _row(folder, {}, swept) for folder in earlier}
+        plan = [
+            {"method": run.method, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
+            for run, f in zip(runs, folders, strict=True)
+        ]
+        up_to_date = home.record_plan(str(study.tables.get("description", "")), swept, plan)
+        if not (up_to_date := up_to_date and all(folder.finished for folder in folders)):
+            home.report.unlink(missing_ok=True)
+        rows = {folder.path: row_of(folder, {}, swept) for folder in earlier}
         rows |= {
-            f.path: _row(f, run.swept, swept) | published.beside(run)
+            f.path: row_of(f, run.swept, swept) | published.beside(run)
             for run, f in zip(runs, folders, strict=True)
             if f.finished
         }
@@ -65,9 +75,13 @@ def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
                 outcome = f"failed. {error}"
             done += 1
             options.progress.say(f"[{done}/{len(runs)}] {folder.path.name}: {outcome}")
-            rows[folder.path] = _row(folder, run.swept, swept) | published.beside(run)
+            rows[folder.path] = row_of(folder, run.swept, swept) | published.beside(run)
             write()
-        return write()
+        table = write()
+        if any(run.report.pages for run in runs) and not (up_to_date and home.report.exists()):
+            options.progress.say("Drawing the report.")
+            report_study(home)
+        return table
 
 
 def _prepare(study: Study, runs: Sequence[RunSettings], out: Path, options: Options) -> Federations:
@@ -99,10 +113,12 @@ def _make_way(out: Path, options: Options, other: RunFolder | StudyFolder, kind:
         raise refusal(out, f"holds {kind}")
 
 
-def _complete(run: RunSettings, federations: Federations, folder: RunFolder, options: Options) -> bool:
+def _complete(
+    run: RunSettings, federations: Federations, folder: RunFolder, options: Options, before: Record | None = None
+) -> bool:
     """Start or resume a run. Returns whether there was anything to do."""
     federation = federations.of(run)
-    folder.claim(run, Identity.of(run, federation.corpus), list(federation.rows))
+    folder.claim(run, Identity.of(run, federation.corpus), list(federation.rows), before)
     missing = not folder.finished
     if missing:
         execute(run, federation, folder, options)
@@ -112,11 +128,6 @@ def _complete(run: RunSettings, federations: Federations, folder: RunFolder, opt
     return missing
 
 
-def _row(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
-    manifest = folder.read_manifest()
-    known = manifest["identity"] | manifest["swept"] | values
-    row = {"method": manifest["method"], "seed": manifest["seed"], **{key: known.get(key) for key in swept}}
-    row["run"] = folder.path.name
-    if folder.finished:
-        return row | figures(folder.read_summary()) | {"status": "done"}
-    return row | {"status": "failed" if "error" in manifest else "unfinished", "error": manifest.get("error")}
+def _swept(run: RunSettings, keys: Sequence[str]) -> Record:
+    known = dotted(run.described()) | run.swept
+    return {key: known.get(key) for key in keys}

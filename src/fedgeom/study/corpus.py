@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from fedgeom.core.errors import InputError, listing
 from fedgeom.core.progress import Progress
 from fedgeom.data import checks, limits
+from fedgeom.data.corrections import read_corrections
 from fedgeom.data.dataset import Dataset, Embed, concatenate
 from fedgeom.data.inputs import Images, Vectors
 from fedgeom.data.listing import Listing
 from fedgeom.data.names import in_natural_order
+from fedgeom.data.review import Review
 from fedgeom.data.splits import ByColumn
 from fedgeom.lazy import np
 from fedgeom.models.architectures import ImageArchitecture
@@ -33,6 +35,7 @@ class Corpus:
     encoder: Encoder | None
     digests: Mapping[str, str]
     warnings: Sequence[str]
+    review: Review | None = None
 
     def class_numbers(self, role: str) -> np.ndarray:
         numbers = {name: number for number, name in enumerate(self.classes)}
@@ -52,6 +55,7 @@ def image_size(run: RunSettings) -> int | None:
 
 def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
     sources = list_sources(with_public_set(run.data, progress), site_column(run))
+    corrections = [row for source in run.data.corrections for row in read_corrections(source, run.data.encoding)]
     _require_two_classes(name for own in sources.training.values() for name in own.text["label"] if name)
     if run.split is None:
         progress.say(f"{checks.census(sources.label_counts())}\n")
@@ -87,7 +91,8 @@ def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
     ]
     classes = tuple(in_natural_order([*train.text["label"], *train.text.get("truth", ())]))
     digests = {key: own.digest() for key, own in datasets.items()}
-    return Corpus(train, held_out, classes, sources.features, encoder, digests, warnings)
+    review = Review.of(corrections, train, classes, run.data.rename_classes) if run.data.corrections else None
+    return Corpus(train, held_out, classes, sources.features, encoder, digests, warnings, review)
 
 
 def made_by(own: Listing) -> Encoder | None:

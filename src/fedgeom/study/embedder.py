@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from fedgeom.data.dataset import Embedded, content_hash
 from fedgeom.lazy import np, torch
 from fedgeom.models.encoders import Encoder, EncoderSettings
 from fedgeom.study.embedding_cache import EmbeddingCache
-from fedgeom.study.read_ahead import AHEAD, ahead, digest
+from fedgeom.study.read_ahead import AHEAD, ahead
 
 if TYPE_CHECKING:
     from fedgeom.models.backbones import Backbone
@@ -57,7 +58,7 @@ class Embedder:
         self._progress.say(f"{title}: encoded {encoded:,} new images of {count:,}.")
 
     def _prepare(self, cache: EmbeddingCache, source: Any) -> _Pending | str:
-        from fedgeom.data.images import UnusableImageError, decode, read_file
+        from fedgeom.data.images import UnusableImageError, decode, pixel_digest, read_file
         from fedgeom.data.strong_view import strong_view
 
         def looked_up(file: bytes | None, image: bytes) -> _Pending:
@@ -65,7 +66,7 @@ class Embedder:
 
         try:
             content = read_file(source) if isinstance(source, Path) else source
-            file = digest(content) if isinstance(content, bytes) else None
+            file = hashlib.blake2b(content, digest_size=20).digest() if isinstance(content, bytes) else None
             if file and (known := cache.image_in(file)):
                 pending = looked_up(None, known)
                 if all(vector is not None for vector in pending.vectors):
@@ -74,7 +75,7 @@ class Embedder:
         except UnusableImageError as error:
             return str(error)
 
-        pending = looked_up(file, digest(repr(picture.size).encode(), picture.tobytes()))
+        pending = looked_up(file, pixel_digest(picture))
         if lacking := [view for view, vector in enumerate(pending.vectors) if vector is None]:
             fitted = self.encoder.preprocessing.fit(picture)
             for view in lacking:

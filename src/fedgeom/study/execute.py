@@ -1,29 +1,32 @@
 """One run, from its claimed folder to its finished files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from fedgeom.core.checkpoint import Checkpoint
 from fedgeom.core.closing import Closing, audit_in
 from fedgeom.core.errors import DivergedError, FedgeomError
 from fedgeom.core.files import write_json
 from fedgeom.core.progress import Progress
+from fedgeom.core.random import Key
 from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.runner import Runner
-from fedgeom.core.samples import Audit
-from fedgeom.core.spreadsheet import write_csv
 from fedgeom.core.stage import Findings, model_of
 from fedgeom.engines.local import LocalEngine
 from fedgeom.lazy import torch
 from fedgeom.models.saved import Classifier
-from fedgeom.report.audits import write_audit
 from fedgeom.report.evaluator import Evaluator
+from fedgeom.report.run_facts import RunFacts
+from fedgeom.study import evidence
 from fedgeom.study.corpus import Corpus
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import RunFolder
+from fedgeom.study.illustrations import Illustrator
+from fedgeom.study.reporting import report_run
 from fedgeom.study.settings import RunSettings
+from fedgeom.study.site_files import ReviewPages, write_lists
 from fedgeom.study.stage_cache import StageCache
-from fedgeom.study.summary import summarise
+from fedgeom.study.summary import review_of, summarise
 from fedgeom.study.watcher import Watcher
 
 CHECKPOINT_SECONDS = 10.0
@@ -52,6 +55,10 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     shelf = StageCache(task, samples, run.seed, options.progress) if run.pixels.reuse else None
     blank = Classifier(task.classes, run.model, task.network, weights={})
 
+    cautions = run.recipe.cautions(task)
+    known = evidence.at_start(run, federation, total, cautions)
+    write_json(folder.evidence, known, indent=None)
+
     with options.progress.bar(run.method, total) as show:
         watcher = Watcher(blank, stages, federation, evaluator, engine, ledger, folder, show)
         runner = Runner(stages, task.sites, run.seed, engine, checkpoint, watcher, options.checkpoint_seconds, shelf)
@@ -59,6 +66,8 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
             state = runner.run()
         except DivergedError as error:
             folder.record_failure(str(error))
+            if run.report.pages:
+                report_run(folder, RunFacts(known, ledger.rounds, progress=asdict(ledger), error=str(error)))
             raise
         except torch.OutOfMemoryError:
             raise FedgeomError(
@@ -73,8 +82,8 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     _save_models(models, run, folder)
     memories = watcher.memories()
     audits = {site: audit for site, memory in memories.items() if (audit := audit_in(memory))}
-    _write_site_files(folder, federation, audits)
-    findings = [Findings(warnings=run.recipe.cautions(task)), *(stage.findings(state) for stage in stages)]
+    write_lists(folder, federation, audits)
+    findings = [Findings(warnings=cautions), *(stage.findings(state) for stage in stages)]
     if None not in models:
         findings.append(Findings(warnings=[_OWN_MODELS.format(next(iter(models)))]))
     if None not in models and "test" in federation.corpus.held_out:
@@ -82,6 +91,21 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     scores = evaluator.final_scores(models, ledger.rounds) | _representations(findings, blank, federation, evaluator)
     kept = max(size_in_bytes(memory) - size_in_bytes(memory[Closing.name]) for memory in memories.values())
     summary = summarise(run, federation, ledger, findings, audits, scores, kept)
+    summary |= review_of(federation, folder.read_manifest().get("before"))
+
+    typical = {
+        site: evidence.typicality(models.get(site) or models[None], own.x.numpy(), own.y.numpy())
+        for site, own in samples.items()
+    }
+    known |= evidence.at_end(federation, ledger, audits, typical) | evaluator.tallies(models)
+    if run.report.papers and run.split is not None:  # They show single rows, which real sites keep to themselves.
+        known["figures"] = Illustrator(federation, stages, engine, ledger, Key(run.seed)).figures(shared.weights)
+    write_json(folder.evidence, known, indent=None)
+    folder.exports.replace({})  # Any that are there, and any report, would be of the unfinished run.
+    folder.report.unlink(missing_ok=True)
+    if run.report.pages:
+        ReviewPages(run, federation, audits, typical).write(folder, options.progress)
+        report_run(folder, RunFacts(known, ledger.rounds, summary))
     write_json(folder.summary, summary)  # Last, as it marks the run finished.
 
 
@@ -114,21 +138,3 @@ def _representations(
         for name, weights in each.representations.items()
     }
     return {"neighbour_accuracy": scores} if any(scores.values()) else {}
-
-
-def _write_site_files(folder: RunFolder, federation: Federation, audits: Mapping[str, Audit]) -> None:
-    corpus = federation.corpus
-    for site, rows in federation.rows.items():
-        if site in audits:
-            ids = corpus.train.text["id"][rows]
-            write_audit(folder.audit(site), ids, federation.labels[rows], corpus.classes, audits[site])
-        if skipped := [(row.id, row.reason) for row in corpus.train.skipped if row.site == site]:
-            write_csv(folder.skipped(site), ("id", "reason"), skipped)
-    elsewhere = [
-        (role, row.id, row.reason)
-        for role, data in {"train": corpus.train, **corpus.held_out}.items()
-        for row in data.skipped
-        if row.site not in federation.rows
-    ]
-    if elsewhere:
-        write_csv(folder.skipped_elsewhere, ("data", "id", "reason"), elsewhere)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
-from fedgeom.core.samples import Samples
+from fedgeom.core.samples import UNREVIEWED, Samples
 from fedgeom.data.groups import fold_groups
 from fedgeom.data.noise import Population
 from fedgeom.data.splits import ByColumn, SiteRows, rows_by_value
@@ -20,7 +20,10 @@ from fedgeom.study.settings import RunSettings
 class Federation:
     corpus: Corpus
     rows: SiteRows
+    given: np.ndarray
+    """The labels as the sites have them."""
     labels: np.ndarray
+    """The same after any corrections."""
     truth: np.ndarray | None
     """Known in a simulation, or from a second column. It is for scoring only."""
 
@@ -44,7 +47,11 @@ class Federation:
         rows, train = self.rows[site], self.corpus.train
         second = None if train.second_view is None else torch.tensor(train.second_view[rows])
         groups = fold_groups(train.hashes[rows], train.text["group"][rows] if "group" in train.text else None)
-        return Samples(torch.tensor(train.x[rows]), torch.tensor(self.labels[rows]), torch.tensor(groups), second)
+        samples = Samples(torch.tensor(train.x[rows]), torch.tensor(self.labels[rows]), torch.tensor(groups), second)
+        if self.corpus.review is None:
+            return samples
+        before = np.where(self.corpus.review.settled[rows], self.given[rows], UNREVIEWED)
+        return replace(samples, before_review=torch.tensor(before))
 
 
 class Federations:
@@ -83,4 +90,8 @@ def _federate(corpus: Corpus, run: RunSettings) -> Federation:
         rows = run.split.deal(truth, corpus.classes, text.get("site"), Key(run.seed, "split"))
     population = Population(corpus.train.x.reshape(len(labels), -1), labels, len(corpus.classes), rows)
     known = run.split is not None or "truth" in text or run.noise.kind != "none"
-    return Federation(corpus, rows, run.noise.corrupt(population, Key(run.seed, "noise")), truth if known else None)
+    given = labels = run.noise.corrupt(population, Key(run.seed, "noise"))
+    if review := corpus.review:
+        labels = np.where(review.settled, review.labels, given)
+        rows = {site: own[~review.excluded[own]] for site, own in rows.items()}
+    return Federation(corpus, rows, given, labels, truth if known else None)

@@ -12,7 +12,8 @@ from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.files import read_json, remove_partial_copies, write_json
 from fedgeom.core.record import Record
 from fedgeom.models import saved
-from fedgeom.study.identity import Identity
+from fedgeom.study.export_folder import ExportFolder
+from fedgeom.study.identity import CORRECTIONS, Identity
 from fedgeom.study.settings import RunSettings
 
 FORMAT = 1
@@ -55,12 +56,21 @@ class RunFolder:
         self.manifest = path / "run.json"
         self.summary = path / "summary.json"
         self.rounds = path / "rounds.jsonl"
+        self.report = path / "report.html"
+        self.evidence = path / "report.json"
+        self.exports = ExportFolder(path / "export")
         self.model = path / "model"
         self.skipped_elsewhere = path / "skipped.csv"
         self.checkpoint = path / ".checkpoint"
 
     def audit(self, site: str) -> Path:
         return self.path / "sites" / folder_name(site) / "audit.csv"
+
+    def review(self, site: str) -> Path:
+        return self.audit(site).with_suffix(".html")
+
+    def changes(self, site: str) -> Path:
+        return self.audit(site).with_name("changes.csv")
 
     def own_model(self, site: str) -> Path:
         return self.audit(site).with_name("model")
@@ -83,7 +93,7 @@ class RunFolder:
     def read_summary(self) -> Record:
         return read_json(self.summary, FORMAT)
 
-    def claim(self, run: RunSettings, identity: Identity, sites: Sequence[str]) -> None:
+    def claim(self, run: RunSettings, identity: Identity, sites: Sequence[str], before: Record | None) -> None:
         """Make this the folder of `run`. One that already is stays as it is, to be resumed."""
         if self.has_work:
             manifest = self.read_manifest()
@@ -97,7 +107,22 @@ class RunFolder:
         self.clear()
         _require_absent([*self._files(sites), self.checkpoint])
         manifest = {"method": run.method, "seed": run.seed, "swept": run.swept, "sites": sites}
+        manifest |= {"before": before} if before else {}
         write_json(self.manifest, {"format": FORMAT, **manifest, "identity": identity.values})
+
+    def figures_to_improve_on(self, identity: Identity) -> Record | None:
+        """Those of the finished run here, if nothing but corrections sets it apart from this one."""
+        if not self.finished:
+            return None
+        recorded, summary = self.read_manifest()["identity"], self.read_summary()
+        corrections = identity.values.get(CORRECTIONS)
+        if corrections in (None, recorded.get(CORRECTIONS)) or identity.difference(
+            recorded | {CORRECTIONS: corrections}
+        ):
+            return None
+        before = {"accuracy": summary["test"]["accuracy"]} if "test" in summary else {}
+        flags = [site["flagged"] for site in summary["sites"] if "flagged" in site]
+        return before | ({"flagged": sum(flags)} if flags else {})
 
     def record_failure(self, error: str) -> None:
         """The run would only fail again, so its checkpoint is of no use."""
@@ -118,9 +143,10 @@ class RunFolder:
         _remove([*self._files(sites), self.manifest], below=self.path)
 
     def _files(self, sites: Sequence[str]) -> list[Path]:
-        per_site = [path for site in sites for path in (self.audit(site), self.skipped(site))]
+        per_site = [path(site) for site in sites for path in (self.audit, self.review, self.skipped, self.changes)]
+        reports = [self.report, self.evidence, *self.exports.files()]
         models = [path for own in (self.model, *map(self.own_model, sites)) for path in saved.model_files(own)]
-        return [self.summary, self.rounds, self.skipped_elsewhere, *models, *per_site]
+        return [self.summary, self.rounds, self.skipped_elsewhere, *reports, *models, *per_site]
 
 
 class StudyFolder:
@@ -128,6 +154,8 @@ class StudyFolder:
         self.path = path
         self.manifest = path / "study.json"
         self.results = path / "results.csv"
+        self.report = path / "report.html"
+        self.exports = ExportFolder(path / "export")
 
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / folder_name(name))
@@ -138,10 +166,21 @@ class StudyFolder:
     def claim(self) -> None:
         if self.manifest.exists():
             read_json(self.manifest, FORMAT)
-            remove_partial_copies(self.results)
+            for path in self._files():
+                remove_partial_copies(path)
             return
-        _require_absent([self.results])
-        write_json(self.manifest, {"format": FORMAT})
+        _require_absent(self._files())
+        self.record_plan("", [], [])
+
+    def record_plan(self, description: str, swept: Sequence[str], runs: Sequence[Record]) -> bool:
+        """So that a report can show runs that have not begun, and published figures. Returns whether it was known."""
+        plan = {"format": FORMAT, "description": description, "swept": swept, "runs": runs}
+        if not (known := self.manifest.exists() and self.read_plan() == plan):
+            write_json(self.manifest, plan)
+        return known
+
+    def read_plan(self) -> Record:
+        return read_json(self.manifest, FORMAT)
 
     def remove_run(self, run: RunFolder) -> None:
         run.clear()
@@ -152,7 +191,10 @@ class StudyFolder:
             read_json(self.manifest, FORMAT)
             for run in self.runs():
                 self.remove_run(run)
-            _remove([self.results, self.manifest], below=self.path)
+            _remove([*self._files(), self.manifest], below=self.path)
+
+    def _files(self) -> list[Path]:
+        return [self.results, self.report, *self.exports.files()]
 
 
 def _require_absent(paths: Sequence[Path]) -> None:

@@ -10,8 +10,9 @@ from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.study.corpus import Corpus
 from fedgeom.study.settings import SOURCES, RunSettings, dotted
 
+CORRECTIONS = "data.corrections"
 _CONTENT = "content "
-_WHEREABOUTS = ("name", "folder", "download")
+_WHEREABOUTS = ("name", "folder", "download", "corrections")
 _MACHINERY = ("reuse", "device", "tuned")
 
 
@@ -25,6 +26,8 @@ class Identity:
     def of(cls, run: RunSettings, corpus: Corpus) -> "Identity":
         """Data and encoder count by their content, so they may be moved."""
         content: Record = {f"data.{name}": _CONTENT + digest for name, digest in corpus.digests.items()}
+        if corpus.review:
+            content[CORRECTIONS] = _CONTENT + corpus.review.digest()
         if corpus.encoder:
             preprocessing = corpus.encoder.preprocessing.model_dump()
             content |= dotted({"encoder": {"weights": _CONTENT + corpus.encoder.digest, **preprocessing}})
@@ -55,5 +58,7 @@ def _shaping(described: Record) -> Record:
 def _change(key: str, old: object, new: object) -> str:
     if all(str(value).startswith(_CONTENT) for value in (old, new)):
         return f"the content of {key} has changed"
+    if key == CORRECTIONS:
+        return f"it was made {'with' if old else 'without'} corrections"
     was, now = ("not set" if value is None else json.dumps(value) for value in (old, new))
     return f"{key} was {was} and is now {now}"

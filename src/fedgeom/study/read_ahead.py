@@ -1,6 +1,5 @@
 """Decoding images on other threads, a bounded way ahead of their use."""
 
-import hashlib
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -12,13 +11,6 @@ T = TypeVar("T")
 _MOST_THREADS = 8
 AHEAD = 256
 """Images being decoded or waiting, which bounds the memory however many there are."""
-
-
-def digest(*parts: bytes) -> bytes:
-    hashed = hashlib.blake2b(digest_size=20)
-    for part in parts:
-        hashed.update(part)
-    return hashed.digest()
 
 
 def ahead(function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T, None, None]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from fedgeom.core.progress import Progress
 from fedgeom.data.dataset import Embedded, content_hash
 from fedgeom.lazy import np
 from fedgeom.models.preprocessing import Preprocessing
-from fedgeom.study.read_ahead import ahead, digest
+from fedgeom.study.read_ahead import ahead
 
 
 class Resizer:
@@ -27,11 +26,10 @@ class Resizer:
                 yield each
 
     def _resized(self, source: Any) -> Embedded | str:
-        from fedgeom.data.images import UnusableImageError, decode, read_file
+        from fedgeom.data.images import UnusableImageError, decode, pixel_digest
 
         try:
-            picture = decode(read_file(source) if isinstance(source, Path) else source)
+            picture = decode(source)
         except UnusableImageError as error:
             return str(error)
-        identity = digest(repr(picture.size).encode(), picture.tobytes())
-        return Embedded([np.asarray(self._preprocessing.fit(picture))], content_hash(identity))
+        return Embedded([np.asarray(self._preprocessing.fit(picture))], content_hash(pixel_digest(picture)))

@@ -24,9 +24,10 @@ from fedgeom.models.encoder_files import is_hub_name
 from fedgeom.models.encoders import EncoderSettings
 from fedgeom.models.heads import Head
 from fedgeom.models.network import Architecture
+from fedgeom.report.settings import ReportSettings
 from fedgeom.train.settings import PixelSettings, TrainSettings
 
-SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "decision")
+SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "decision", "report")
 SOURCES = ("train", "sites", "test", "validation")
 """The keys of `[data]` that hold paths, or from Python the data itself."""
 
@@ -48,15 +49,19 @@ class DataSettings(ReadOptions):
     group_column: str | None = Field(None, description="Rows with one value here, such as a patient's, share a fold.")
     rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
     merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
+    corrections: list[Any] = Field([], description="Files of [reviewed labels](review.md), for real sites.")
 
     def described(self, defaults: bool = True) -> Record:
         sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
         if self.folder is not None:
             sources["folder"] = self.folder
-        return self.model_dump(exclude={*SOURCES, "folder"}, exclude_defaults=not defaults) | {
+        described = {
             name: {site: _describe(own) for site, own in source.items()} if name == "sites" else _describe(source)
             for name, source in sources.items()
         }
+        reviews = {"corrections": [*map(_describe, self.corrections)]} if self.corrections else {}
+        others = self.model_dump(exclude={*SOURCES, "folder", "corrections"}, exclude_defaults=not defaults)
+        return others | described | reviews
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class RunSettings:
     train: TrainSettings
     pixels: PixelSettings
     decision: DecisionSettings
+    report: ReportSettings
 
     def described(self, defaults: bool = True) -> Record:
         """Everything that shapes the run, in the shape of a study file."""
@@ -141,6 +147,7 @@ def resolve(
         train=train,
         pixels=pixels,
         decision=parse(DecisionSettings, tables.get("decision", {}), "decision"),
+        report=parse(ReportSettings, tables.get("report", {}), "report"),
     )
 
 
@@ -166,6 +173,8 @@ def _data(table: Any, folder: Path) -> DataSettings:
             "A site column divides one table into real sites, so give exactly one with it. "
             'To split data.train by a column, set split.kind = "column" and split.column.'
         )
+    if data.corrections and data.sites is None:
+        raise InputError("Corrections are for real sites. A simulation deals its rows anew with each seed.")
 
     def located(key: str, source: Any) -> Any:
         if isinstance(source, str | os.PathLike):
@@ -177,6 +186,7 @@ def _data(table: Any, folder: Path) -> DataSettings:
     sources = {key: located(key, getattr(data, key)) for key in (*SOURCES, "folder")}
     if data.sites is not None:
         sources["sites"] = {name: located(f"sites.{name}", own) for name, own in data.sites.items()}
+    sources["corrections"] = [located("corrections", own) for own in data.corrections]
     return data.model_copy(update=sources)
 
 

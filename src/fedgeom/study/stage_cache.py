@@ -16,7 +16,7 @@ from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Task
 from fedgeom.models.architectures import ImageArchitecture
 
-FORMAT = 1
+FORMAT = 2
 """Raise it whenever a reusable stage, a network or a view changes what it computes."""
 
 _CHECKSUM_BYTES = 32

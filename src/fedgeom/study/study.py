@@ -5,7 +5,7 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,15 @@ from fedgeom.study.settings import SECTIONS, SOURCES, RunSettings, dotted, resol
 
 DEFAULT_METHOD = "fedjoint"
 _MOST_RUNS = 100_000
-_LISTS = ("methods", "seeds", "data.feature_columns", "data.ignore_columns", "model.local", "model.frozen")
+_LISTS = (
+    "methods",
+    "seeds",
+    "data.feature_columns",
+    "data.ignore_columns",
+    "data.corrections",
+    "model.local",
+    "model.frozen",
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,8 @@ class Study:
                 path = ["sweep", ".".join(path[1:])]
             if path[0] == "data" and path[1:2] and path[1] in (*SOURCES, "folder") and isinstance(value, str | Path):
                 value = Path(value).expanduser().absolute()
+            if path == ["data", "corrections"] and isinstance(value, list):
+                value = [Path(own).expanduser().absolute() if isinstance(own, str | Path) else own for own in value]
             if path == ["encoder", "name"] and isinstance(value, str | Path) and Path(value).is_dir():
                 value = Path(value).absolute()
             if path == ["methods"] and isinstance(value, list | tuple | str):
@@ -132,7 +142,9 @@ class Study:
         for key, value in swept.items():
             require_known({_path(key)[0]: value}, SECTIONS, "sweep")
             tables = _with_value(tables, _path(key), value)
-        return resolve(tables, self.folder, self.registry, method, seed, swept)
+        run = resolve(tables, self.folder, self.registry, method, seed, swept)
+        is_first = seed == _distinct("seeds", self.tables.get("seeds", 0))[0]
+        return run if is_first else replace(run, report=run.report.model_copy(update={"papers": False}))
 
     def warnings(self, runs: Sequence[RunSettings]) -> list[str]:
         """Settings that are known, but that no run of this study heeds."""

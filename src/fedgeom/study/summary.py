@@ -16,6 +16,7 @@ from fedgeom.report import metrics
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import FORMAT
 from fedgeom.study.settings import RunSettings
+from fedgeom.study.site_files import CHANGES, count_changes
 
 _TEST_LABELS = "Test labels can be wrong too, and each wrong one counts against a correct prediction."
 
@@ -57,11 +58,21 @@ def summarise(
         "bytes_down": ledger.bytes_down,
         "bytes_kept": bytes_kept,
         "settings": run.described(),
-        "versions": {
-            "python": platform.python_version(),
-            **{package: version(package) for package in ("fedgeom", "torch", "numpy")},
-        },
+        "versions": versions(),
     }
+
+
+def versions() -> Record:
+    return {"python": platform.python_version(), **{name: version(name) for name in ("fedgeom", "torch", "numpy")}}
+
+
+def review_of(federation: Federation, before: Record | None) -> Record:
+    """What the corrections changed, if there were any."""
+    if federation.corpus.review is None:
+        return {}
+    sites = count_changes(federation)
+    totals = {name: sum(own[name] for own in sites.values()) for name in CHANGES}
+    return {"review": totals | {"sites": sites} | ({"before": before} if before else {})}
 
 
 def _site(name: str, federation: Federation, audit: Audit | None) -> Record:

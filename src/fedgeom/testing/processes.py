@@ -16,7 +16,14 @@ from fedgeom.core.store import Store
 from fedgeom.lazy import torch
 from fedgeom.testing.tracing import build
 
-_SLOW_IMPORTS = ["fedgeom.testing", "torch._dynamo", "sklearn.metrics", "sklearn.mixture", "sklearn.neighbors"]
+_SLOW_IMPORTS = [
+    "fedgeom.testing",
+    "fedgeom.report.drawing",
+    "torch._dynamo",
+    "sklearn.metrics",
+    "sklearn.mixture",
+    "sklearn.neighbors",
+]
 
 
 def exit_status_of(work: Callable[..., None], *arguments: Any) -> int | None:

@@ -16,6 +16,7 @@ from fedgeom.testing.toys import Columns, blobs, swatches
 from fedgeom.testing.tracing import Trace, build, contents, run_stages
 
 _FROM_PIXELS = {"model.name": "fedgeom.testing.toys:with_batchnorm", "model.image_size": 8, "pixels.reuse": False}
+_NO_REPORTS = {"report.pages": False, "report.papers": False}
 _TRAIN = {"rounds": 10, "fraction": 0.5, "batch_size": 32, "learning_rate": 0.05}
 
 
@@ -106,7 +107,7 @@ class MethodTests:
             assert (wanted - found).abs().max() <= 1e-3 * wanted.abs().max().clamp(min=1), f"They differ in {path}."
 
     def test_awkward_sites_work(self, tmp_path: Path) -> None:
-        """One row, three rows, one class, copies, and two sites that share no class."""
+        """One row, three rows, one class, copies, two sites that share no class, and a reviewed label."""
         whole = self._data(160)
         y, each = whole["label"], range(160)
         chosen: list[Any] = [
@@ -118,16 +119,22 @@ class MethodTests:
             y >= "cat",
         ]
         sites = [{name: column[rows] for name, column in whole.items()} for rows in chosen]
-        settings = {"train": _TRAIN | {"fraction": 1, "rounds": 5}} | self._settings()
-        done = fit(sites, test=self._data(100, seed=1), out=tmp_path, settings=settings, progress=False)
+        settings = {"train": _TRAIN | {"fraction": 1, "rounds": 5}} | self._settings() | {"report.pages": True}
+        odd = {"site": ["site-4"], "id": ["0"], "label": ["dog"]}
+        done = fit(
+            sites, test=self._data(100, seed=1), corrections=odd, out=tmp_path, settings=settings, progress=False
+        )
         assert done.summary["test"]["accuracy"] >= self.least_accuracy / 2
         assert all(
             len(done.audit(site["name"])) == site["samples"] for site in done.summary["sites"] if "flagged" in site
         )
+        if "flagged" in done.summary["sites"][0]:
+            (settled,) = (row for row in done.audit("site-4") if row["id"] == "0")
+            assert (settled["label"], settled["flagged"]) == ("dog", False)
 
     @classmethod
     def _settings(cls) -> Record:
-        return {"methods": [cls.method], **(_FROM_PIXELS if cls.from_pixels else {}), **cls.settings}
+        return {"methods": [cls.method], **_NO_REPORTS, **(_FROM_PIXELS if cls.from_pixels else {}), **cls.settings}
 
     @classmethod
     def _data(cls, rows: int, classes: int = 4, seed: int = 0) -> Columns:

@@ -19,6 +19,8 @@ from fedgeom.engines.local import LocalEngine
 from fedgeom.study.federation import Federations
 from fedgeom.study.study import Study
 
+_TIMED = ("results.csv", "report.html")
+
 
 class Recorder(LocalEngine):
     """Keeps every message, and every saved version of the sites' memories."""
@@ -91,12 +93,12 @@ def build(tables: Record, settings: Record | None = None) -> tuple[list[Stage], 
 
 
 def contents(folder: Path) -> Record:
-    """Every file's bytes, but for the time that a run took."""
-    files: Record = {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()
+    """Every file's bytes, but for the time that a run took, and the files that show it."""
+    paths = (path for path in folder.rglob("[!.]*") if path.is_file() and path.name not in _TIMED)
+    files: Record = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    untimed = {
+        name: json.loads(own) | {"seconds": None, "costs": None}
+        for name, own in files.items()
+        if name.endswith(("summary.json", "report.json"))
     }
-    files.pop("results.csv", None)
-    summaries = {
-        name: json.loads(own) | {"seconds": None} for name, own in files.items() if name.endswith("summary.json")
-    }
-    return files | summaries
+    return files | untimed

@@ -85,7 +85,7 @@ class CautiousRounds(Rounds, Judge):
         verdict = self.examine(self.task.network.scan(weights, x), y)
         before = self.memory(visit).get("bars", torch.full((len(self.task.classes),), self.settings.confidence))
         bars, (sureness, guess) = self.bars(verdict.belief, y, before), verdict.belief.max(1)
-        clean = verdict.p_clean > self.settings.threshold
+        clean = (verdict.p_clean > self.settings.threshold) | visit.samples.certain
         used = clean | (sureness > bars[guess])
         rows = {"x": x[used], "y": torch.where(clean, y, guess)[used], "clean": clean[used]}
         return Local(weights, rows, {"prototypes": verdict.prototypes, "bars": bars})

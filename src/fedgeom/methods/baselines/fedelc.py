@@ -53,17 +53,16 @@ class CorrectingRounds(DistanceAwareRounds, Judge):
         self.settings = settings
 
     def begin(self, visit: Visit) -> Local:
-        start, noisy = super().begin(visit), torch.tensor(visit.message["noisy"])
-        return Local(
-            start.weights, start.rows | {"label_logits": self._label_logits(visit)}, start.carry | {"noisy": noisy}
-        )
+        start, doubted = super().begin(visit), ~visit.samples.certain & visit.message["noisy"]
+        rows = {"label_logits": self._label_logits(visit), "doubted": doubted}
+        return Local(start.weights, start.rows | rows, start.carry)
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         settings, classes, y = self.settings, len(self.task.classes), batch["y"]
         logits, log_d = self.task.network.logits(weights, batch["x"]), batch["label_logits"].log_softmax(-1)
         soft = (divergence(logits.log_softmax(-1), log_d) + settings.beta * entropy(logits)) / classes
         hard = -at_label(adjusted_log_probabilities(logits, carry["shares"]), y)
-        losses = torch.where(carry["noisy"], soft - settings.alpha * at_label(log_d, y), hard)
+        losses = torch.where(batch["doubted"], soft - settings.alpha * at_label(log_d, y), hard)
         slope = (log_d.exp() - logits.softmax(-1)) / classes + settings.alpha * (log_d.exp() - one_hot(y, classes))
         # By the nominal size, so that a short last batch takes no longer steps.
         stepped = batch["label_logits"] - settings.label_rate * slope / self.task.train.batch_size

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from pydantic import Field
 
@@ -52,14 +51,13 @@ class TaughtRounds(DistanceAwareRounds):
         return super().broadcast(state, number) | {"taught": self.settings.distillation * math.exp(-5 * left**2)}
 
     def begin(self, visit: Visit) -> Local:
-        start, taught = super().begin(visit), torch.tensor(visit.message["taught"] * visit.message["noisy"])
-        return replace(start, carry=start.carry | {"teacher": start.weights, "taught": taught})
+        start, taught = super().begin(visit), visit.message["taught"] * visit.message["noisy"] * ~visit.samples.certain
+        return Local(start.weights, start.rows | {"taught": taught}, start.carry | {"teacher": start.weights})
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         network, x = self.task.network, batch["x"]
         adjusted = adjusted_log_probabilities(network.logits(weights, x), carry["shares"])
         teacher = (network.logits(carry["teacher"], x, training=False) / _TEACHER_TEMPERATURE).log_softmax(-1)
-        losses = carry["taught"] * divergence(teacher, adjusted) - (1 - carry["taught"]) * at_label(
-            adjusted, batch["y"]
-        )
+        taught = batch["taught"]
+        losses = taught * divergence(teacher, adjusted) - (1 - taught) * at_label(adjusted, batch["y"])
         return masked_mean(losses, batch["mask"]), carry

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
@@ -47,7 +45,8 @@ class MatchingRounds(SCERounds, Judge):
         return super().broadcast(state, number) | {"pull": torch.tensor(self.settings.weight * warm)}
 
     def begin(self, visit: Visit) -> Local:
-        return replace(super().begin(visit), carry={"sums": self._no_sums(), "pull": visit.message["pull"]})
+        start, carry = super().begin(visit), {"sums": self._no_sums(), "pull": visit.message["pull"]}
+        return Local(start.weights, start.rows | {"certain": visit.samples.certain}, carry)
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
         batches = super().batches(visit, start)
@@ -58,7 +57,7 @@ class MatchingRounds(SCERounds, Judge):
         features = network.features(weights, batch["x"])
         logits = network.classify(weights, features)
         p_reliable, sums = reliability(features.detach(), logits.detach(), y, mask, carry["sums"] * batch["goes_on"])
-        unreliable = (p_reliable <= 0.5) * mask * sums.any()
+        unreliable = ((p_reliable <= 0.5) & ~batch["certain"]) * mask * sums.any()
         pull = masked_mean(nearest_gap(features, sums), unreliable)
         return masked_mean(self.row_losses(logits, y), mask) + carry["pull"] * pull, carry | {"sums": sums}
 

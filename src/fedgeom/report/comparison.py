@@ -1,0 +1,198 @@
+"""A study's runs as tables of methods by settings, in which a winner must stand clear of the noise."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from fedgeom.core.record import Record
+
+_LEVEL = 0.05
+_NO_RIVALS = ("pooled",)
+"""It breaks the rule that data stays at its site."""
+
+
+class Score(NamedTuple):
+    column: str
+    title: str
+    scale: int = 100
+    digits: int = 1
+    on_test_rows: bool = True
+
+
+SCORES = (
+    Score("accuracy", "Test accuracy, %"),
+    Score("last_rounds_accuracy", "Test accuracy over the last ten rounds, %"),
+    Score("domain_avg", "Mean test accuracy of the domains, %"),
+    Score("validation_accuracy", "Validation accuracy, %", on_test_rows=False),
+    Score("f1", "Macro F1 on the test data, %"),
+    Score("detection_f1", "F1 of the flags on wrong labels", 1, 3, on_test_rows=False),
+    Score("detection_auc", "AUC of the ranking of wrong labels", 1, 3, on_test_rows=False),
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One combination of the swept values."""
+
+    keys: tuple[str, ...]
+    values: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, row: Record, keys: Sequence[str]) -> Setting:
+        values = (json.dumps(own) if isinstance(own, list | dict) else own for own in map(row.get, keys))
+        return cls(tuple(keys), tuple(values))
+
+    @property
+    def title(self) -> str:
+        """A word explains itself, and a number needs its key."""
+        pairs = ((key.rpartition(".")[2], own) for key, own in zip(self.keys, self.values, strict=True))
+        return ", ".join(own if isinstance(own, str) else f"{key} {json.dumps(own)}" for key, own in pairs)
+
+
+@dataclass(frozen=True)
+class Cell:
+    score: Score
+    values: Sequence[float] = ()
+    failed: int = 0
+    unfinished: int = 0
+    published: float | None = None
+    best: bool = False
+
+    @property
+    def seeds(self) -> int:
+        return len(self.values)
+
+    @property
+    def mean(self) -> float | None:
+        return statistics.fmean(self.values) if self.values else None
+
+    @property
+    def deviation(self) -> float | None:
+        return statistics.stdev(self.values) if self.seeds > 1 else None
+
+    @property
+    def figure(self) -> str:
+        return " ± ".join(f"{own:.{self.score.digits}f}" for own in (self.mean, self.deviation) if own is not None)
+
+    @property
+    def shortfall(self) -> str:
+        runs = self.seeds + self.failed + self.unfinished
+        counts = {"failed": self.failed, "unfinished": self.unfinished}
+        return ", ".join(word if own == runs else f"{own} of {runs} {word}" for word, own in counts.items() if own)
+
+    @property
+    def text(self) -> str:
+        return f"{self.figure} ({self.shortfall})" if self.figure and self.shortfall else self.figure or self.shortfall
+
+    @property
+    def published_text(self) -> str:
+        return "" if self.published is None else f"{self.published:.2f}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    score: Score
+    methods: Sequence[str]
+    settings: Sequence[Setting]
+    cells: Mapping[tuple[str, Setting], Cell]
+
+    @classmethod
+    def of(cls, rows: Sequence[Record], keys: Sequence[str], score: Score) -> Comparison:
+        """`rows` are those of results.csv, each with its `test_rows`."""
+        groups = grouped(rows, keys)
+        methods = list(dict.fromkeys(row["method"] for row in rows if _bears_on(row, score)))
+        cells: dict[tuple[str, Setting], Cell] = {}
+        for setting, own in groups.items():
+            column = {method: _cell(own.get(method, ()), score) for method in methods}
+            test_rows = max(row.get("test_rows") or 0 for runs in own.values() for row in runs)
+            best = clear_winner(column, test_rows if score.on_test_rows else 0)
+            cells |= {(method, setting): replace(cell, best=method == best) for method, cell in column.items()}
+        return cls(score, methods, list(groups), cells)
+
+    @property
+    def name(self) -> str:
+        return self.score.column.replace("_", "-")
+
+    @property
+    def caption(self) -> str:
+        """It travels with the table, so that an export explains itself."""
+        seeds = sorted({cell.seeds for cell in self.cells.values()} - {0}) or [0]
+        span = " to ".join(map(str, dict.fromkeys([seeds[0], seeds[-1]])))
+        parts = [f"{self.score.title}."]
+        if keys := self.settings[0].keys:
+            parts.append(f"Columns: {', '.join(keys)}.")
+        if seeds[-1] > 1:
+            parts.append(f"Mean ± standard deviation of {span} seeds. Bold: ahead of every other by more than noise.")
+        elif seeds[-1]:
+            parts.append("One seed, so no method is marked best.")
+        if any(map(self.has_published, self.settings)):
+            parts.append("Published figures are the papers' own, and were not measured here.")
+        return " ".join(parts)
+
+    def heading(self, setting: Setting) -> str:
+        return setting.title or "Measured"
+
+    def published_heading(self, setting: Setting) -> str:
+        return f"{setting.title}, published" if setting.title else "Published"
+
+    def has_published(self, setting: Setting) -> bool:
+        return any(self.cells[method, setting].published is not None for method in self.methods)
+
+
+def grouped(rows: Sequence[Record], keys: Sequence[str]) -> dict[Setting, dict[str, list[Record]]]:
+    """Each setting's runs, by method."""
+    groups: dict[Setting, dict[str, list[Record]]] = {}
+    for row in rows:
+        groups.setdefault(Setting.of(row, keys), {}).setdefault(row["method"], []).append(row)
+    return groups
+
+
+def comparisons(rows: Sequence[Record], keys: Sequence[str]) -> list[Comparison]:
+    scores = [score for score in SCORES if any(row.get(score.column) is not None for row in rows)]
+    unfinished = any(row["status"] != "done" for row in rows)
+    return [Comparison.of(rows, keys, score) for score in scores or SCORES[:unfinished]]
+
+
+def clear_winner(column: Mapping[str, Cell], test_rows: int) -> str | None:
+    """The method that `is_ahead` of all others. One with a failed or missing run cannot win."""
+    rivals = {method: cell for method, cell in column.items() if cell.seeds and method not in _NO_RIVALS}
+    if len(rivals) < 2:
+        return None
+    leader = max(rivals, key=lambda method: statistics.fmean(rivals[method].values))
+    first = rivals.pop(leader)
+    ahead = all(is_ahead(first.values, other.values, test_rows) for other in rivals.values())
+    return leader if ahead and not first.shortfall else None
+
+
+def is_ahead(first: Sequence[float], second: Sequence[float], test_rows: int = 0) -> bool:
+    """By Welch's test over the seeds. Seeds share their test rows, so the gap in % must also top those rows' error."""
+    from scipy.stats import ttest_ind_from_stats
+
+    if min(len(first), len(second)) < 2:
+        return False
+    ours, theirs = ((statistics.fmean(own), statistics.stdev(own), len(own)) for own in (first, second))
+    error = math.sqrt(max(ours[0] * (100 - ours[0]), theirs[0] * (100 - theirs[0])) / test_rows) if test_rows else 0
+    if ours[0] - theirs[0] <= error:
+        return False
+    return not (ours[1] or theirs[1]) or ttest_ind_from_stats(*ours, *theirs, equal_var=False).pvalue < _LEVEL
+
+
+def _bears_on(row: Record, score: Score) -> bool:
+    return row.get(score.column) is not None or (row["status"] != "done" and not score.column.startswith("detection"))
+
+
+def _cell(runs: Sequence[Record], score: Score) -> Cell:
+    statuses = [run["status"] for run in runs]
+    published = next((own for run in runs if (own := run.get(f"published_{score.column}")) is not None), None)
+    return Cell(
+        score,
+        [score.scale * own for run in runs if (own := run.get(score.column)) is not None],
+        statuses.count("failed"),
+        statuses.count("unfinished"),
+        published and score.scale * published,
+    )

@@ -1,0 +1,116 @@
+"""A page's tables and charts as files, for a paper."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedgeom.core.spreadsheet import as_csv
+from fedgeom.core.text import printable
+from fedgeom.report.charts import Chart
+from fedgeom.report.comparison import Cell, Comparison
+
+FORMATS = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX", "svg": "SVG", "pdf": "PDF"}
+_LATEX = {
+    **{letter: f"\\{letter}" for letter in "#$%&_{}"},
+    **{letter: f"{{{letter}}}" for letter in "[]*-!?"},  # These join with what stands before or after them.
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+}
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A table or a chart, with its files by their suffix."""
+
+    subject: Any
+    files: Mapping[str, bytes]
+
+    @property
+    def downloads(self) -> list[tuple[str, str, bytes]]:
+        return [(FORMATS[suffix], suffix, content) for suffix, content in self.files.items()]
+
+
+def files_of(exhibits: Iterable[Exhibit]) -> dict[str, bytes]:
+    return {f"{own.subject.name}.{suffix}": content for own in exhibits for suffix, content in own.files.items()}
+
+
+def drawn(charts: Iterable[Chart]) -> list[Exhibit]:
+    from fedgeom.report.drawing import draw
+
+    return [Exhibit(chart, draw(chart)) for chart in charts]
+
+
+def typeset(table: Comparison) -> Exhibit:
+    texts = {"md": as_markdown(table), "tex": as_latex(table)}
+    return Exhibit(table, {"csv": _as_csv(table), **{suffix: text.encode() for suffix, text in texts.items()}})
+
+
+def as_markdown(table: Comparison) -> str:
+    header, *rows = _grid(table, markdown_text, "**{}**", "*{}*")
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{markdown_text(table.caption)}\n"
+
+
+def as_latex(table: Comparison) -> str:
+    header, *rows = (" & ".join(line) + r" \\" for line in _grid(table, latex_text, r"\textbf{{{}}}", r"\textit{{{}}}"))
+    columns = "l" + "r" * sum(1 + table.has_published(setting) for setting in table.settings)
+    lines = [
+        r"% Needs \usepackage{booktabs}",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{latex_text(table.caption)}}}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def markdown_text(text: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def latex_text(text: str) -> str:
+    return "".join(_LATEX.get(letter, letter) for letter in printable(text))
+
+
+def _grid(table: Comparison, escape: Any, bold: str, italic: str) -> list[list[str]]:
+    """Published figures get a column of their own, which says so."""
+
+    def cells(cell: Cell, with_published: bool) -> Sequence[str]:
+        measured = (bold if cell.best else "{}").format(escape(cell.text))
+        return [measured, cell.published_text and italic.format(cell.published_text)][: 1 + with_published]
+
+    header, rows = ["Method"], [[escape(method)] for method in table.methods]
+    for setting in table.settings:
+        with_published = table.has_published(setting)
+        header += [escape(table.heading(setting)), escape(table.published_heading(setting))][: 1 + with_published]
+        for row, method in zip(rows, table.methods, strict=True):
+            row += cells(table.cells[method, setting], with_published)
+    return [header, *rows]
+
+
+def _as_csv(table: Comparison) -> bytes:
+    figures = ("mean", "deviation", "seeds", "failed", "unfinished", "best", "published")
+    rows = (
+        [method, *setting.values, *(_rounded(getattr(cell, name)) for name in figures)]
+        for (method, setting), cell in table.cells.items()
+        if cell.text
+    )
+    return as_csv(["method", *table.settings[0].keys, *figures], rows)
+
+
+def _rounded(value: Any) -> Any:
+    return round(value, 4) if isinstance(value, float) else value

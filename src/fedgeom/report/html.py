@@ -1,0 +1,59 @@
+"""Pages: single files that fetch nothing, and in which users' text stays text."""
+
+from __future__ import annotations
+
+import base64
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedgeom.core.files import replacing
+from fedgeom.report import wording
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_MEDIA_TYPES = {
+    "svg": "image/svg+xml",
+    "png": "image/png",
+    "jpeg": "image/jpeg",
+    "pdf": "application/pdf",
+    "csv": "text/csv",
+}
+
+
+def data_address(content: bytes, suffix: str) -> str:
+    """A whole file, as the target of a link or a picture."""
+    return f"data:{_MEDIA_TYPES.get(suffix, 'text/plain')};base64,{base64.b64encode(content).decode()}"
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    with replacing(path) as file:
+        for part in _environment().get_template(template).generate(values):
+            file.write(part.encode(errors="backslashreplace"))
+
+
+def rendered(template: str, **values: Any) -> bytes:
+    return _environment().get_template(template).render(values).encode(errors="backslashreplace")
+
+
+@cache
+def _environment() -> Environment:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("fedgeom.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {
+        "address": data_address,
+        "percent": wording.percent,
+        "number": "{:,}".format,
+        "size": wording.size,
+        "duration": wording.duration,
+    }
+    return environment

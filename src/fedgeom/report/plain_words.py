@@ -1,0 +1,167 @@
+"""The four answers with which a run's report opens."""
+
+from collections.abc import Iterator, Sequence
+
+from fedgeom.core.record import Record
+from fedgeom.report.intervals import wilson
+from fedgeom.report.run_facts import Part, RunFacts
+from fedgeom.report.wording import counted, percent, quoted, series
+
+_WIDE_INTERVAL = 0.1
+_SWING = 0.02
+_SMALL_SITE = 100
+_FEW_TEST_ROWS = 10
+_CLEAR_GAP = 0.05
+
+
+def quality(facts: RunFacts) -> Iterator[str]:
+    if facts.summary is None:
+        done, planned = facts.progress.get("exchanges", 0), facts.evidence["planned_exchanges"]
+        yield (
+            f"There is no model. {facts.error}"
+            if facts.error
+            else (
+                f"There is no model yet: {done:,} of about {counted(planned, 'exchange')} are saved. "
+                "The same command carries on from there."
+            )
+        )
+        if scored := [each for each in facts.rounds if "accuracy" in each]:
+            yield f"After round {scored[-1]['round']}, its test accuracy was {percent(scored[-1]['accuracy'])}."
+        return
+    if not (scores := facts.scores):
+        yield "Nobody can say, as it was given no test data. Set some labelled rows aside, and name them with --test."
+        return
+    yield (
+        f"It is right on {percent(scores['accuracy'])} of {counted(scores['samples'], f'{facts.role} row')}. "
+        f"On more data of that kind, expect {_between(scores['accuracy_interval'])} (a 95% interval)."
+    )
+    commonest = max(facts.recalls, key=lambda own: own.rows)
+    yield (
+        f"Always answering {quoted(commonest.name)} would be right on {percent(commonest.rows / scores['samples'])}. "
+        f"With every class counting the same, the model scores {percent(scores['balanced_accuracy'])}."
+    )
+    if "sensitivity" in scores and "specificity" in scores:
+        yield (
+            f"It finds {percent(scores['sensitivity'])} of {quoted(scores['positive'])} "
+            f"({_between(scores['sensitivity_interval'])}), and clears {percent(scores['specificity'])} of the rest "
+            f"({_between(scores['specificity_interval'])})."
+        )
+
+
+def weaknesses(facts: RunFacts) -> Iterator[str]:
+    if facts.summary is None:
+        yield "This is known once the run has finished."
+        return
+    if facts.scores:
+        yield _weak_parts(facts.recalls, facts.scores["accuracy"], "class")
+    else:
+        rarest = min(range(len(facts.classes)), key=facts.label_counts.__getitem__)
+        yield (
+            "Without test data no class can be called weak. The rarest is "
+            f"{quoted(facts.classes[rarest])}, with {counted(facts.label_counts[rarest], 'row')}."
+        )
+    if len(facts.domains) > 1:
+        named_as_sites = {own.name for own in facts.domains} <= {site["name"] for site in facts.sites}
+        yield _weak_parts(facts.domains, facts.scores["accuracy"], "site" if named_as_sites else "domain")
+    if len(facts.sites) > 1:
+        yield _disagreeing_sites(facts.sites)
+
+
+def workload(facts: RunFacts) -> Iterator[str]:
+    if facts.summary is None:
+        yield "Labels are judged when the run closes."
+        return
+    if review := facts.summary.get("review"):
+        yield from changes(review, facts.summary)
+    sites = facts.sites
+    if "flagged" not in sites[0]:
+        yield f"The method {facts.summary['method']} does not judge labels. The default method, fedjoint, does."
+        return
+    flagged, rows = (sum(site[name] for site in sites) for name in ("flagged", "samples"))
+    if not flagged:
+        yield f"None of the {rows:,} labels looks wrong. Each site's review page still offers a few at random."
+        return
+    yield f"{flagged:,} of {counted(rows, 'label')} ({percent(flagged / rows)}) should be checked."
+    busiest = sorted((site for site in sites if site["flagged"]), key=lambda site: -site["flagged"])
+    if len(sites) > 1:
+        yield f"By site: {series([_with(site['name'], format(site['flagged'], ',')) for site in busiest])}."
+    shares = {facts.classes[label]: count / facts.label_counts[label] for label, count in facts.evidence["flags"]}
+    worst = sorted(shares, key=lambda name: -shares[name])[:3]
+    yield f"Most often in doubt: rows labelled {series([_with(name, percent(shares[name])) for name in worst])}."
+    if (found := facts.summary.get("detection")) and found["errors"]:
+        yield (
+            f"By the true labels, the flags catch {found['found']:,} of {counted(found['errors'], 'error')}, with "
+            f"{counted(flagged - found['found'], 'false alarm')}."
+        )
+
+
+def changes(review: Record, summary: Record) -> Iterator[str]:
+    """What the corrections did. The terminal says the same."""
+    yield (
+        f"The corrections changed {counted(review['relabelled'], 'label')}, confirmed {review['confirmed']:,} and "
+        f"excluded {counted(review['excluded'], 'row')}."
+        + f" Left as unsure: {review['unsure']:,}."
+        * bool(review["unsure"])
+    )
+    before = review.get("before", {})
+    if "accuracy" in before:
+        yield f"Test accuracy went from {percent(before['accuracy'])} to {percent(summary['test']['accuracy'])}."
+    if "flagged" in before:
+        yield f"Labels to check went from {before['flagged']:,} to {sum(own['flagged'] for own in summary['sites']):,}."
+
+
+def doubts(facts: RunFacts) -> Iterator[str]:
+    scores, sites = facts.scores, facts.sites
+    if facts.summary is None:
+        yield "Anything on this page: the run has not finished."
+    yield from (facts.summary or facts.evidence)["warnings"]
+    if scores:
+        low, high = scores["accuracy_interval"]
+        if high - low > _WIDE_INTERVAL:
+            yield f"The accuracy is rough, as it rests on only {counted(scores['samples'], 'row')}."
+        if scores.get("last_rounds_std", 0) > _SWING:
+            yield (
+                f"Training had not settled: over the last rounds, accuracy averaged "
+                f"{percent(scores['last_rounds_accuracy'])} and moved by {100 * scores['last_rounds_std']:.1f} points."
+            )
+        tested = {own.name: own.rows for own in facts.recalls}
+        if thin := [quoted(name) for name in facts.classes if tested.get(name, 0) < _FEW_TEST_ROWS]:
+            yield f"Any figure for {series(thin)}: under {_FEW_TEST_ROWS} {facts.role} rows each."
+    if "flagged" in sites[0]:
+        if "noise_rate" not in sites[0]:
+            yield "This method's scores put the labels in order, but are no probabilities."
+        if small := [quoted(site["name"]) for site in sites if site["samples"] < _SMALL_SITE and site["flagged"]]:
+            yield f"The flags at {series(small)}: with under {_SMALL_SITE} rows, right labels look wrong more often."
+        yield "A flag is a suspicion. Hard cases get flagged too, and a mistake that is made every time is not."
+    if "note" in scores:
+        yield scores["note"]
+    if facts.summary:
+        yield "Nothing here says how the model does on data unlike these sites', such as from another camera."
+
+
+def _weak_parts(parts: Sequence[Part], overall: float, kind: str) -> str:
+    weak = sorted((own for own in parts if own.interval[1] < overall), key=lambda own: own.share)
+    if not weak:
+        return f"No {kind} is clearly weaker than the whole."
+    return f"Clearly weak, by {kind}: {series([_with(own.name, f'{percent(own.share)} right') for own in weak])}."
+
+
+def _disagreeing_sites(sites: Sequence[Record]) -> str:
+    overall = sum(site["agreement"] * site["samples"] for site in sites) / sum(site["samples"] for site in sites)
+    highest = {site["name"]: wilson(round(site["agreement"] * site["samples"]), site["samples"])[1] for site in sites}
+    low = sorted(
+        (site for site in sites if highest[site["name"]] < overall - _CLEAR_GAP), key=lambda own: own["agreement"]
+    )
+    opening = f"The model agrees with {percent(overall)} of the training labels"
+    if not low:
+        return f"{opening}, and no site is far below that."
+    named = series([_with(site["name"], percent(site["agreement"])) for site in low])
+    return f"{opening}, but with fewer at {named}. Either more labels are wrong there, or the data is harder."
+
+
+def _with(name: str, figure: str) -> str:
+    return f"{quoted(name)} ({figure})"
+
+
+def _between(interval: Sequence[float]) -> str:
+    return " to ".join(map(percent, interval))

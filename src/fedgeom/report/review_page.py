@@ -1,0 +1,116 @@
+"""audit.html: one site's labels, for a person to go through. It holds that site's pictures and no other's."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fedgeom.core.random import Key
+from fedgeom.data.corrections import hash_text
+from fedgeom.data.dataset import content_hash
+from fedgeom.data.retyped import Names
+from fedgeom.data.review import Decision
+from fedgeom.lazy import np
+from fedgeom.report.html import write_page
+
+EXAMPLES = 4
+_RANDOM_EVERY = 10
+_FEWEST_RANDOM, _MOST_RANDOM = 10, 100
+_FEWEST_PICTURES = 1000
+
+
+@dataclass(frozen=True)
+class ReviewPage:
+    """Each array has an entry for every row of the site, in the order of its source."""
+
+    site: str
+    classes: Sequence[str]
+    ids: np.ndarray
+    hashes: np.ndarray
+    given: np.ndarray
+    """The labels in the site's own files."""
+    suggested: np.ndarray
+    p_wrong: np.ndarray
+    flagged: np.ndarray
+    calibrated: bool
+    typicality: np.ndarray
+    """How surely the model puts the row in the class of its label, or −∞ if it prefers another."""
+    earlier: Mapping[int, Decision]
+    """The corrections that this run was given."""
+    key: Key
+
+    @cached_property
+    def settled(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.ids)), [row for row, own in self.earlier.items() if own.verdict != "unsure"])
+
+    @cached_property
+    def random(self) -> np.ndarray:
+        """A fair sample of the rows that nobody would otherwise look at, and so is any first part of it."""
+        count = min(max(int(self.flagged.sum()) // _RANDOM_EVERY, _FEWEST_RANDOM), _MOST_RANDOM)
+        return self.key.rng().permutation(np.flatnonzero(~self.flagged & ~self.settled))[:count]
+
+    @cached_property
+    def queue(self) -> np.ndarray:
+        """The flagged rows with the random ones among them, then the others, then those that are settled."""
+        order = np.lexsort((-self.p_wrong, self.settled, ~self.flagged))
+        order = order[~np.isin(order, self.random)]
+        places = (_RANDOM_EVERY - 1) * np.arange(1, len(self.random) + 1)
+        return np.insert(order, places.clip(max=int(self.flagged.sum())), self.random)
+
+    @cached_property
+    def examples(self) -> dict[int, list[int]]:
+        """For each class, the unflagged rows that fit it best, without copies."""
+        labels = self.given.copy()
+        labels[list(self.earlier)] = [own.label if own.label >= 0 else labels[row] for row, own in self.earlier.items()]
+        order = np.argsort(-self.typicality, kind="stable")
+        chosen: dict[int, dict[int, int]] = {}
+        for row in order[np.isfinite(self.typicality[order]) & ~self.flagged[order]].tolist():
+            if len(own := chosen.setdefault(int(labels[row]), {})) < EXAMPLES:
+                own.setdefault(self.hashes[row], row)
+        return {label: list(own.values()) for label, own in sorted(chosen.items())}
+
+    def pictured(self, most: int) -> list[int]:
+        """The rows worth a picture: the examples, and the queue to well beyond its flags."""
+        count = min(most, max(_FEWEST_PICTURES, 3 * int(self.flagged.sum()) // 2 + _MOST_RANDOM, len(self.ids) // 5))
+        examples = (row for own in self.examples.values() for row in own if most)
+        return [*dict.fromkeys([*self.queue[:count].tolist(), *examples])]
+
+    def write(self, path: Path, pictures: Mapping[int, str], sites: Sequence[str]) -> None:
+        ids, classes = self.ids.tolist(), Names(self.classes)
+        id_names, earlier = Names(ids), {row: self._as_shown(row, own) for row, own in self.earlier.items()}
+        rows = {"ids": ids, "hashes": [*map(hash_text, self.hashes.tolist())], "given": self.given.tolist()}
+        data = {
+            "site": self.site,
+            "classes": self.classes,
+            **rows,
+            "suggested": self.suggested.tolist(),
+            "pWrong": self.p_wrong.astype(float).round(3).tolist(),
+            "calibrated": self.calibrated,
+            "queue": self.queue.tolist(),
+            "toCheck": int(self.flagged.sum()) + len(self.random),
+            "random": self.random.tolist(),
+            "unflagged": int((~self.flagged & ~self.settled).sum()),
+            "examples": self.examples,
+            "earlier": earlier,
+            "cells": {
+                "site": Names(sites).guarded(self.site),
+                "classes": [*map(classes.guarded, self.classes)],
+                "ids": {row: cell for row, own in enumerate(ids) if (cell := id_names.guarded(own)) != own},
+            },
+            "rowsKey": _digest([self.site, self.classes, rows]),
+            "edition": _digest(earlier),
+            "pictures": pictures,
+        }
+        write_page(path, "review.html", site=self.site, data=data)
+
+    def _as_shown(self, row: int, decision: Decision) -> tuple[str, int | None]:
+        if decision.verdict != "settled":
+            return decision.verdict, None
+        return "keep" if decision.label == self.given[row] else "relabel", decision.label
+
+
+def _digest(content: object) -> str:
+    return f"{content_hash(json.dumps(content).encode()):014x}"[:10]

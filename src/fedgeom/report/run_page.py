@@ -1,0 +1,125 @@
+"""report.html of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core.record import Record
+from fedgeom.report import plain_words
+from fedgeom.report.charts import Lines, Series
+from fedgeom.report.exports import Exhibit, drawn
+from fedgeom.report.html import write_page
+from fedgeom.report.paper_charts import detection_charts, paper_charts
+from fedgeom.report.run_facts import RunFacts
+from fedgeom.report.sketching import sketch
+
+_MOST_LINES = 100
+"""Of a shaded table, each way."""
+_CURVES = {"accuracy": "test", "validation_accuracy": "validation"}
+
+
+@dataclass(frozen=True)
+class Shaded:
+    """Counts, each shaded by its share of its row."""
+
+    row_label: str
+    column_label: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    counts: Mapping[tuple[str, str], int]
+    totals: Mapping[str, int]
+    left_out: str = ""
+
+
+def write_run_page(path: Path, facts: RunFacts, reviews: Mapping[str, str], in_full: bool) -> list[Exhibit]:
+    """`reviews` are the addresses of the sites' own pages. Only `in_full` are there PDFs and the papers' figures."""
+    curves, papers = [Exhibit(chart, {"svg": sketch(chart)}) for chart in _curves(facts.rounds)], []
+    if in_full:
+        curves = drawn(own.subject for own in curves)
+        papers = drawn(
+            [*paper_charts(facts.evidence.get("figures", {}), facts.classes), *detection_charts(facts.rounds)]
+        )
+    answers = {
+        "How good is the model?": plain_words.quality(facts),
+        "Where is it weak?": plain_words.weaknesses(facts),
+        "How many labels need checking?": plain_words.workload(facts),
+        "What should you not trust?": plain_words.doubts(facts),
+    }
+    mistakes = sorted((pair for pair in facts.confusion if pair[0] != pair[1]), key=lambda pair: -facts.confusion[pair])
+    write_page(
+        path,
+        "run.html",
+        facts=facts,
+        answers=answers,
+        curves=curves,
+        papers=papers,
+        confusion=_confusion(facts),
+        mistakes=[(*pair, facts.confusion[pair]) for pair in mistakes[:5]],
+        census=_census(facts),
+        reviews=reviews,
+        study_file=study_file(facts.evidence["settings"]),
+    )
+    return [*curves, *papers]
+
+
+def study_file(settings: Record) -> str:
+    """The settings as TOML, which has no word for "not set"."""
+    import tomli_w
+
+    def given(value: Any) -> Any:
+        return {key: given(own) for key, own in value.items() if own is not None} if isinstance(value, dict) else value
+
+    return tomli_w.dumps(given(settings))
+
+
+def _curves(rounds: Sequence[Record]) -> Iterator[Lines]:
+    stages = list(dict.fromkeys(each["stage"] for each in rounds))
+    series = [
+        Series.through(f"{role}, {stage}" if len(stages) > 1 else role, points)
+        for key, role in _CURVES.items()
+        for stage in stages
+        if (points := [(each["round"], 100 * each[key]) for each in rounds if each["stage"] == stage and key in each])
+    ]
+    if series:
+        measure = f"{series[0].name.capitalize()} accuracy" if len(series) == 1 else "Accuracy"
+        yield Lines(name="learning", title="Learning curve", x_label="Round", y_label=f"{measure}, %", series=series)
+    if rounds:
+        numbers = [each["round"] for each in rounds]
+        ways = {"to the sites": "bytes_down", "from the sites": "bytes_up"}
+        series = [Series(way, numbers, [each[key] / 1e6 for each in rounds]) for way, key in ways.items()]
+        yield Lines(name="traffic", title="Traffic", x_label="Round", y_label="Sent so far, MB", series=series)
+
+
+def _confusion(facts: RunFacts) -> Shaded | None:
+    if not facts.recalls:
+        return None
+    names = facts.evidence["held_out"]["classes"]
+    totals, left_out = {own.name: own.rows for own in facts.recalls}, ""
+    if len(names) > _MOST_LINES:
+        weakest = {own.name for own in sorted(facts.recalls, key=lambda own: own.share)[:_MOST_LINES]}
+        names, left_out = (
+            [name for name in names if name in weakest],
+            f"Only the {len(weakest)} weakest classes are shown.",
+        )
+    rows = [name for name in names if name in totals]
+    return Shaded(f"Label in the {facts.role} data", "Predicted", rows, names, facts.confusion, totals, left_out)
+
+
+def _census(facts: RunFacts) -> Shaded:
+    largest = {site["name"] for site in sorted(facts.sites, key=lambda site: -site["samples"])[:_MOST_LINES]}
+    sites = [site for site in facts.sites if site["name"] in largest]
+    labels = sorted(sorted(range(len(facts.classes)), key=lambda label: -facts.label_counts[label])[:_MOST_LINES])
+    counts = {(site["name"], facts.classes[label]): count for site in sites for label, count in site["labels"]}
+    cut = len(sites) < len(facts.sites) or len(labels) < len(facts.classes)
+    return Shaded(
+        row_label="Site",
+        column_label="Label",
+        rows=[site["name"] for site in sites],
+        columns=[facts.classes[label] for label in labels],
+        counts=counts,
+        totals={site["name"]: site["samples"] for site in sites},
+        left_out=f"At most the {_MOST_LINES} largest sites and classes are shown." * cut,
+    )

@@ -1,0 +1,17 @@
+"""The keys of `[report]`. None of them changes a result."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fedgeom.core.settings import Settings
+
+
+class ReportSettings(Settings):
+    pages: bool = Field(True, description="Write the reports, and the sites' `audit.html`.")
+    pictures: Annotated[int, Field(ge=0, le=50_000)] | None = Field(
+        None, description="The most rows with a picture in one [review page](review.md#pictures)."
+    )
+    papers: bool = Field(
+        True, description="For a simulation's first seed, prepare [the papers' figures](reports.md#the-papers-figures)."
+    )

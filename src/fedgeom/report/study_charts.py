@@ -1,0 +1,117 @@
+"""The charts that compare a study's methods."""
+
+import re
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from fedgeom.core.record import Record
+from fedgeom.report.charts import COLOURS, Chart, Dots, Lines, Series
+from fedgeom.report.comparison import Cell, Comparison, Setting
+
+MOST_SETTINGS = 12
+"""A chart takes up to a second, so only the first settings get their own."""
+
+
+def file_name(*parts: object) -> str:
+    """Users' text goes into a chart's title, never into its file's name."""
+    return re.sub(r"[^a-z0-9]+", "-", "-".join(map(str, parts)).lower()).strip("-")[:80]
+
+
+def titled(title: str, setting: Setting) -> str:
+    return f"{title}: {setting.title}" if setting.title else title
+
+
+def rankings(table: Comparison) -> Iterator[Chart]:
+    for number, setting in enumerate(table.settings[:MOST_SETTINGS], 1):
+        cells = {method: cell for method in table.methods if (cell := table.cells[method, setting]).seeds}
+        if len(cells) > 1:
+            methods = sorted(cells, key=lambda method: -statistics.fmean(cells[method].values))
+            ordered = dict(enumerate(cells[method] for method in methods))
+            series = [
+                Series(own.name, own.y, own.x, own.spread, 0, own.form) for own in _series("measured", ordered, 0)
+            ]
+            yield Dots(
+                name=file_name("ranking", number),
+                title=titled("Methods in order", setting),
+                caption="Means over the seeds. Bars reach one standard deviation either way.",
+                x_label=table.score.title,
+                y_label="Method",
+                rows=methods,
+                series=series,
+            )
+
+
+def sensitivities(table: Comparison) -> Iterator[Chart]:
+    """The score against each swept number, for each combination of the other swept values."""
+    for place, key in enumerate(table.settings[0].keys):
+        slices: dict[Setting, dict[float, Setting]] = {}
+        for setting in table.settings:
+            if type(value := setting.values[place]) in (int, float):
+                others = Setting(*(own[:place] + own[place + 1 :] for own in (setting.keys, setting.values)))
+                slices.setdefault(others, {})[value] = setting
+        curves = ((others, own) for others, own in slices.items() if len(own) > 1)
+        for number, (others, settings) in enumerate(islice(curves, MOST_SETTINGS), 1):
+            for part, methods in enumerate(_panels(table.methods), 1):
+                series = [
+                    own
+                    for style, method in enumerate(methods)
+                    for own in _series(method, {x: table.cells[method, settings[x]] for x in sorted(settings)}, style)
+                ]
+                if series:
+                    yield Lines(
+                        name=file_name("sensitivity", place + 1, number, part),
+                        title=titled(f"Sensitivity to {key}", others),
+                        caption="Means over the seeds, with a band of one standard deviation." + _alone(methods),
+                        x_label=key,
+                        y_label=table.score.title,
+                        series=series,
+                    )
+
+
+def learning_curves(
+    groups: Mapping[Setting, Mapping[str, Sequence[Record]]], history: Callable[[Record], Sequence[Record]]
+) -> Iterator[Chart]:
+    for number, (setting, runs) in enumerate(islice(groups.items(), MOST_SETTINGS), 1):
+        curves = {method: own for method in runs if (own := _mean_curve(method, [*map(history, runs[method])]))}
+        levels = [y for own in curves.values() for y in own.y]
+        for part, methods in enumerate(_panels(list(curves)), 1):
+            yield Lines(
+                name=file_name("learning", number, part),
+                title=titled("Learning curves", setting),
+                caption="Means over the seeds that finished, with a band of one standard deviation." + _alone(methods),
+                x_label="Round",
+                y_label="Test accuracy, %",
+                series=[curves[method] for method in methods],
+                y_range=(min(levels) - 2, max(levels) + 2),
+            )
+
+
+def _mean_curve(method: str, histories: Sequence[Sequence[Record]]) -> Series | None:
+    by_round: dict[int, list[float]] = {}
+    for history in histories:
+        for number, accuracy in {each["round"]: each["accuracy"] for each in history if "accuracy" in each}.items():
+            by_round.setdefault(number, []).append(100 * accuracy)
+    rounds = sorted(by_round)
+    spread = [statistics.stdev(own) if len(own) > 1 else 0 for own in map(by_round.__getitem__, rounds)]
+    return Series(method, rounds, [statistics.fmean(by_round[own]) for own in rounds], spread) if rounds else None
+
+
+def _series(name: str, cells: Mapping[float, Cell] | Mapping[int, Cell], style: int) -> Iterator[Series]:
+    """The measured figures, and the published ones hollow."""
+    if measured := {x: cell.mean for x, cell in cells.items() if cell.mean is not None}:
+        spread = [cell.deviation or 0 for cell in cells.values() if cell.seeds]
+        yield Series(name, [*measured], [*measured.values()], spread if any(spread) else None, style)
+    if published := {x: cell.published for x, cell in cells.items() if cell.published is not None}:
+        label = "published" if name == "measured" else f"{name}, published"
+        yield Series(label, [*published], [*published.values()], style=style, form="hollow")
+
+
+def _panels(methods: Sequence[str]) -> list[Sequence[str]]:
+    count = -(-len(methods) // len(COLOURS))
+    return [methods[len(methods) * part // count : len(methods) * (part + 1) // count] for part in range(count)]
+
+
+def _alone(methods: Sequence[str]) -> str:
+    """One line gets no legend."""
+    return f" The method is {methods[0]}." * (len(methods) == 1)

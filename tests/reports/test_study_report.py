@@ -1,0 +1,180 @@
+import json
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from browser import NASTY, PHONE, overflows, visit
+from helpers import blobs, cli, rows_of
+from markdown_it import MarkdownIt
+
+import fedgeom
+from fedgeom.report.comparison import SCORES, Comparison
+from fedgeom.report.exports import as_latex, as_markdown, typeset
+from fedgeom.report.paper_charts import mixed_clusters, paper_charts
+from fedgeom.stats import shapes
+
+
+def study():
+    data = blobs(600, classes=6, width=12)
+    names = dict(zip(sorted(set(data["label"])), NASTY, strict=True))
+    data |= {"label": [names[own] for own in data["label"]], "domain": NASTY[:2] * 300}
+    return {
+        "description": NASTY[1],
+        "methods": ["fedrg", "fedavg+ggeur"],
+        "seeds": [0, 1],
+        "data": {"train": data, "test": data},
+        "split": {"kind": "column"},
+        "noise": {"kind": "symmetric"},
+        "train": {"rounds": 3},
+        "sweep": {"train.learning_rate": [0.01, 0.05, 1e30]},
+        "published": [{"where": {"train.learning_rate": 0.01}, "accuracy": {"fedrg": 63.29}}],
+    }
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    fedgeom.run(study(), out=(folder := tmp_path_factory.mktemp("study")), progress=False)
+    return folder
+
+
+def words_in(path):
+    return {text.strip() for text in ElementTree.parse(path).getroot().itertext()}
+
+
+def test_the_table_has_means_published_figures_and_failures(page, out):
+    own = [100 * float(row["accuracy"]) for row in rows_of(out / "results.csv")[:4] if row["method"] == "fedrg"]
+    figure = f"{np.mean(own):.1f} ± {np.std(own, ddof=1):.1f}"
+    page.set_viewport_size(PHONE)
+    visit(page, out / "report.html")
+    assert not overflows(page)
+    assert "published" in page.locator("#accuracy thead th").all_inner_texts()[2]
+    measured, published, _, failed = page.locator("#accuracy tbody tr >> nth=0 >> td").all_inner_texts()
+    assert (measured, published, failed.strip()) == (figure, "63.29", "failed")
+    assert NASTY[1] in page.inner_text("header")
+    assert "diverged" in page.inner_text("main")
+    assert page.locator("script").count() == 0
+
+    assert figure in (out / "export/accuracy.md").read_text()
+    assert figure.replace("±", r"$\pm$") in (out / "export/accuracy.tex").read_text()
+    first, *_, last = rows_of(out / "export/accuracy.csv")
+    assert (float(first["mean"]), first["published"]) == (pytest.approx(np.mean(own), abs=1e-3), "63.29")
+    assert (last["mean"], last["failed"]) == ("", "2")
+    with page.expect_download() as download:
+        page.click("a[download='accuracy.tex']")
+    assert download.value.path().read_bytes() == (out / "export/accuracy.tex").read_bytes()
+    page.click("h2#runs + div a >> nth=0")
+    assert page.inner_text("h1") == "Run report: fedrg"
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("ranking-1", ["Test accuracy, %", "Method", "published"]),
+        ("sensitivity-1-1-1", ["train.learning_rate", "Test accuracy, %", "fedrg, published"]),
+        ("learning-1-1", ["Round", "Test accuracy, %", "fedavg+ggeur"]),
+        ("tsne-by-class", ["t-SNE, first axis", "t-SNE, second axis", NASTY[3], NASTY[4], NASTY[5]]),
+        ("tsne-by-cluster", ["t-SNE, first axis", "t-SNE, second axis"]),
+        ("class-to-cluster", ["vMF cluster", "Label", NASTY[4]]),
+        ("detection-auc-1", ["Round", "AUC in finding wrong labels", "small loss", "chance"]),
+        ("generated-points", ["The class's first principal axis", "Its second principal axis", "generated here"]),
+        ("shape-overlap", ["Overlap of the 5 main axes", "What two sets share"]),
+        ("shape-overlap-by-class", ["Class in one domain", "Class in another"]),
+    ],
+)
+def test_each_figure_is_exported_with_its_axes_labelled_and_names_as_text(out, name, labels):
+    assert set(labels) <= words_in(out / f"export/{name}.svg")
+    assert (out / f"export/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_mixed_clusters_are_hollow(out):
+    assert mixed_clusters([0] * 5 + [1] * 5, [7, 7, 7, 7, 2, 7, 7, 7, 2, 2]) == {1}
+    evidence = json.loads(next(out.glob("runs/fedrg,*=0.01,seed=0/report.json")).read_text())
+    figure = evidence["figures"]["clusters"]
+    by_cluster = list(paper_charts(evidence["figures"], evidence["classes"]))[1]
+    hollow = {int(own.name) - 1 for own in by_cluster.series if own.form == "hollow"}
+    assert hollow == mixed_clusters(figure["cluster"], figure["class"])
+    assert sum(len(own.x) for own in by_cluster.series) == 300
+    np.testing.assert_allclose(np.sum(figure["affinity"], 1), 1, atol=1e-2)
+    assert "figures" not in json.loads(next(out.glob("runs/fedrg,*=0.01,seed=1/report.json")).read_text())
+
+
+def test_an_unfinished_study_shows_what_is_missing_and_drops_stale_exports(page, out, tmp_path):
+    copy = shutil.copytree(out, tmp_path / "copy")
+    (copy / "export/mine.txt").write_text("mine")
+    for folder in [*copy.glob("runs/fedrg,*"), *copy.glob("runs/*=0.05,*"), *copy.glob("runs/*=0.01,seed=0")]:
+        shutil.rmtree(folder, ignore_errors=True)
+    cli("report", copy)
+    cells = visit(page, copy / "report.html").locator("#accuracy td").all_inner_texts()
+    assert [cells[0].strip(), cells[1]] == ["unfinished", "63.29"]
+    assert cells[4].endswith("1 of 2 unfinished")
+    assert not list(copy.glob("export/tsne*"))
+
+    only = study() | {"methods": ["fedavg"], "seeds": [0], "sweep": {}, "report": {"pages": False}}
+    fedgeom.run(only, out=copy, overwrite=True)
+    assert [path.name for path in copy.glob("export/*")] == ["mine.txt"]
+
+
+def comparison(scores, setting="a", test_rows=100_000):
+    rows = [
+        {"method": method, "key": setting, "test_rows": test_rows}
+        | ({"status": "failed"} if score is None else {"status": "done", "accuracy": score / 100})
+        for method, own in scores.items()
+        for score in own
+    ]
+    return Comparison.of(rows, ["key"], SCORES[0])
+
+
+@pytest.mark.parametrize(
+    ("scores", "test_rows", "best"),
+    [
+        ({"a": [80, 81, 82], "b": [77, 78, 79]}, 100_000, ["a"]),  # t = 3.67, over the 2.78 of 4 degrees of freedom.
+        ({"a": [80, 81, 82], "b": [78, 79, 80]}, 100_000, []),  # t = 2.45.
+        ({"a": [80, 81, 82], "b": [77, 78, 79]}, 100, []),  # The test set's own error is 4 points.
+        ({"a": [80, 81, 82], "b": [77, 78, 79], "c": [60, 70, 90]}, 100_000, []),
+        ({"a": [90], "b": [10]}, 100_000, []),
+        ({"a": [90, 91]}, 100_000, []),
+        ({"a": [90, 90], "b": [80, 80], "pooled": [99, 99]}, 100_000, ["a"]),
+        ({"a": [90, 90, None], "b": [80, 80, 80]}, 100_000, []),
+        ({"a": [90, 90], "b": [80, 80], "c": [None, None]}, 100_000, ["a"]),
+    ],
+)
+def test_the_best_is_marked_only_beyond_the_noise(scores, test_rows, best):
+    table = comparison(scores, test_rows=test_rows)
+    assert [method for (method, _), cell in table.cells.items() if cell.best] == best
+    assert as_markdown(table).count("**") // 2 == as_latex(table).count(r"\textbf") == len(best)
+
+
+@pytest.mark.parametrize("name", [*NASTY, "[x](y) `z`", "a\nb"])
+def test_names_stay_text_in_every_export(name, tmp_path):
+    table = comparison({name: [1, 2]}, setting=name)
+    page = ElementTree.fromstring(f"<body>{MarkdownIt().enable('table').render(as_markdown(table))}</body>")
+    assert [cell.text for cell in page.iter("th")] == ["Method", name.replace("\n", r"\n")]
+    assert {own.tag for own in page.iter()} == {"body", "table", "thead", "tbody", "tr", "th", "td", "p"}
+
+    line = as_latex(table).splitlines()[-4]
+    harmless = r"\\[#$%&_{}]|\\text(backslash|ascii\w+|less|greater|bar)\{\}|\\texttt\{\\char34\}|\{[-\[\]*!?]\}"
+    assert re.findall(r"[\\#$%&_{}^~<>|\[]", re.sub(harmless, "", line)) == [*"&$\\$\\\\"]
+
+    (tmp_path / "table.csv").write_bytes(typeset(table).files["csv"])
+    (row,) = rows_of(tmp_path / "table.csv")
+    assert row["method"] == row["key"] == (f"'{name}" if name.startswith("=") else name)
+
+
+def test_overlap_is_the_mean_squared_cosine_between_spaces():
+    plane, turned = np.eye(4)[:2], np.array([[0.6, 0.8, 0, 0], [-0.8, 0.6, 0, 0]])
+    tilted = np.array([[1, 0, 0, 0], [0, 0.6, 0.8, 0]])
+    np.testing.assert_allclose(shapes.overlaps(plane[None], np.stack([turned, tilted, np.eye(4)[2:]])), [[1, 0.68, 0]])
+
+
+@pytest.mark.parametrize(("shaped_by", "alike"), [(0, "same_class_other_domain"), (1, "other_class_same_domain")])
+def test_the_premise_is_found_where_it_holds_and_not_where_it_does_not(shaped_by, alike):
+    rng = np.random.default_rng(0)
+    y, domains = parts = rng.integers(3, size=(2, 2000))
+    x = rng.normal(size=(2000, 30)) * np.where(np.arange(30) // 5 == parts[shaped_by][:, None], 10, 1)
+    found = shapes.across_domains(x + 50 * y[:, None], y, domains, rng)
+    high = {name for name, own in found.items() if "_class_" in name and own > 0.95}
+    assert high == {"same_class_same_domain", alike}
+    assert found["other_class_other_domain"] < 0.05
+    assert shapes.across_domains(x[:60], y[:60], domains[:60], rng) is None
