@@ -51,7 +51,7 @@ def test_a_file_that_passed_through_a_spreadsheet_decides_the_same(tmp_path, has
     as_saved = [
         [1, 7, True, 1, hashes[0], "Relabel"],
         [1, 1.5, 1, True, hashes[1].upper(), "accept"],
-        [1, 1.23457e17, 1.5, "Cat", hashes[2], "keep"],
+        [1, 1.23457e17, 1.5, "Cat", hashes[2], "relabel"],
         [1, "05/01/2024", " cat ", 1.5, hashes[3], ""],
         [1, "cats\\a.jpg", "", 1, hashes[4], "EXCLUDE"],
         [1, "'=sum", 1, 1, hashes[5], "unsure"],
@@ -71,6 +71,14 @@ def test_three_columns_are_enough_and_a_repeat_is_no_conflict(tmp_path):
     assert decided(as_file(tmp_path / "none.csv")) == {}
 
 
+def test_a_file_from_before_or_after_a_renaming_means_the_same(tmp_path):
+    swapped = {"rename_classes": {"01": "Cat", "Cat": "01"}}
+    for label, old in (("01", "Cat"), ("Cat", "01")):
+        assert decided(as_file(tmp_path / "a.csv", ["01", "007", label, old]), **swapped) == {0: "01"}
+    with pytest.raises(fedgeom.InputError, match="also the former name"):
+        decided(as_file(tmp_path / "a.csv", ["01", "007", "Cat"]), **swapped)
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -86,6 +94,7 @@ def test_three_columns_are_enough_and_a_repeat_is_no_conflict(tmp_path):
         (["01", "007", ""], "its label is empty"),
         (["01", "007", "Cat", "", "", "maybe"], "'maybe' is none of"),
         (["01", "007", "Cat", "01", "", "unsure"], "Clear one of the two"),
+        (["01", "007", "Cat", "01", "", "keep"], "says 'keep', yet changes '01' to 'Cat'"),
         (["01", "007", "Cat", "true"], "was labelled 'true' when it was reviewed, and is now '01'"),
     ],
 )
@@ -100,6 +109,7 @@ def test_other_refusals(tmp_path, hashes):
     for path, message in {
         as_file(tmp_path / "all.csv", *everything): "exclude every row of '01'",
         as_file(tmp_path / "audit.csv", ["007", "Cat"], header=["id", "label"]): "no column 'site'",
+        as_file(tmp_path / "new.csv", ["01", "8", "01", "Cat"], header=[*HEADER[:3], "New label"]): "would be ignored",
         tmp_path / "absent.csv": "does not exist",
         tmp_path: "is a folder",
     }.items():

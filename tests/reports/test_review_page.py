@@ -92,6 +92,39 @@ def test_review_reload_save_and_fit_again(page, home, tmp_path):
     assert all(cumulative[own] == row["label"] for own, row in saved.items())
 
 
+def test_after_a_new_fit_later_decisions_survive_and_one_struck_from_the_file_does_not(page, tmp_path):
+    data = blobs(120) | {"id": np.arange(120)}
+    data = {name: np.concatenate([own, own]) for name, own in data.items()}  # Every row is listed twice.
+    fedgeom.fit({"a": data}, out=tmp_path / "run")
+    opened(page, tmp_path, "a")
+
+    def decide(*keys):
+        for key in keys:
+            page.keyboard.type("vundecided\n")
+            yield text(page, "id")
+            page.keyboard.press(key)
+
+    struck, kept, revised = decide("x", "k", "u")
+    given = save(page, tmp_path / "first.csv")
+    page.keyboard.type("vunsure\nx")
+    (saved_later,) = decide("x")
+    save(page, tmp_path / "second.csv")
+    (never_saved,) = decide("u")
+
+    corrections = {name: [row[name] for row in given if row["id"] != struck] for name in given[0]}
+    fewer = {
+        name: own[data["id"] != max({*range(120)} - {*map(int, (struck, kept, revised, saved_later, never_saved))})]
+        for name, own in data.items()
+    }
+    fedgeom.fit({"a": fewer}, corrections=corrections, out=tmp_path / "run", overwrite=True)
+    page.reload()
+    assert "not yet saved" in text(page, "tally")
+    last = save(page, tmp_path / "third.csv")
+    expected = {kept: "keep", revised: "exclude", saved_later: "exclude", never_saved: "unsure"}
+    assert ({row["id"]: row["decision"] for row in last}, len(last)) == (expected, 8)
+    assert "not yet saved" not in text(page, "tally")
+
+
 def test_a_row_comes_with_its_picture_and_examples_of_both_classes(page, home):
     opened(page, home[0])
     original = np.asarray(Image.open(home[0] / "data/north" / text(page, "id")))

@@ -135,7 +135,7 @@ def comparison(scores, setting="a", test_rows=100_000):
         ({"a": [80, 81, 82], "b": [77, 78, 79], "c": [60, 70, 90]}, 100_000, []),
         ({"a": [90], "b": [10]}, 100_000, []),
         ({"a": [90, 91]}, 100_000, []),
-        ({"a": [90, 90], "b": [80, 80], "pooled": [99, 99]}, 100_000, ["a"]),
+        ({"a": [90, 90], "b": [80, 80], "pooled+ggeur": [99, 99]}, 100_000, ["a"]),
         ({"a": [90, 90, None], "b": [80, 80, 80]}, 100_000, []),
         ({"a": [90, 90], "b": [80, 80], "c": [None, None]}, 100_000, ["a"]),
     ],
@@ -146,7 +146,16 @@ def test_the_best_is_marked_only_beyond_the_noise(scores, test_rows, best):
     assert as_markdown(table).count("**") // 2 == as_latex(table).count(r"\textbf") == len(best)
 
 
-@pytest.mark.parametrize("name", [*NASTY, "[x](y) `z`", "a\nb"])
+def test_a_method_stands_under_every_value_of_a_key_that_it_lacks():
+    rows = [
+        {"method": name, "mu": mu, "status": "done", "accuracy": 0.5} for name, mu in (("a", None), ("b", 1), ("b", 2))
+    ]
+    table = Comparison.of(rows, ["mu"], SCORES[0])
+    assert [own.title for own in table.settings] == ["mu 1", "mu 2"]
+    assert [cell.seeds for cell in table.cells.values()] == [1] * 4
+
+
+@pytest.mark.parametrize("name", [*NASTY, "w [x](y) `z`", "a\nb"])
 def test_names_stay_text_in_every_export(name, tmp_path):
     table = comparison({name: [1, 2]}, setting=name)
     page = ElementTree.fromstring(f"<body>{MarkdownIt().enable('table').render(as_markdown(table))}</body>")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fedgeom.core.errors import InputError
 from fedgeom.data import cells
 from fedgeom.data.formats import open_table
+from fedgeom.data.formats.table import plain
 from fedgeom.data.options import ReadOptions
 
 Verdict: TypeAlias = Literal["settled", "exclude", "unsure"]
@@ -40,14 +43,26 @@ def hash_text(content_hash: int) -> str:
     return f"h{content_hash:014x}"
 
 
-def read_corrections(source: Any, encoding: str | None) -> list[Correction]:
+def read_corrections(source: Any, options: ReadOptions) -> list[Correction]:
     if isinstance(source, Path) and source.is_dir():
         raise InputError(f"{source} is a folder. Name each corrections file, with --corrections for each.")
-    options = ReadOptions(encoding=encoding)
     table = open_table(source, "The corrections", options, {*REQUIRED, *OPTIONAL}, labelled=True)
     for name in REQUIRED:
         if not table.find(name):
             raise InputError(table.lacks(name, f"A corrections file needs the columns {', '.join(REQUIRED)}."))
     rows = len(table)
+    for name in table.names:
+        if _could_be_meant(plain(name)) and any(cells.texts(table, name, rows)):
+            raise InputError(
+                f"{table.origin} has the column '{name}', which would be ignored. The right class belongs in 'label', "
+                "and the verdict in 'decision'. Move its values there, or remove it."
+            )
     columns = {name: cells.texts(table, own, rows) for name in (*REQUIRED, *OPTIONAL) if (own := table.find(name))}
     return [Correction(table.place(row), **{name: own[row] for name, own in columns.items()}) for row in range(rows)]
+
+
+def _could_be_meant(column: str) -> bool:
+    """Other columns, such as a reviewer's notes, are no concern of ours."""
+    if column in (*REQUIRED, *OPTIONAL):
+        return False
+    return bool(re.search("label|class|exclude", column) or get_close_matches(column, OPTIONAL, cutoff=0.8))

@@ -88,8 +88,10 @@ class _Matcher:
         site = _one_of(self._site_names, list(self.sites), correction.site, "site")
         if site not in self._ids:
             self._ids[site] = _Ids(self._train, site, self.sites[site])
-        rows, decision = self._ids[site].rows(correction), self._decision(correction)
-        unchanged = [row for row in rows if self._has_old_label(row, correction)]
+        rows = self._ids[site].rows(correction)
+        correction = self._with_current_names(correction, rows)
+        decision = self._decision(correction)
+        unchanged = [row for row in rows if self._has_label(row, correction.old_label)]
         for row in unchanged or rows:
             now = self._train.text["label"][row]
             if not unchanged and decision.verdict == "settled" and self._classes[decision.label] != now:
@@ -106,7 +108,6 @@ class _Matcher:
                 self.decided[row] = decision, correction
 
     def _decision(self, correction: Correction) -> Decision:
-        """The label counts, and not the word beside it, as someone may have edited only the label."""
         word = correction.decision.casefold()
         if word and word not in DECISIONS:
             raise _FaultError(f"the decision '{correction.decision}' is none of {', '.join(DECISIONS)}.")
@@ -114,20 +115,34 @@ class _Matcher:
         if verdict == "settled":
             if not correction.label:
                 raise _FaultError("its label is empty. Give one, or the decision 'exclude' or 'unsure'.")
-            return Decision(verdict, self._classes.index(self._class(correction.label)))
+            label = _one_of(self._class_names, self._classes, correction.label, "class")
+            if word == "keep" and not self._could_name(correction.old_label, label):
+                raise _FaultError(
+                    f"it says 'keep', yet changes '{correction.old_label}' to '{label}'. Make it 'relabel'."
+                )
+            return Decision(verdict, self._classes.index(label))
         if correction.label not in ("", correction.old_label):
             raise _FaultError(f"it says '{word}', yet gives the label '{correction.label}'. Clear one of the two.")
         return Decision(verdict)
 
-    def _class(self, cell: str) -> str:
-        return _one_of(self._class_names, self._classes, self._renamed(cell), "class")
+    def _with_current_names(self, correction: Correction, rows: Sequence[int]) -> Correction:
+        """The file may be older than a renaming of the classes. If so, its old label shows it."""
+        old, new = (self._renames.get(loosely(cell), cell) for cell in (correction.old_label, correction.label))
+        if correction.old_label and not any(self._has_label(row, correction.old_label) for row in rows):
+            return correction._replace(old_label=old, label=new)
+        if self._class_names.exactly(correction.label) is None:
+            return correction._replace(label=new)
+        if new != correction.label and not correction.old_label:
+            raise _FaultError(
+                f"'{correction.label}' is a class, and also the former name of '{new}'. Add its old_label."
+            )
+        return correction
 
-    def _has_old_label(self, row: int, correction: Correction) -> bool:
-        now, cell = self._train.text["label"][row], self._renamed(correction.old_label)
-        return not cell or now == self._class_names.exactly(cell) or now in self._class_names.alike(cell)
+    def _has_label(self, row: int, cell: str) -> bool:
+        return self._could_name(cell, self._train.text["label"][row])
 
-    def _renamed(self, cell: str) -> str:
-        return self._renames.get(loosely(cell), cell)
+    def _could_name(self, cell: str, label: str) -> bool:
+        return not cell or label == self._class_names.exactly(cell) or label in self._class_names.alike(cell)
 
     def _told(self, decision: Decision) -> str:
         return f"'{self._classes[decision.label]}'" if decision.verdict == "settled" else "excluded"

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 from fedgeom.core.record import Record
 
 _LEVEL = 0.05
-_NO_RIVALS = ("pooled",)
-"""It breaks the rule that data stays at its site."""
 
 
 class Score(NamedTuple):
@@ -21,17 +19,18 @@ class Score(NamedTuple):
     title: str
     scale: int = 100
     digits: int = 1
-    on_test_rows: bool = True
+    rows: str = "test_rows"
+    """The column that says how many rows it was measured on."""
 
 
 SCORES = (
     Score("accuracy", "Test accuracy, %"),
     Score("last_rounds_accuracy", "Test accuracy over the last ten rounds, %"),
     Score("domain_avg", "Mean test accuracy of the domains, %"),
-    Score("validation_accuracy", "Validation accuracy, %", on_test_rows=False),
+    Score("validation_accuracy", "Validation accuracy, %", rows="validation_rows"),
     Score("f1", "Macro F1 on the test data, %"),
-    Score("detection_f1", "F1 of the flags on wrong labels", 1, 3, on_test_rows=False),
-    Score("detection_auc", "AUC of the ranking of wrong labels", 1, 3, on_test_rows=False),
+    Score("detection_f1", "F1 of the flags on wrong labels", 1, 3, rows="wrong_rows"),
+    Score("detection_auc", "AUC of the ranking of wrong labels", 1, 3, rows="wrong_rows"),
 )
 
 
@@ -50,8 +49,14 @@ class Setting:
     @property
     def title(self) -> str:
         """A word explains itself, and a number needs its key."""
-        pairs = ((key.rpartition(".")[2], own) for key, own in zip(self.keys, self.values, strict=True))
-        return ", ".join(own if isinstance(own, str) else f"{key} {json.dumps(own)}" for key, own in pairs)
+        pairs = (
+            (key.rpartition(".")[2], own) for key, own in zip(self.keys, self.values, strict=True) if own is not None
+        )
+        return ", ".join(own if isinstance(own, str) and own[:1] not in "[{" else f"{key} {own}" for key, own in pairs)
+
+    def covers(self, other: Setting) -> bool:
+        """Whether the other agrees in every key that applies to it."""
+        return all(theirs in (None, ours) for ours, theirs in zip(self.values, other.values, strict=True))
 
 
 @dataclass(frozen=True)
@@ -103,14 +108,13 @@ class Comparison:
 
     @classmethod
     def of(cls, rows: Sequence[Record], keys: Sequence[str], score: Score) -> Comparison:
-        """`rows` are those of results.csv, each with its `test_rows`."""
+        """`rows` are those of results.csv, each with the numbers of rows behind its scores."""
         groups = grouped(rows, keys)
         methods = list(dict.fromkeys(row["method"] for row in rows if _bears_on(row, score)))
         cells: dict[tuple[str, Setting], Cell] = {}
         for setting, own in groups.items():
             column = {method: _cell(own.get(method, ()), score) for method in methods}
-            test_rows = max(row.get("test_rows") or 0 for runs in own.values() for row in runs)
-            best = clear_winner(column, test_rows if score.on_test_rows else 0)
+            best = clear_winner(column, max(row.get(score.rows) or 0 for runs in own.values() for row in runs))
             cells |= {(method, setting): replace(cell, best=method == best) for method, cell in column.items()}
         return cls(score, methods, list(groups), cells)
 
@@ -127,12 +131,16 @@ class Comparison:
         if keys := self.settings[0].keys:
             parts.append(f"Columns: {', '.join(keys)}.")
         if seeds[-1] > 1:
-            parts.append(f"Mean ± standard deviation of {span} seeds. Bold: ahead of every other by more than noise.")
+            parts.append(f"Mean ± standard deviation of {span} seeds. Bold: ahead of {self.rivals} by more than noise.")
         elif seeds[-1]:
             parts.append("One seed, so no method is marked best.")
         if any(map(self.has_published, self.settings)):
             parts.append("Published figures are the papers' own, and were not measured here.")
         return " ".join(parts)
+
+    @property
+    def rivals(self) -> str:
+        return "every other method" + (" but pooled" if any(map(_pools, self.methods)) else "")
 
     def heading(self, setting: Setting) -> str:
         return setting.title or "Measured"
@@ -145,10 +153,14 @@ class Comparison:
 
 
 def grouped(rows: Sequence[Record], keys: Sequence[str]) -> dict[Setting, dict[str, list[Record]]]:
-    """Each setting's runs, by method."""
+    """Each setting's runs, by method. A run stands under every value of a key that does not apply to it."""
     groups: dict[Setting, dict[str, list[Record]]] = {}
+    settings = list(dict.fromkeys(Setting.of(row, keys) for row in rows))
     for row in rows:
-        groups.setdefault(Setting.of(row, keys), {}).setdefault(row["method"], []).append(row)
+        own = Setting.of(row, keys)
+        fuller = [each for each in settings if each != own and each.covers(own)] if None in own.values else []
+        for setting in fuller or [own]:
+            groups.setdefault(setting, {}).setdefault(row["method"], []).append(row)
     return groups
 
 
@@ -158,28 +170,34 @@ def comparisons(rows: Sequence[Record], keys: Sequence[str]) -> list[Comparison]
     return [Comparison.of(rows, keys, score) for score in scores or SCORES[:unfinished]]
 
 
-def clear_winner(column: Mapping[str, Cell], test_rows: int) -> str | None:
+def clear_winner(column: Mapping[str, Cell], rows: int) -> str | None:
     """The method that `is_ahead` of all others. One with a failed or missing run cannot win."""
-    rivals = {method: cell for method, cell in column.items() if cell.seeds and method not in _NO_RIVALS}
+    rivals = {method: cell for method, cell in column.items() if cell.seeds and not _pools(method)}
     if len(rivals) < 2:
         return None
     leader = max(rivals, key=lambda method: statistics.fmean(rivals[method].values))
     first = rivals.pop(leader)
-    ahead = all(is_ahead(first.values, other.values, test_rows) for other in rivals.values())
+    ours, *others = ([value / cell.score.scale for value in cell.values] for cell in (first, *rivals.values()))
+    ahead = all(is_ahead(ours, other, rows) for other in others)
     return leader if ahead and not first.shortfall else None
 
 
-def is_ahead(first: Sequence[float], second: Sequence[float], test_rows: int = 0) -> bool:
-    """By Welch's test over the seeds. Seeds share their test rows, so the gap in % must also top those rows' error."""
+def is_ahead(first: Sequence[float], second: Sequence[float], rows: int = 0) -> bool:
+    """By Welch's test over the seeds. If they are shares of the same `rows`, the gap must top those rows' error too."""
     from scipy.stats import ttest_ind_from_stats
 
     if min(len(first), len(second)) < 2:
         return False
     ours, theirs = ((statistics.fmean(own), statistics.stdev(own), len(own)) for own in (first, second))
-    error = math.sqrt(max(ours[0] * (100 - ours[0]), theirs[0] * (100 - theirs[0])) / test_rows) if test_rows else 0
+    error = math.sqrt(max(ours[0] * (1 - ours[0]), theirs[0] * (1 - theirs[0])) / rows) if rows else 0
     if ours[0] - theirs[0] <= error:
         return False
     return not (ours[1] or theirs[1]) or ttest_ind_from_stats(*ours, *theirs, equal_var=False).pvalue < _LEVEL
+
+
+def _pools(method: str) -> bool:
+    """Such a method breaks the rule that data stays at its site, and so does not compete."""
+    return method.partition("+")[0] == "pooled"
 
 
 def _bears_on(row: Record, score: Score) -> bool:

@@ -100,9 +100,9 @@ def changes(review: Record, summary: Record) -> Iterator[str]:
     yield (
         f"The corrections changed {counted(review['relabelled'], 'label')}, confirmed {review['confirmed']:,} and "
         f"excluded {counted(review['excluded'], 'row')}."
-        + f" Left as unsure: {review['unsure']:,}."
-        * bool(review["unsure"])
     )
+    if review["unsure"]:
+        yield f"Left as unsure: {review['unsure']:,}."
     before = review.get("before", {})
     if "accuracy" in before:
         yield f"Test accuracy went from {percent(before['accuracy'])} to {percent(summary['test']['accuracy'])}."
@@ -154,7 +154,7 @@ def _disagreeing_sites(sites: Sequence[Record]) -> str:
     )
     opening = f"The model agrees with {percent(overall)} of the training labels"
     if not low:
-        return f"{opening}, and no site is far below that."
+        return f"{opening}, and no site is clearly below that."
     named = series([_with(site["name"], percent(site["agreement"])) for site in low])
     return f"{opening}, but with fewer at {named}. Either more labels are wrong there, or the data is harder."
 

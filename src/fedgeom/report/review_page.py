@@ -78,14 +78,15 @@ class ReviewPage:
         examples = (row for own in self.examples.values() for row in own if most)
         return [*dict.fromkeys([*self.queue[:count].tolist(), *examples])]
 
-    def write(self, path: Path, pictures: Mapping[int, str], sites: Sequence[str]) -> None:
+    def write(self, path: Path, pictures: Mapping[int, str], sites: Sequence[str], simulated: bool = False) -> None:
         ids, classes = self.ids.tolist(), Names(self.classes)
         id_names, earlier = Names(ids), {row: self._as_shown(row, own) for row, own in self.earlier.items()}
-        rows = {"ids": ids, "hashes": [*map(hash_text, self.hashes.tolist())], "given": self.given.tolist()}
         data = {
             "site": self.site,
             "classes": self.classes,
-            **rows,
+            "ids": ids,
+            "hashes": [*map(hash_text, self.hashes.tolist())],
+            "given": self.given.tolist(),
             "suggested": self.suggested.tolist(),
             "pWrong": self.p_wrong.astype(float).round(3).tolist(),
             "calibrated": self.calibrated,
@@ -100,17 +101,12 @@ class ReviewPage:
                 "classes": [*map(classes.guarded, self.classes)],
                 "ids": {row: cell for row, own in enumerate(ids) if (cell := id_names.guarded(own)) != own},
             },
-            "rowsKey": _digest([self.site, self.classes, rows]),
-            "edition": _digest(earlier),
+            "storageKey": f"{content_hash(json.dumps([self.site, self.classes]).encode()):014x}",
             "pictures": pictures,
         }
-        write_page(path, "review.html", site=self.site, data=data)
+        write_page(path, "review.html", site=self.site, data=data, simulated=simulated)
 
     def _as_shown(self, row: int, decision: Decision) -> tuple[str, int | None]:
         if decision.verdict != "settled":
             return decision.verdict, None
         return "keep" if decision.label == self.given[row] else "relabel", decision.label
-
-
-def _digest(content: object) -> str:
-    return f"{content_hash(json.dumps(content).encode()):014x}"[:10]

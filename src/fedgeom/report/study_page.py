@@ -26,7 +26,7 @@ def write_study_page(
     history: Callable[[Record], Sequence[Record]],
     facts: Callable[[Record], RunFacts | None],
 ) -> list[Exhibit]:
-    """`rows` are those of results.csv, with `test_rows`, `warnings` and `page`. Returns the tables and charts."""
+    """`rows` are those of results.csv, with their sizes, `warnings` and `page`. Returns the tables and charts."""
     tables, groups = comparisons(rows, swept), grouped(rows, swept)
     main = tables[0] if tables else None
     sections = {
@@ -69,10 +69,10 @@ def _verdicts(table: Comparison) -> Iterator[str]:
             wins.setdefault(method, []).append(setting)
     for method, settings in wins.items():
         where = f" under {series([quoted(own.title) for own in settings])}" if table.settings[0].keys else ""
-        yield f"{method} is ahead of every other method{where}."
+        yield f"{method} is ahead of {table.rivals}{where}."
     if (won := sum(map(len, wins.values()))) < len(table.settings):
         where = f"In {len(table.settings) - won} of {len(table.settings)} settings, no" if won else "No"
-        yield f"{where} method is ahead of all others by more than the noise."
+        yield f"{where} method is ahead of {table.rivals} by more than the noise."
 
 
 def _illustrations(

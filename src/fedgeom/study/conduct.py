@@ -48,8 +48,9 @@ def conduct_all(study: Study, out: Path, options: Options) -> list[Record]:
             {"method": run.method, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
             for run, f in zip(runs, folders, strict=True)
         ]
-        up_to_date = home.record_plan(str(study.tables.get("description", "")), swept, plan)
-        if not (up_to_date := up_to_date and all(folder.finished for folder in folders)):
+        same_plan = home.record_plan(str(study.tables.get("description", "")), swept, plan)
+        up_to_date = same_plan and all(folder.finished for folder in folders)
+        if not up_to_date:
             home.report.unlink(missing_ok=True)
         rows = {folder.path: row_of(folder, {}, swept) for folder in earlier}
         rows |= {
@@ -122,6 +123,8 @@ def _complete(
     missing = not folder.finished
     if missing:
         execute(run, federation, folder, options)
+    elif run.split is None and folder.evidence.exists() and folder.read_evidence()["report"] != run.report.described():
+        options.progress.warn(f"{folder.path} was made with other [report] settings. To apply these, pass --overwrite.")
     folder.drop_checkpoint()
     for warning in folder.read_summary()["warnings"]:
         options.progress.warn(warning)

@@ -55,7 +55,7 @@ def image_size(run: RunSettings) -> int | None:
 
 def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
     sources = list_sources(with_public_set(run.data, progress), site_column(run))
-    corrections = [row for source in run.data.corrections for row in read_corrections(source, run.data.encoding)]
+    corrections = [row for source in run.data.corrections for row in read_corrections(source, run.data)]
     _require_two_classes(name for own in sources.training.values() for name in own.text["label"] if name)
     if run.split is None:
         progress.say(f"{checks.census(sources.label_counts())}\n")

@@ -32,6 +32,7 @@ def at_start(run: RunSettings, federation: Federation, exchanges: int, cautions:
         "planned_exchanges": exchanges,
         "warnings": [*federation.corpus.warnings, *cautions],
         "settings": run.described(),
+        "report": run.report.described(),
         "versions": versions(),
     }
 

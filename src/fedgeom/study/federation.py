@@ -15,6 +15,9 @@ from fedgeom.methods.base import Task
 from fedgeom.study.corpus import Corpus, image_size, load_corpus, site_column
 from fedgeom.study.settings import RunSettings
 
+POOLED = "pooled"
+"""The one site of a method that pools all rows."""
+
 
 @dataclass(frozen=True)
 class Federation:
@@ -74,7 +77,7 @@ class Federations:
             self._federations[key] = _federate(self.corpus(run), run)
         federation = self._federations[key]
         if run.recipe.host.pools:  # After the noise, so that it has the labels that the sites do.
-            return replace(federation, rows={"pooled": np.concatenate(list(federation.rows.values()))})
+            return replace(federation, rows={POOLED: np.concatenate(list(federation.rows.values()))})
         return federation
 
 

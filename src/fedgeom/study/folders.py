@@ -93,6 +93,9 @@ class RunFolder:
     def read_summary(self) -> Record:
         return read_json(self.summary, FORMAT)
 
+    def read_evidence(self) -> Record:
+        return read_json(self.evidence, FORMAT)
+
     def claim(self, run: RunSettings, identity: Identity, sites: Sequence[str], before: Record | None) -> None:
         """Make this the folder of `run`. One that already is stays as it is, to be resumed."""
         if self.has_work:

@@ -14,7 +14,7 @@ from fedgeom.report.results import figures
 from fedgeom.report.run_facts import RunFacts
 from fedgeom.report.run_page import write_run_page
 from fedgeom.report.study_page import write_study_page
-from fedgeom.study.folders import FORMAT, RunFolder, StudyFolder
+from fedgeom.study.folders import RunFolder, StudyFolder
 
 
 def report_run(folder: RunFolder, facts: RunFacts, export: bool = False) -> None:
@@ -71,7 +71,7 @@ def facts_of(folder: RunFolder) -> RunFacts | None:
     except FileNotFoundError:
         progress = {}
     error = folder.read_manifest().get("error")
-    return RunFacts(read_json(folder.evidence, FORMAT), _rounds(folder), summary, progress, error)
+    return RunFacts(folder.read_evidence(), _rounds(folder), summary, progress, error)
 
 
 def row_of(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
@@ -90,6 +90,8 @@ def _with_outcome(run: Record, folder: RunFolder | None, home: StudyFolder) -> R
     summary = folder.read_summary() if folder and row["status"] == "done" else {}
     return row | {
         "test_rows": summary.get("test", {}).get("samples"),
+        "validation_rows": summary.get("validation", {}).get("samples"),
+        "wrong_rows": summary.get("detection", {}).get("errors"),
         "warnings": summary.get("warnings", ()),
         "page": _address(folder.report, home.path) if folder and folder.report.exists() else None,
     }

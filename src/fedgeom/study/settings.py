@@ -121,6 +121,8 @@ def resolve(
             f"Column '{data.label_column}' already has real noise, as data.truth_column is set. "
             'Remove that key, or set noise.kind = "none".'
         )
+    if noise.kind != "none" and data.corrections:
+        raise InputError("Corrections are for the sites' own labels. Remove the 'noise' settings.")
     model = parse_architecture(tables.get("model", {}), folder)
     encoder = encoder_settings(tables.get("encoder", {}), folder)
     pixels = parse(PixelSettings, tables.get("pixels", {}), "pixels")

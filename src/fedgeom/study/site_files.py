@@ -17,7 +17,7 @@ from fedgeom.lazy import np
 from fedgeom.report.audits import write_audit
 from fedgeom.report.review_page import ReviewPage
 from fedgeom.report.thumbnails import side_for, thumbnail
-from fedgeom.study.federation import Federation
+from fedgeom.study.federation import POOLED, Federation
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.read_ahead import ahead
 from fedgeom.study.settings import RunSettings
@@ -36,8 +36,7 @@ def write_lists(folder: RunFolder, federation: Federation, audits: Mapping[str, 
         if skipped := [(row.id, row.reason) for row in corpus.train.skipped if row.site == site]:
             write_csv(folder.skipped(site), ("id", "reason"), skipped)
     for site, own in changes(federation).items():
-        if site in federation.rows:
-            write_csv(folder.changes(site), ("id", "old_label", "label", "change"), own)
+        write_csv(folder.changes(site), ("id", "old_label", "label", "change"), own)
     elsewhere = [
         (role, row.id, row.reason)
         for role, data in {"train": corpus.train, **corpus.held_out}.items()
@@ -57,7 +56,10 @@ def changes(federation: Federation) -> dict[str, list[tuple[str, str, str, str]]
     for row, (verdict, label) in corpus.review.decisions.items() if corpus.review else ():
         old, new = corpus.classes[federation.given[row]], corpus.classes[label] if label >= 0 else ""
         change = {"exclude": "excluded", "unsure": "unsure"}.get(verdict, "confirmed" if old == new else "relabelled")
-        found.setdefault(corpus.train.text["site"][row], []).append((corpus.train.text["id"][row], old, new, change))
+        site = corpus.train.text["site"][row]
+        found.setdefault(site if site in federation.rows else POOLED, []).append(
+            (corpus.train.text["id"][row], old, new, change)
+        )
     return found
 
 
@@ -76,12 +78,13 @@ class ReviewPages:
     def write(self, folder: RunFolder, progress: Progress) -> None:
         usual = _PICTURES_AT_REAL_SITES if self.run.split is None else _PICTURES_IN_SIMULATION
         most = usual if self.run.report.pictures is None else self.run.report.pictures
+        simulated = self.run.split is not None or self.run.noise.kind != "none"
         for pages in self._batches(most):
             sides = {int(rows[at]): side_for(len(places)) for _, rows, places in pages for at in places}
             pictures = self._pictures(sides, progress)
             for page, rows, places in pages:
                 own = {at: picture for at in places if (picture := pictures.get(rows[at]))}
-                page.write(folder.review(page.site), own, list(self.federation.rows))
+                page.write(folder.review(page.site), own, list(self.federation.rows), simulated)
 
     def _batches(self, most: int) -> Iterator[list[tuple[ReviewPage, np.ndarray, list[int]]]]:
         """Each page with its rows of the training data, and the places among them that get a picture."""

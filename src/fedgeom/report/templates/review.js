@@ -47,8 +47,8 @@ function applyFilters(changes, wanted) {
 }
 
 function go(place) {
-  at = Math.max(0, Math.min(place, rows.length - 1));
-  decisions.remember({ row: rows[at], filters });
+  at = Math.max(0, Math.min(place, rows.length));
+  decisions.remember({ row: at < rows.length ? decisions.keyOf(rows[at]) : null, filters });
   show();
 }
 
@@ -58,7 +58,7 @@ function decide(word, label = null) {
   const row = rows[at];
   const decision = [label === data.given[row] ? "keep" : word, label];
   decisions.decide(row, decision);
-  const wasLast = at === rows.length - 1 || (toCheck.has(row) && !toCheck.has(rows[at + 1]));
+  const wasLast = toCheck.has(row) && !toCheck.has(rows[at + 1]);
   say(`${told(decision)}: ${data.ids[row]}.${wasLast ? " That was the last to check here. Save your corrections." : ""}`);
   go(at + 1);
 }
@@ -75,7 +75,7 @@ function save() {
   const download = `corrections-${data.site.replace(/[^\p{L}\p{N}_-]+/gu, "_")}.csv`;
   element("a", { href, download }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  decisions.remember({ unsaved: false });
+  decisions.markSaved();
   say(`Saved as ${download}. Decisions in it: ${number(decisions.byRow.size)}.`);
   show();
 }
@@ -83,12 +83,15 @@ function save() {
 // Showing.
 
 function show() {
-  byId("card").hidden = !rows.length;
-  byId("nothing").hidden = rows.length > 0;
-  if (rows.length) showRow(rows[at]);
+  const atRow = at < rows.length;
+  byId("card").hidden = !atRow;
+  byId("nothing").hidden = atRow;
+  byId("nothing").textContent = rows.length ? "That was the last row here. Save, go back, or change the filters." : "No row fits these filters.";
+  if (atRow) showRow(rows[at]);
   for (const key of ["given", "suggested"]) byId(`filter-${key}`).firstElementChild.textContent = data.classes[filters[key]] ?? "any";
   byId("filter-state").firstElementChild.textContent = filters.state;
-  for (const button of byId("actions").children) button.disabled = !rows.length;
+  for (const button of byId("actions").children) button.disabled = !atRow;
+  byId("previous").disabled = at === 0;
   byId("undo").disabled = !decisions.place.steps.length;
   byId("save").disabled = !decisions.byRow.size;
   showQueue();
@@ -147,7 +150,7 @@ function showTally() {
     changed += word === "accept" || word === "relabel";
   }
   Object.assign(byId("progress"), { max: toCheck.size || 1, value: done });
-  const unsaved = decisions.place.unsaved ? " · not yet saved to a file" : "";
+  const unsaved = decisions.unsaved.size ? " · not yet saved to a file" : "";
   byId("tally").textContent = `${number(done)} of ${number(toCheck.size)} checked · ${number(changed)} changed${unsaved}`;
 }
 
@@ -191,7 +194,7 @@ for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
 addEventListener("keydown", (event) => {
   const pressed = event.key.toLowerCase();
   const key = SAME_AS[pressed] ?? pressed;
-  const isShortcut = !event.altKey && (!(event.ctrlKey || event.metaKey) || key === "z" || key === "s");
+  const isShortcut = !event.altKey && (!(event.ctrlKey || event.metaKey) || (!event.shiftKey && (key === "z" || key === "s")));
   const button = [...document.querySelectorAll("[data-key]")].find((own) => own.dataset.key === key);
   if (!button || !isShortcut || byId("picker").open || event.defaultPrevented) return;
   event.preventDefault();
@@ -208,7 +211,7 @@ addEventListener("storage", (event) => {
 });
 
 addEventListener("beforeunload", (event) => {
-  if (!byId("no-storage").hidden && decisions.place.unsaved) event.preventDefault();
+  if (!byId("no-storage").hidden && decisions.unsaved.size) event.preventDefault();
 });
 
-applyFilters({}, decisions.place.row);
+applyFilters({}, decisions.rowsOf(decisions.place.row)[0]);
