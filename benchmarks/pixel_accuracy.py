@@ -12,7 +12,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from accuracy import show
+from common import show
 
 import fedgeom
 

@@ -14,6 +14,7 @@ from fedgeom.methods.registry import PARTS
 from fedgeom.models.architectures import ARCHITECTURES
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoders import EncoderSettings
+from fedgeom.report.settings import ReportSettings
 from fedgeom.study.published import Figures
 from fedgeom.study.settings import DataSettings
 from fedgeom.train.settings import PixelSettings, TrainSettings
@@ -67,6 +68,7 @@ print(
     *section("pixels", PixelSettings),
     *section("published", Figures),
     *section("decision", DecisionSettings),
+    *section("report", ReportSettings),
     *(line for name, part in PARTS.items() for line in section(f"method.{name}", part)),
     sep="\n",
 )

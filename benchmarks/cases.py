@@ -1,0 +1,102 @@
+"""The experiments behind docs/comparison.md."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from common import BY_DOMAIN, NOISES, SKEWED, Bench, Runs, Tables
+from pooled_cleanlab import cleanlab_runs
+
+METHODS = ["fedavg", "scaffold", "sce", "fedavg+ggeur", "fedrg", "fedjoint"]
+CLEANLAB = "cleanlab, pooled"
+DOMAIN_SETS = ("digits", "office_caltech10", "pacs")
+FEDRG_VARIANTS = {
+    "a random mask": {"mask": "random"},
+    "one T for all sites": {"shared_transition": True},
+    "judging once a visit": {"schedule": "visit"},
+}
+FEDRG_EXTREMES = {"threshold": (0.2, 0.8), "concentration": (1.0, 9.0), "noise_weight": (0.5, 1.5)}
+"""The ends of the supplement's three sweeps."""
+
+_FIRST_ROWS = {"train_rows": 6000, "test_rows": 4000}
+_HALF_THE_SITES = {"rounds": 100, "fraction": 0.5}
+_FILLED = {"ggeur": {"per_class": 200}}
+
+
+class Case(NamedTuple):
+    dataset: str
+    split: str
+    labels: str
+    tables: Tables
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset} {self.split} {self.labels}"
+
+    def results(self, bench: Bench) -> dict[str, Runs]:
+        ours = bench.run(self.title, self.dataset, METHODS, self.tables)
+        return ours | {CLEANLAB: cleanlab_runs(bench, self.title, self.dataset, self.tables)}
+
+
+def cifar10(split: str, labels: str) -> Case:
+    human = {"label_column": labels.replace("human ", "label_"), "truth_column": "label"}
+    own = {"data": _FIRST_ROWS, "noise": NOISES[labels]} if labels in NOISES else {"data": _FIRST_ROWS | human}
+    sites = SKEWED if split == "skewed" else {"kind": "iid", "sites": 10}
+    return Case("cifar10", split, labels, own | {"split": sites, "train": _HALF_THE_SITES, "method": _FILLED})
+
+
+def cases() -> Iterator[Case]:
+    for labels in (*NOISES, "human worst"):
+        yield cifar10("skewed", labels)
+    for labels in ("clean", "global pairflip", "human aggregate", "human random1", "human worst"):
+        yield cifar10("even", labels)
+    for labels in ("clean", "global pairflip"):
+        tables = {"data": {"train_rows": 10_000}, "split": SKEWED, "train": _HALF_THE_SITES, "noise": NOISES[labels]}
+        yield Case("cifar100", "skewed", labels, tables | {"method": {"ggeur": {"per_class": 30}}})
+    for name in DOMAIN_SETS:
+        for labels in ("clean", "global symmetric", "global pairflip"):
+            tables = {"data": _FIRST_ROWS, "split": BY_DOMAIN, "train": {"rounds": 50}, "noise": NOISES[labels]}
+            yield Case(name, "by domain", labels, tables | {"method": _FILLED})
+
+
+def fedrg_variants(bench: Bench) -> dict[str, Runs]:
+    tables = cifar10("skewed", "global pairflip").tables
+    return {title: _fedrg(bench, title, tables, own) for title, own in FEDRG_VARIANTS.items()}
+
+
+def fedrg_extremes(bench: Bench) -> dict[str, Runs]:
+    tables = cifar10("skewed", "global symmetric").tables
+    pairs = ((key, value) for key, values in FEDRG_EXTREMES.items() for value in values)
+    return {f"{key} {value}": _fedrg(bench, f"{key} {value}", tables, {key: value}) for key, value in pairs}
+
+
+def ggeur_controls(bench: Bench) -> dict[str, Runs]:
+    adam = {"optimizer": "adam", "learning_rate": 1e-3, "weight_decay": 0.0, "rounds": 20}
+    tables = {
+        "model": {"scaling": "length"},
+        "train": adam,
+        "split": {"kind": "dirichlet-floor", "sites": 10, "alpha": 0.01},
+    }
+    variants = {
+        "FedAvg": ("fedavg", {}),
+        "FedAvg, ten epochs": ("fedavg", {"epochs": 10}),
+        "GGEUR": ("ggeur", {"per_class": 200}),
+        "Copies, with no noise": ("ggeur", {"per_class": 200, "offsets": "none"}),
+        "Round noise": ("ggeur", {"per_class": 200, "offsets": "isotropic"}),
+        "GGEUR around the global class means": ("ggeur", {"per_class": 200, "anchor": "global"}),
+        "All data at one site": ("pooled", {}),
+    }
+    return {
+        title: bench.run(f"controls {title}", "cifar100", [method], tables | {"method": {method: own}})[method]
+        for title, (method, own) in variants.items()
+    }
+
+
+def shapes(bench: Bench) -> dict[str, Tables]:
+    """What a GGEUR run records for the figure of its premise, on all of each set's rows."""
+    tables = {"split": BY_DOMAIN, "train": {"rounds": 1}, "seeds": [0], "report": {"pages": False}, "method": _FILLED}
+    runs = {name: bench.run(f"shapes {name}", name, ["ggeur"], tables)["ggeur"] for name in DOMAIN_SETS}
+    return {name: own.stored("report.json")[0]["figures"]["shapes"] for name, own in runs.items()}
+
+
+def _fedrg(bench: Bench, title: str, tables: Tables, own: Tables) -> Runs:
+    return bench.run(f"fedrg {title}", "cifar10", ["fedrg"], tables | {"method": {"fedrg": own}})["fedrg"]

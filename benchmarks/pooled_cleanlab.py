@@ -1,0 +1,66 @@
+"""cleanlab with every site's rows in one place, on the very labels that our methods get. It needs `.[peers]`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from cleanlab.filter import find_label_issues
+from cleanlab.rank import get_label_quality_scores
+from common import Bench, Runs, Tables
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedKFold
+
+from fedgeom.core.files import write_json
+from fedgeom.core.progress import Progress
+from fedgeom.report import metrics
+from fedgeom.study.federation import Federation, Federations
+from fedgeom.study.study import Study
+
+INVERSE_PENALTIES = (0.3, 1, 3, 10, 30)
+"""The range that fedjoint chooses from, and one step further."""
+
+
+def cleanlab_runs(bench: Bench, title: str, dataset: str, tables: Tables) -> Runs:
+    folder, federations, rows = bench.folder(f"{title} cleanlab"), Federations(Progress(False)), []
+    for run in Study(bench.study(dataset, tables), Path()).runs():
+        kept = folder / f"seed-{run.seed}.json"
+        if not kept.exists():
+            write_json(kept, scores(federations.of(run), run.seed))
+        rows.append(json.loads(kept.read_text()))
+    return Runs(rows, folder)
+
+
+def scores(federation: Federation, seed: int) -> dict[str, float | None]:
+    """Flag by out-of-fold probabilities, drop the flagged rows and fit again. C is chosen on the given labels."""
+    corpus, y = federation.corpus, federation.labels
+    x, x_test = whitened(corpus.train.x, corpus.held_out["test"].x)
+    candidates = out_of_fold(x, y, seed)
+    c = min(candidates, key=lambda own: log_loss(y, candidates[own]))
+    flagged = find_label_issues(y, candidates[c], n_jobs=1)
+    model = LogisticRegression(C=c, max_iter=1000).fit(x[~flagged], y[~flagged])
+    predicted = np.array(corpus.classes)[model.predict(x_test)]
+    found = metrics.detection(y != federation.truth, flagged, 1 - get_label_quality_scores(y, candidates[c]))
+    return {
+        "accuracy": metrics.accuracy(corpus.held_out["test"].text["label"], predicted),
+        "flagged_share": float(flagged.mean()),
+        "detection_f1": found["f1"],
+        "detection_auc": found["auc"],
+    }
+
+
+def whitened(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As fedjoint prepares its own inputs, so that neither gains by better features."""
+    mean = train.mean(0, dtype=np.float64)
+    strengths, directions = np.linalg.eigh(np.cov(train.T))
+    gains = 1 / (strengths + 3 * strengths.mean())
+    matrix = directions * np.sqrt(gains / (gains * strengths).sum())
+    return (train - mean) @ matrix, (test - mean) @ matrix
+
+
+def out_of_fold(x: np.ndarray, y: np.ndarray, seed: int) -> dict[float, np.ndarray]:
+    probabilities = {c: np.zeros((len(y), y.max() + 1)) for c in INVERSE_PENALTIES}
+    for fitted, held in StratifiedKFold(5, shuffle=True, random_state=seed).split(x, y):
+        for c, own in probabilities.items():
+            own[held] = LogisticRegression(C=c, max_iter=1000).fit(x[fitted], y[fitted]).predict_proba(x[held])
+    return probabilities

@@ -1,0 +1,88 @@
+"""What reviewing by the audit is worth, and whether its page stays quick.
+
+    python benchmarks/review.py DATA [--rows N]
+
+DATA holds embeddings/cifar10; docs/results.md says how to build it. It needs Chromium, and some minutes.
+"""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from common import show
+from playwright.sync_api import Page, sync_playwright
+
+import fedgeom
+from fedgeom.testing.toys import swatches
+
+SITES = 10
+REVIEWED = 0.1
+KEYS = 100
+
+
+def worth(data: Path, rows: int, out: Path) -> None:
+    """Ten even sites have CIFAR-10N's worst labels. The reviewer is simulated, and gives the true ones."""
+    table = pq.read_table(data / "embeddings/cifar10/train.parquet").slice(0, rows)
+    x, truth, given = (table[name].to_numpy() for name in ("embedding", "label", "label_worst"))
+    parts = {f"site-{number}": np.arange(number, len(x), SITES) for number in range(SITES)}
+    sites = {name: {"id": own, "embedding": np.stack(x[own]), "label": given[own]} for name, own in parts.items()}
+    common: dict[str, Any] = {"test": data / "embeddings/cifar10/test.parquet", "progress": False}
+    first, rng = fedgeom.fit(sites, out=out / "first", **common), np.random.default_rng(0)
+    orders = {
+        "The most suspect": {name: [int(row["id"]) for row in first.audit(name)] for name in sites},
+        "At random": {name: rng.permutation(own) for name, own in parts.items()},
+    }
+    lines = [["None", "0", "0", f"{100 * first.summary['test']['accuracy']:.1f}"]]
+    for title, order in orders.items():
+        names, ids = zip(
+            *((n, row) for n, own in order.items() for row in own[: int(REVIEWED * len(own))]), strict=True
+        )
+        corrections = {"site": list(names), "id": list(ids), "label": truth[list(ids)]}
+        summary = fedgeom.fit(sites, corrections=corrections, out=out / title, **common).summary
+        fixed, accuracy = summary["review"]["relabelled"], summary["test"]["accuracy"]
+        lines.append([title, f"{len(ids):,}", f"{fixed:,}", f"{100 * accuracy:.1f}"])
+    show(["Reviewed", "Rows", "Labels fixed", "Test accuracy"], lines)
+
+
+def timings(page: Page, path: Path) -> tuple[float, float]:
+    """Seconds to open the page, and the median for one decision."""
+    began = time.perf_counter()
+    page.goto(path.absolute().as_uri())
+    opening, presses = time.perf_counter() - began, []
+    for _ in range(KEYS):
+        began = time.perf_counter()
+        page.keyboard.press("a")
+        page.evaluate("document.body.offsetHeight")
+        presses.append(time.perf_counter() - began)
+    return opening, statistics.median(presses)
+
+
+def quickness(out: Path) -> None:
+    lines, times = [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for rows in (1000, 100_000):
+            settings = {"model.name": "fedgeom.testing.toys:with_batchnorm", "model.image_size": 8, "train.rounds": 1}
+            noise = {"noise.kind": "symmetric", "noise.rate": 0.1, "method.fedjoint.fine_tune": False}
+            fedgeom.fit({"a": swatches(rows, size=32)}, out=out / str(rows), settings=settings | noise, progress=False)
+            path = out / str(rows) / "sites/a/audit.html"
+            times.append(timings(browser.new_page(), path))
+            lines.append([f"{rows:,}", f"{path.stat().st_size / 1e6:.0f} MB", *(f"{own:.3f}" for own in times[-1])])
+    ratios = (f"{large / small:.1f} ×" for small, large in zip(*times, strict=True))
+    show(["Rows", "Page", "Seconds to open", "Seconds for a decision"], [*lines, ["Ratio", "", *ratios]])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--rows", type=int, default=50_000)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        worth(arguments.data, arguments.rows, Path(scratch))
+        quickness(Path(scratch))
