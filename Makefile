@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-deployment lint
 
 demo: .venv/installed
 	$(BIN)/fedgeom demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto
+
+test-deployment: .venv/installed-dev
+	$(BIN)/pytest tests/deployment -m "slow or not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -80,3 +80,13 @@ def chromium():
 def page(chromium):
     with watched_page(chromium) as own:
         yield own
+
+
+@pytest.fixture(scope="session")
+def nginx():
+    from fedgeom.deployment.servers import find_nginx
+
+    try:
+        find_nginx()
+    except InputError as error:
+        lacking(str(error))

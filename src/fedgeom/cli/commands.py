@@ -11,10 +11,9 @@ from fedgeom.api import reporting, training
 from fedgeom.api.catalogue import list_methods, list_presets
 from fedgeom.api.embedding import embed as embed_images
 from fedgeom.api.model import load, write_predictions
-from fedgeom.cli import display
+from fedgeom.cli import deployment, display, flags
 from fedgeom.cli.demo import run_demo
 from fedgeom.core.errors import DivergedError, InputError
-from fedgeom.models.encoders import DEFAULT_ENCODER
 from fedgeom.study.execute import CHECKPOINT_SECONDS
 from fedgeom.study.presets import preset_file
 from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
@@ -27,22 +26,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Out = Annotated[Path, Option(metavar="DIR", help="Output folder. The same command on it resumes.")]
-Set = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of a study file. May be repeated.")
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Remove what fedgeom wrote there, and start again.")]
-EncoderName = Annotated[
-    str | None, Option(metavar="NAME", help="A hub name or a folder.", show_default=DEFAULT_ENCODER)
-]
-ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N. Smaller is faster.")]
-EncoderCopy = Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the model's encoder, to use offline.")]
-OwnModule = Annotated[
-    str | None, Option(metavar="FILE.py:NAME", help="Your own network, if the model was trained with one.")
-]
-Balanced = Annotated[bool, Option("--balanced", help="Treat all classes as equally common: favours rare ones.")]
-CheckpointSeconds = Annotated[float, Option(min=0, metavar="N", help="Time between checkpoints.")]
-
 
 def _show_version(asked: bool) -> None:
     if asked:
@@ -50,13 +33,6 @@ def _show_version(asked: bool) -> None:
 
         print(f"fedgeom {version('fedgeom')}")
         raise typer.Exit
-
-
-def _renaming(text: str) -> tuple[str, str]:
-    old, _, new = text.partition("=")
-    if not (old.strip() and new.strip()):
-        raise InputError(f"--rename-class takes OLD=NEW, such as catt=cat, not '{text}'.")
-    return old, new
 
 
 @app.callback()
@@ -69,7 +45,7 @@ def fedgeom(
 
 
 @app.command()
-def demo(out: Out = Path("demo-output"), overwrite: Overwrite = False) -> None:
+def demo(out: flags.Out = Path("demo-output"), overwrite: flags.Overwrite = False) -> None:
     """Compare five methods on ten sites with 40% wrong labels."""
     run_demo(out, overwrite)
 
@@ -77,28 +53,22 @@ def demo(out: Out = Path("demo-output"), overwrite: Overwrite = False) -> None:
 @app.command()
 def fit(
     sites: Annotated[list[str], Argument(metavar="SITE...")],
-    out: Out,
+    out: flags.Out,
     method: Annotated[
         str, Option(metavar="NAME", help="See `fedgeom methods`. Yours: FILE.py:CLASS.")
     ] = DEFAULT_METHOD,
-    model: Annotated[
-        str | None, Option(metavar="NAME", help="resnet18 and the like learn from pixels.", show_default="linear")
-    ] = None,
-    test: Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")] = None,
-    encoder: EncoderName = None,
-    image_size: ImageSize = None,
+    model: flags.ModelName = None,
+    test: flags.TestData = None,
+    encoder: flags.EncoderName = None,
+    image_size: flags.ImageSize = None,
     bundle_encoder: Annotated[
         bool, Option("--bundle-encoder", help="Copy the encoder into the model, for use offline.")
     ] = False,
-    label_column: Annotated[str, Option(metavar="COL", help="The column of labels.")] = "label",
+    label_column: flags.LabelColumn = "label",
     site_column: Annotated[str | None, Option(metavar="COL", help="Divide one table into sites.")] = None,
-    group_column: Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")] = None,
-    corrections: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Labels that were reviewed in audit.html. May be repeated.")
-    ] = None,
-    rename_class: Annotated[
-        list[str] | None, Option(metavar="OLD=NEW", help="Correct a class name. May be repeated.")
-    ] = None,
+    group_column: flags.GroupColumn = None,
+    corrections: flags.Corrections = None,
+    rename_class: flags.RenameClass = None,
     positive: Annotated[
         str | None, Option(metavar="CLASS", help="Of two classes, the one to detect.", show_default="the rarer")
     ] = None,
@@ -106,9 +76,9 @@ def fit(
         float | None, Option(metavar="P", help="The least probability at which it is predicted.", show_default="0.5")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Decides every random draw.")] = 0,
-    assignments: Set = None,
-    overwrite: Overwrite = False,
-    checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
+    assignments: flags.Set = None,
+    overwrite: flags.Overwrite = False,
+    checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
 ) -> None:
     """Train on real sites, and list the labels that each should check.
 
@@ -116,7 +86,7 @@ def fit(
     """
     shortcuts = {
         "encoder.bundle": bundle_encoder or None,
-        "data.rename_classes": dict(map(_renaming, rename_class or ())),
+        "data.rename_classes": flags.renamings(rename_class),
         "decision.positive": positive,
         "decision.threshold": threshold,
     }
@@ -146,10 +116,10 @@ def predict(
     data: Path,
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets id, label and confidence, in input order.")],
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column p_CLASS for each class.")] = False,
-    balanced: Balanced = False,
-    encoder: EncoderCopy = None,
-    module: OwnModule = None,
-    assignments: Set = None,
+    balanced: flags.Balanced = False,
+    encoder: flags.EncoderCopy = None,
+    module: flags.OwnModule = None,
+    assignments: flags.Set = None,
 ) -> None:
     """Classify new data with a trained model.
 
@@ -163,10 +133,10 @@ def predict(
 def embed(
     data: Path,
     out: Annotated[Path, Option(metavar="FILE.parquet", help="Can stand in for the images in any command.")],
-    encoder: EncoderName = None,
-    image_size: ImageSize = None,
+    encoder: flags.EncoderName = None,
+    image_size: flags.ImageSize = None,
     views: Annotated[int, Option(metavar="N", help="2 adds the augmented view that FedRG compares.")] = 1,
-    assignments: Set = None,
+    assignments: flags.Set = None,
 ) -> None:
     """Turn images into a table of embeddings.
 
@@ -181,9 +151,9 @@ def embed(
 def export(
     model: Path,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="One file, with the resizing and the encoder in it.")],
-    balanced: Balanced = False,
-    encoder: EncoderCopy = None,
-    module: OwnModule = None,
+    balanced: flags.Balanced = False,
+    encoder: flags.EncoderCopy = None,
+    module: flags.OwnModule = None,
 ) -> None:
     """Write a model as ONNX, from pixels to class probabilities.
 
@@ -197,10 +167,10 @@ def export(
 def run(
     study: Path,
     out: Annotated[Path | None, Option(metavar="DIR", help="Output folder. The same command on it resumes.")] = None,
-    assignments: Set = None,
+    assignments: flags.Set = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the runs, the data needed and the time.")] = False,
-    overwrite: Overwrite = False,
-    checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
+    overwrite: flags.Overwrite = False,
+    checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
 ) -> None:
     """Simulate sites and wrong labels, and compare methods.
 
@@ -246,3 +216,7 @@ def presets(name: Annotated[str | None, Argument(metavar="[NAME]")] = None) -> N
         display.show_presets(list_presets())
     else:
         print(preset_file(name).read_text(encoding="utf-8"), end="")
+
+
+app.command()(deployment.site)
+app.add_typer(deployment.coordinator, name="coordinator")

@@ -12,7 +12,7 @@ from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
 from fedgeom.core.text import columns, printable
 from fedgeom.report import plain_words
-from fedgeom.report.wording import percent
+from fedgeom.report.wording import duration, percent
 from fedgeom.study.estimate import data_needed, estimate
 from fedgeom.study.folders import RunFolder, StudyFolder
 from fedgeom.study.growth import run_name
@@ -42,11 +42,18 @@ _COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 def show_run(run: Run) -> None:
     summary, files = run.summary, RunFolder(run.folder)
     sites = summary["sites"]
+    own_folder = files.audit(sites[0]["name"]).parent if len(sites) == 1 else files.path / "sites" / "<site>"
     rows = [
-        [site["name"], f"{site['samples']:,}", f"{site.get('flagged', 0):,}", percent(site.get("noise_rate"))]
+        [
+            site["name"],
+            f"{site['samples']:,}",
+            f"{site['flagged']:,}" if "flagged" in site else "-",
+            percent(site.get("noise_rate")),
+        ]
         for site in sites[:_MOST_SITES]
     ]
-    shown = 4 if "noise_rate" in sites[0] else 3 if "flagged" in sites[0] else 2
+    known = {key for site in sites for key in site}
+    shown = 4 if "noise_rate" in known else 3 if "flagged" in known else 2
     header = ["Site", "Rows", "Labels to check", "Estimated wrong"]
     print(columns([row[:shown] for row in (header, *rows)]))
     if len(sites) > _MOST_SITES:
@@ -59,12 +66,13 @@ def show_run(run: Run) -> None:
         _show_test(test)
     if review := summary.get("review"):
         print(*plain_words.changes(review, summary), sep="\n")
-        print(f"Each change: {files.path / 'sites' / '<site>' / 'changes.csv'}\n")
-    print(f"Model: {files.model}")
-    if "flagged" in sites[0]:
-        print(f"Labels to check: {files.path / 'sites' / '<site>' / 'audit.csv'}")
+        print(f"Each change: {own_folder / 'changes.csv'}\n")
+    if files.model.exists():
+        print(f"Model: {files.model}")
+    if files.audit(sites[0]["name"]).exists():
+        print(f"Labels to check: {own_folder / 'audit.csv'}")
     if files.review(sites[0]["name"]).exists():
-        print(f"To review them, open: {files.path / 'sites' / '<site>' / 'audit.html'}")
+        print(f"To review them, open: {own_folder / 'audit.html'}")
     show_report(files.report)
 
 
@@ -123,6 +131,28 @@ def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:
         f" +/- {statistics.stdev(values):.{digits}f}" if len(values) > 1 and not name.startswith("published") else ""
     )
     return f"{statistics.mean(values):.{digits}f}{deviation}"
+
+
+def show_status(status: Record) -> None:
+    print(f"Address: {status['address']}")
+    print(f"Fingerprint: {status['fingerprint']}, valid until {status['authority_expires']}\n")
+    rows = [
+        [site["name"], "connected" if site["connected"] else site["state"], site["fingerprint"] or ""]
+        for site in status["sites"]
+    ]
+    print(columns([["Site", "State", "Fingerprint"], *rows], text_columns=3) if rows else "No site is invited yet.")
+    if (run := status["run"]) is None:
+        print("\nIt is starting." if status["running"] else "\nNo run has been started.")
+        return
+    reached = "the handshake" if run["exchanges"] is None else f"exchange {run['exchanges']} of {run['planned']}"
+    print(
+        f"\n{'Running' if status['running'] else 'Last run'}: {run['method']} in {printable(run['out'])}, at {reached}."
+    )
+    if waiting := status["waiting_for"]:
+        print(f"Waiting for {duration(status['waiting_seconds'])} now, for:")
+        print(textwrap.indent(columns([*map(list, waiting.items())], text_columns=2), "  "))
+    elif not status["running"]:
+        print(printable(run["ended"] or "It was interrupted. The same command carries on.").replace("\\n", "\n"))
 
 
 def show_methods(methods: Sequence[Record]) -> None:

@@ -11,6 +11,7 @@ from fedgeom.core.stage import Exchange, Judge, Outcome, Stage, State, Visit, mo
 
 class Closing(Stage):
     name = "closing"
+    tolerates_absence = True
 
     def __init__(self, stages: Sequence[Stage], sites: Sequence[str]) -> None:
         self.uploads = {}

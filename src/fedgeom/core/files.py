@@ -14,13 +14,14 @@ _PARTIAL_SUFFIX = ".fedgeom-partial"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is complete."""
+def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only once it is complete. A secret is its owner's alone."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL_SUFFIX}")
     try:
+        partial.touch(0o600 if secret else 0o666)
         with partial.open("wb") as file:
             yield file
             file.flush()
@@ -36,13 +37,13 @@ def remove_partial_copies(path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
+def write_bytes(path: Path, content: bytes, secret: bool = False) -> None:
+    with replacing(path, secret) as file:
         file.write(content)
 
 
-def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
-    write_bytes(path, (json.dumps(content, indent=indent, allow_nan=False) + "\n").encode())
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 2, secret: bool = False) -> None:
+    write_bytes(path, (json.dumps(content, indent=indent, allow_nan=False) + "\n").encode(), secret)
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:

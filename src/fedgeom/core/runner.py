@@ -123,7 +123,10 @@ class Runner:
             if site in cohort
         ]
         combined: Record = {}
-        for request, (reply, versions) in zip(requests, self.engine.exchange(requests), strict=True):
+        for request, response in zip(requests, self.engine.exchange(requests), strict=True):
+            if response is None:
+                continue
+            reply, versions = response
             if not is_finite(reply):
                 raise _diverged(stage, exchange, f"at site '{request.site}'")
             combined = add_reply(combined, stage, request.site, reply)

@@ -35,8 +35,11 @@ class Engine(Protocol):
     seconds: Mapping[str, float]
     """How long each site of the latest exchange worked."""
 
-    def exchange(self, requests: Sequence[Request]) -> Iterator[Response]:
-        """Run one stage's site step on a whole cohort, and yield the responses in the same order."""
+    def exchange(self, requests: Sequence[Request]) -> Iterator[Response | None]:
+        """Run one stage's site step on a whole cohort, and yield the responses in the same order.
+
+        None stands for a site that is missing, if the stage tolerates that.
+        """
 
     def save(self, versions: Mapping[str, Versions]) -> None:
         """Make sure that these versions of the sites' memories would survive a crash."""

@@ -79,6 +79,8 @@ class Stage(ABC):
     uploads: Mapping[str, Upload]
     length: int = 1
     """The exchanges expected, for progress bars. Only `plan` ends a stage."""
+    tolerates_absence: bool = False
+    """Whether an exchange can be applied without some of its cohort, as a real federation may need."""
 
     # At the coordinator.
 
@@ -116,6 +118,11 @@ class Stage(ABC):
     def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
         """`site_step` for many sites that share a process: the same to rounding, and perhaps faster."""
         return map(self.site_step, visits)
+
+    def fewest_rows(self, visit: Visit) -> int:
+        """The fewest real rows behind any number in the reply, which a site's policy bounds. By default, a class's."""
+        counts = visit.samples.y[: visit.samples.real].bincount()
+        return int(counts[counts > 0].min())
 
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
         """The site's samples as later stages see them. It is recomputed at need, and never stored."""

@@ -14,11 +14,11 @@ _MOST_SHOWN = 5
 
 
 def unify(
-    training: Counter[str], others: Iterable[str], renames: Mapping[str, str], merge: bool
+    training: Counter[str], others: Iterable[str], renames: Mapping[str, str], merge: bool, agreed: Iterable[str] = ()
 ) -> tuple[dict[str, str], list[str]]:
     """The class that each spelling stands for, and a note of what was merged.
 
-    The commonest spelling in the training data wins. Renames come first, and match as loosely.
+    An agreed spelling wins, or else the commonest in the training data. Renames come first, and match as loosely.
     """
 
     def key(name: str) -> str:
@@ -30,7 +30,7 @@ def unify(
         if key(tidy(old)) not in known:
             raise unknown("class to rename", old, spellings)
     targets = {key(tidy(old)): tidy(new) for old, new in renames.items()}
-    winners = {key(new): new for new in targets.values()}
+    winners = {key(new): new for new in (*targets.values(), *agreed)}
     classes, merged = {}, []
     for name in spellings:
         renamed = targets.get(key(name), name)

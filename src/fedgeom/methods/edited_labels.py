@@ -50,6 +50,10 @@ class EditedRounds(Rounds, Judge):
     def share(self, visit: Visit, trained: Local) -> float:
         return size_of(visit, self.task) * len(trained.rows["y"]) / len(visit.samples)
 
+    def fewest_rows(self, visit: Visit) -> int:
+        """With no active row, the reply has no weight and says nothing."""
+        return min(super().fewest_rows(visit), int(kept_labels(visit)["active"].sum()) or len(visit.samples))
+
     def audit(self, visit: Visit) -> Audit:
         y, kept = visit.samples.y, kept_labels(visit)
         belief = self.task.network.scores(visit.message["model"], visit.samples.x).softmax(-1)

@@ -79,6 +79,7 @@ class Candidate(NamedTuple):
 
 class JointFit(Judge):
     name = "fit"
+    tolerates_absence = True
 
     def __init__(self, task: Task, settings: FedJoint) -> None:
         self.task = task
@@ -90,6 +91,7 @@ class JointFit(Judge):
         self.uploads = {
             "gradients": Upload("sum", "gradient of each head"),
             "class_mass": Upload("sum", "estimated number of rows of each true class"),
+            "rows": Upload("sum", "number of rows"),
             "scores": Upload("sum", "out-of-fold log-likelihoods, and the log of the site's temperature"),
         }
 
@@ -113,7 +115,7 @@ class JointFit(Judge):
         record = state[self.name] | {"class_mass": replies["class_mass"]}
         rows = state[Whitening.name]["labels"].sum()
         if "scores" in replies:
-            record["scores"] = {name: total / rows for name, total in replies["scores"].items()}
+            record["scores"] = {name: total / replies["rows"] for name, total in replies["scores"].items()}
         if number + 1 == self.length:  # The scores must describe the heads that are chosen among.
             return record
         heads = record["heads"]
@@ -193,11 +195,17 @@ class JointFit(Judge):
             counts.append(likelihood.counts)
 
         memory = {"counts": torch.stack(counts)}
-        reply: Record = {"gradients": torch.stack(gradients)}
+        reply: Record = {"gradients": torch.stack(gradients), "rows": len(y)}
         reply["class_mass"] = labelling.class_mass(memory["counts"])
         if scores:
             reply["scores"] = {name: torch.stack([each[name] for each in scores]) for name in scores[0]}
         return Outcome(reply, memory)
+
+    def fewest_rows(self, visit: Visit) -> int:
+        """Each gradient leaves out a fold."""
+        real = visit.samples.real
+        others = real - (visit.samples.groups[:real] % FOLDS).bincount(minlength=FOLDS)
+        return min(super().fewest_rows(visit), int(others[others > 0].min()))
 
     def beliefs(self, visit: Visit, brief: Record) -> torch.Tensor:
         """Each row's probabilities of the true class, from its label and a head that never saw it."""
@@ -222,7 +230,7 @@ class JointFit(Judge):
             counts = labelling.initial_counts(_first_labels(samples), classes)
         if samples.before_review is not None:
             possible = ((torch.arange(classes)[:, None] == samples.y) | ~samples.certain).float()
-        share = labelling.class_mass(counts) / total_mass
+        share = (labelling.class_mass(counts) / total_mass).clamp(max=1)  # The total lacks a site that was missing.
         return Likelihood(counts, share, self.candidates[place].conditional, possible)
 
 

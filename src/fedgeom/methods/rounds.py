@@ -29,6 +29,7 @@ class Rounds(Stage, Learner):
     """
 
     name = "train"
+    tolerates_absence = True
 
     def __init__(self, task: Task) -> None:
         self.task = task

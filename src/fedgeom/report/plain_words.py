@@ -54,6 +54,8 @@ def weaknesses(facts: RunFacts) -> Iterator[str]:
         return
     if facts.scores:
         yield _weak_parts(facts.recalls, facts.scores["accuracy"], "class")
+    elif not all("labels" in site for site in facts.sites):
+        yield "Without test data no class can be called weak."
     else:
         rarest = min(range(len(facts.classes)), key=facts.label_counts.__getitem__)
         yield (
@@ -63,7 +65,7 @@ def weaknesses(facts: RunFacts) -> Iterator[str]:
     if len(facts.domains) > 1:
         named_as_sites = {own.name for own in facts.domains} <= {site["name"] for site in facts.sites}
         yield _weak_parts(facts.domains, facts.scores["accuracy"], "site" if named_as_sites else "domain")
-    if len(facts.sites) > 1:
+    if len(facts.sites) > 1 and "agreement" in facts.site_figures:
         yield _disagreeing_sites(facts.sites)
 
 
@@ -73,9 +75,13 @@ def workload(facts: RunFacts) -> Iterator[str]:
         return
     if review := facts.summary.get("review"):
         yield from changes(review, facts.summary)
-    sites = facts.sites
-    if "flagged" not in sites[0]:
+    if not facts.evidence["audited"]:
         yield f"The method {facts.summary['method']} does not judge labels. The default method, fedjoint, does."
+        return
+    sites = [site for site in facts.sites if "flagged" in site]
+    if silent := [quoted(site["name"]) for site in facts.sites if "flagged" not in site]:
+        yield f"Each site has its own list. This figure is not shared by {series(silent)}."
+    if not sites:
         return
     flagged, rows = (sum(site[name] for site in sites) for name in ("flagged", "samples"))
     if not flagged:
@@ -85,9 +91,11 @@ def workload(facts: RunFacts) -> Iterator[str]:
     busiest = sorted((site for site in sites if site["flagged"]), key=lambda site: -site["flagged"])
     if len(sites) > 1:
         yield f"By site: {series([_with(site['name'], format(site['flagged'], ',')) for site in busiest])}."
-    shares = {facts.classes[label]: count / facts.label_counts[label] for label, count in facts.evidence["flags"]}
-    worst = sorted(shares, key=lambda name: -shares[name])[:3]
-    yield f"Most often in doubt: rows labelled {series([_with(name, percent(shares[name])) for name in worst])}."
+    shares = {
+        facts.classes[label]: count / facts.label_counts[label] for label, count in facts.evidence.get("flags", ())
+    }
+    if worst := sorted(shares, key=lambda name: -shares[name])[:3]:
+        yield f"Most often in doubt: rows labelled {series([_with(name, percent(shares[name])) for name in worst])}."
     if (found := facts.summary.get("detection")) and found["errors"]:
         yield (
             f"By the true labels, the flags catch {found['found']:,} of {counted(found['errors'], 'error')}, with "
@@ -127,10 +135,12 @@ def doubts(facts: RunFacts) -> Iterator[str]:
         tested = {own.name: own.rows for own in facts.recalls}
         if thin := [quoted(name) for name in facts.classes if tested.get(name, 0) < _FEW_TEST_ROWS]:
             yield f"Any figure for {series(thin)}: under {_FEW_TEST_ROWS} {facts.role} rows each."
-    if "flagged" in sites[0]:
-        if "noise_rate" not in sites[0]:
+    if facts.summary and facts.evidence["audited"]:
+        if "flagged" in facts.site_figures and "noise_rate" not in facts.site_figures:
             yield "This method's scores put the labels in order, but are no probabilities."
-        if small := [quoted(site["name"]) for site in sites if site["samples"] < _SMALL_SITE and site["flagged"]]:
+        if small := [
+            quoted(site["name"]) for site in sites if site["samples"] < _SMALL_SITE and site.get("flagged", True)
+        ]:
             yield f"The flags at {series(small)}: with under {_SMALL_SITE} rows, right labels look wrong more often."
         yield "A flag is a suspicion. Hard cases get flagged too, and a mistake that is made every time is not."
     if "note" in scores:

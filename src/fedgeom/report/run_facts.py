@@ -79,7 +79,7 @@ class RunFacts:
     def label_counts(self) -> Counter[int]:
         counts = Counter[int]()
         for site in self.evidence["sites"]:
-            counts.update(dict(site["labels"]))
+            counts.update(dict(site.get("labels", ())))
         return counts
 
     @cached_property

@@ -70,7 +70,9 @@ def study_file(settings: Record) -> str:
     import tomli_w
 
     def given(value: Any) -> Any:
-        return {key: given(own) for key, own in value.items() if own is not None} if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            return {key: given(own) for key, own in value.items() if own is not None}
+        return str(value) if isinstance(value, Path) else value
 
     return tomli_w.dumps(given(settings))
 
@@ -108,12 +110,14 @@ def _confusion(facts: RunFacts) -> Shaded | None:
     return Shaded(f"Label in the {facts.role} data", "Predicted", rows, names, facts.confusion, totals, left_out)
 
 
-def _census(facts: RunFacts) -> Shaded:
-    largest = {site["name"] for site in sorted(facts.sites, key=lambda site: -site["samples"])[:_MOST_LINES]}
+def _census(facts: RunFacts) -> Shaded | None:
+    if not (counted := [site for site in facts.sites if "labels" in site]):
+        return None
+    largest = {site["name"] for site in sorted(counted, key=lambda site: -site["samples"])[:_MOST_LINES]}
     sites = [site for site in facts.sites if site["name"] in largest]
     labels = sorted(sorted(range(len(facts.classes)), key=lambda label: -facts.label_counts[label])[:_MOST_LINES])
     counts = {(site["name"], facts.classes[label]): count for site in sites for label, count in site["labels"]}
-    cut = len(sites) < len(facts.sites) or len(labels) < len(facts.classes)
+    cut = len(sites) < len(counted) or len(labels) < len(facts.classes)
     return Shaded(
         row_label="Site",
         column_label="Label",

@@ -119,7 +119,7 @@ def _complete(
 ) -> bool:
     """Start or resume a run. Returns whether there was anything to do."""
     federation = federations.of(run)
-    folder.claim(run, Identity.of(run, federation.corpus), list(federation.rows), before)
+    folder.claim(run, Identity.of(run, federation.corpus), list(federation.rows), {"before": before} if before else {})
     missing = not folder.finished
     if missing:
         execute(run, federation, folder, options)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fedgeom.core.errors import InputError, listing
+from fedgeom.core.errors import InputError, listing, nearest
 from fedgeom.core.progress import Progress
 from fedgeom.data import checks, limits
 from fedgeom.data.corrections import read_corrections
@@ -17,12 +17,13 @@ from fedgeom.data.names import in_natural_order
 from fedgeom.data.review import Review
 from fedgeom.data.splits import ByColumn
 from fedgeom.lazy import np
+from fedgeom.methods.base import Task
 from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder, EncoderSettings
 from fedgeom.study.embedder import Embedder
 from fedgeom.study.resizer import Resizer
 from fedgeom.study.settings import RunSettings
-from fedgeom.study.sources import Sources, list_sources, with_public_set
+from fedgeom.study.sources import Sources, list_held_out, list_sources, with_public_set
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,11 @@ def image_size(run: RunSettings) -> int | None:
     return run.model.size() if isinstance(run.model, ImageArchitecture) else None
 
 
-def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
-    sources = list_sources(with_public_set(run.data, progress), site_column(run))
+def load_corpus(run: RunSettings, progress: Progress, agreed: Sequence[str] = ()) -> Corpus:
+    """A real site has the `agreed` classes, however few of them it holds."""
+    sources = list_sources(with_public_set(run.data, progress), site_column(run), agreed)
     corrections = [row for source in run.data.corrections for row in read_corrections(source, run.data)]
-    _require_two_classes(name for own in sources.training.values() for name in own.text["label"] if name)
+    _require_classes((name for own in sources.training.values() for name in own.text["label"] if name), agreed)
     if run.split is None:
         progress.say(f"{checks.census(sources.label_counts())}\n")
         if sources.features:
@@ -77,22 +79,46 @@ def load_corpus(run: RunSettings, progress: Progress) -> Corpus:
         _require_one_width(next(iter(datasets.values())), datasets[key])
     train = concatenate([datasets[key] for key in sources.training])
     held_out = {role: datasets[role] for role in sources.held_out}
-    _require_two_classes(train.text["label"])
+    _require_classes(train.text["label"], agreed)
 
     warnings = [
         *sources.warnings,
         *doubts,
         *(text for own in datasets.values() for text in checks.skipped_rows(own)),
-        *checks.rare_classes(Counter(train.text["label"])),
+        *(() if agreed else checks.rare_classes(Counter(train.text["label"]))),
         *checks.few_groups(train),
         *checks.repeats_within_sites(train),
         *(text for role, own in held_out.items() for text in checks.overlaps(train, own, role)),
         *(checks.other_units(train, sources.features) if sources.features else ()),
     ]
-    classes = tuple(in_natural_order([*train.text["label"], *train.text.get("truth", ())]))
+    classes = tuple(in_natural_order([*agreed, *train.text["label"], *train.text.get("truth", ())]))
     digests = {key: own.digest() for key, own in datasets.items()}
     review = Review.of(corrections, train, classes, run.data.rename_classes) if run.data.corrections else None
     return Corpus(train, held_out, classes, sources.features, encoder, digests, warnings, review)
+
+
+def load_held_out(
+    run: RunSettings, task: Task, features: tuple[str, ...] | None, progress: Progress
+) -> tuple[dict[str, Dataset], list[str]]:
+    """A coordinator's own data, made as the sites made theirs, and warnings about it."""
+    sources = list_held_out(run.data, features, task.classes)
+    embed: Embed | None = Embedder(task.encoder, run.encoder, progress) if task.encoder else None
+    if isinstance(run.model, ImageArchitecture):
+        _require_images(sources, run.model)
+        embed = Resizer(run.model.preprocessing(), progress)
+    elif task.encoder:
+        for listed in sources.held_out.values():
+            require_made_by(listed, task.encoder)
+    held_out = {role: Dataset.of(own, embed) for role, own in sources.held_out.items()}
+    warnings = [*sources.warnings, *(text for own in held_out.values() for text in checks.skipped_rows(own))]
+    for role, own in held_out.items():
+        if own.x.shape[1:] != task.shape:
+            raise InputError(f"{own.origin} has inputs of shape {own.x.shape[1:]}, and the sites have {task.shape}.")
+        if strange := in_natural_order(set(own.text["label"]) - set(task.classes)):
+            warnings.append(
+                f"The {role} data has {listing(strange)}, which the federation does not, and so always misses."
+            )
+    return held_out, warnings
 
 
 def made_by(own: Listing) -> Encoder | None:
@@ -150,8 +176,15 @@ def _require_images(sources: Sources, model: ImageArchitecture) -> None:
     limits.require_within(size, limits.PIXEL_BYTES, subject, "bytes", "Lower model.image_size, or use an encoder.")
 
 
-def _require_two_classes(labels: Iterable[str]) -> None:
-    if len(names := set(labels)) < 2:
+def _require_classes(labels: Iterable[str], agreed: Sequence[str]) -> None:
+    names = set(labels)
+    if agreed and (strange := in_natural_order(names - set(agreed))):
+        raise InputError(
+            f"The federation has no class {listing(strange)}. It has {listing(agreed, 30)}. If '{strange[0]}' is "
+            f"'{nearest(strange[0], agreed)}', add --rename-class \"{strange[0]}={nearest(strange[0], agreed)}\". "
+            "Otherwise remove those rows, or ask for a new invitation."
+        )
+    if len(names) < 2 and not agreed:
         raise InputError(
             f"The training data has only one class, '{names.pop()}', and a classifier needs at least two. "
             "Check the label column, or add data."

@@ -9,6 +9,7 @@ from fedgeom.core.checkpoint import Ledger
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
 from fedgeom.lazy import np
+from fedgeom.methods.base import Task
 from fedgeom.models.saved import Classifier
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import FORMAT
@@ -18,19 +19,23 @@ from fedgeom.study.summary import versions
 _BLOCK_ROWS = 8192
 
 
-def at_start(run: RunSettings, federation: Federation, exchanges: int, cautions: Sequence[str]) -> Record:
+def census(federation: Federation) -> list[Record]:
+    return [
+        {"name": site, "samples": len(rows), "labels": sorted(Counter(federation.labels[rows].tolist()).items())}
+        for site, rows in federation.rows.items()
+    ]
+
+
+def at_start(run: RunSettings, task: Task, sites: Sequence[Record], exchanges: int, warnings: Sequence[str]) -> Record:
     return {
         "format": FORMAT,
         "method": run.method,
         "seed": run.seed,
         "simulated": run.split is not None,
-        "classes": federation.corpus.classes,
-        "sites": [
-            {"name": site, "samples": len(rows), "labels": sorted(Counter(federation.labels[rows].tolist()).items())}
-            for site, rows in federation.rows.items()
-        ],
+        "classes": task.classes,
+        "sites": sites,
         "planned_exchanges": exchanges,
-        "warnings": [*federation.corpus.warnings, *cautions],
+        "warnings": warnings,
         "settings": run.described(),
         "report": run.report.described(),
         "versions": versions(),
@@ -43,6 +48,7 @@ def at_end(
     flagged = (federation.labels[federation.rows[site]][audit.flagged.numpy()] for site, audit in audits.items())
     return {
         "costs": ledger.by_site,
+        "audited": bool(audits),
         "agreement": {site: float(np.isfinite(own).mean()) for site, own in typical.items()},
         "flags": sorted(Counter(label for own in flagged for label in own.tolist()).items()),
     }

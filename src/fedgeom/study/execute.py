@@ -1,5 +1,7 @@
 """One run, from its claimed folder to its finished files."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -12,13 +14,13 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.runner import Runner
 from fedgeom.core.stage import Findings, model_of
+from fedgeom.data.dataset import Dataset
 from fedgeom.engines.local import LocalEngine
-from fedgeom.lazy import torch
+from fedgeom.lazy import np, torch
 from fedgeom.models.saved import Classifier
 from fedgeom.report.evaluator import Evaluator
 from fedgeom.report.run_facts import RunFacts
 from fedgeom.study import evidence
-from fedgeom.study.corpus import Corpus
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.illustrations import Illustrator
@@ -26,7 +28,7 @@ from fedgeom.study.reporting import report_run
 from fedgeom.study.settings import RunSettings
 from fedgeom.study.site_files import ReviewPages, write_lists
 from fedgeom.study.stage_cache import StageCache
-from fedgeom.study.summary import review_of, summarise
+from fedgeom.study.summary import detection_of, review_of, site_entry, summarise
 from fedgeom.study.watcher import Watcher
 
 CHECKPOINT_SECONDS = 10.0
@@ -43,7 +45,7 @@ class Options:
 
 
 def execute(run: RunSettings, federation: Federation, folder: RunFolder, options: Options) -> None:
-    task = federation.task(run)
+    task, corpus = federation.task(run), federation.corpus
     stages = run.recipe.stages(task)
     samples = {site: federation.samples(site) for site in task.sites}
     engine = LocalEngine(samples, stages, run.seed, folder.checkpoint, run.train.stack)
@@ -51,12 +53,12 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     ledger, total = checkpoint.ledger, sum(stage.length for stage in stages)
     if ledger.exchanges:
         options.progress.say(f"Resuming {folder.path} after exchange {ledger.exchanges} of {total}.")
-    evaluator = Evaluator(task.classes, federation.corpus.held_out)
+    evaluator = Evaluator(task.classes, corpus.held_out)
     shelf = StageCache(task, samples, run.seed, options.progress) if run.pixels.reuse else None
-    blank = Classifier(task.classes, run.model, task.network, weights={})
+    blank = Classifier(task.classes, run.model, task.network, {}, corpus.features, corpus.encoder)
 
-    cautions = run.recipe.cautions(task)
-    known = evidence.at_start(run, federation, total, cautions)
+    cautions = [*corpus.warnings, *run.recipe.cautions(task)]
+    known = evidence.at_start(run, task, evidence.census(federation), total, cautions)
     write_json(folder.evidence, known, indent=None)
 
     with options.progress.bar(run.method, total) as show:
@@ -78,19 +80,26 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
             watcher.saved(ledger)
 
     shared = replace(blank, weights=model_of(stages, state))
-    models = {site: _completed(own, run, federation.corpus) for site, own in watcher.models(shared).items()}
-    _save_models(models, run, folder)
+    models = {
+        site: completed(own, run, corpus.held_out, corpus.train.text["label"])
+        for site, own in watcher.models(shared).items()
+    }
+    save_models(models, run, folder)
     memories = watcher.memories()
     audits = {site: audit for site, memory in memories.items() if (audit := audit_in(memory))}
     write_lists(folder, federation, audits)
     findings = [Findings(warnings=cautions), *(stage.findings(state) for stage in stages)]
     if None not in models:
         findings.append(Findings(warnings=[_OWN_MODELS.format(next(iter(models)))]))
-    if None not in models and "test" in federation.corpus.held_out:
+    if None not in models and "test" in corpus.held_out:
         findings.append(Findings({"accuracy_by_site": evaluator.by_site(models)}))
     scores = evaluator.final_scores(models, ledger.rounds) | _representations(findings, blank, federation, evaluator)
     kept = max(size_in_bytes(memory) - size_in_bytes(memory[Closing.name]) for memory in memories.values())
-    summary = summarise(run, federation, ledger, findings, audits, scores, kept)
+    sites = [site_entry(name, federation, audits.get(name)) for name in federation.rows]
+    scores |= detection_of(federation, audits)
+    summary = summarise(
+        run, next(iter(models.values())), sites, ledger.costs() | {"bytes_kept": kept}, findings, scores
+    )
     summary |= review_of(federation, folder.read_manifest().get("before"))
 
     typical = {
@@ -101,24 +110,26 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     if run.report.papers and run.split is not None:  # They show single rows, which real sites keep to themselves.
         known["figures"] = Illustrator(federation, stages, engine, ledger, Key(run.seed)).figures(shared.weights)
     write_json(folder.evidence, known, indent=None)
-    folder.exports.replace({})  # Any that are there, and any report, would be of the unfinished run.
-    folder.report.unlink(missing_ok=True)
+    folder.drop_reports()
     if run.report.pages:
         ReviewPages(run, federation, audits, typical).write(folder, options.progress)
         report_run(folder, RunFacts(known, ledger.rounds, summary))
     write_json(folder.summary, summary)  # Last, as it marks the run finished.
 
 
-def _completed(model: Classifier, run: RunSettings, corpus: Corpus) -> Classifier:
-    reading = run.data.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
-    rows = corpus.held_out.get("validation") if run.decision.sensitivity else None
+def completed(model: Classifier, run: RunSettings, held_out: Mapping[str, Dataset], labels: np.ndarray) -> Classifier:
+    """With its threshold, and the way that its tables are read. `labels` are those of the training."""
+    rows = held_out.get("validation") if run.decision.sensitivity else None
     validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
-    shares = model.weights["class_shares"].numpy()
-    threshold = run.decision.threshold_for(corpus.classes, shares, corpus.train.text["label"], validation)
-    return replace(model, features=corpus.features, encoder=corpus.encoder, threshold=threshold, reading=reading)
+    threshold = run.decision.threshold_for(model.classes, model.weights["class_shares"].numpy(), labels, validation)
+    return replace(model, threshold=threshold, reading=reading_of(run))
 
 
-def _save_models(models: Mapping[str | None, Classifier], run: RunSettings, folder: RunFolder) -> None:
+def reading_of(run: RunSettings) -> Record:
+    return run.data.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
+
+
+def save_models(models: Mapping[str | None, Classifier], run: RunSettings, folder: RunFolder) -> None:
     first = next(iter(models.values()))
     by_default = run.split is None and first.encoder is not None and first.encoder.is_folder_here
     bundle = by_default if run.encoder.bundle is None else run.encoder.bundle

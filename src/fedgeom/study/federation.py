@@ -74,14 +74,14 @@ class Federations:
     def of(self, run: RunSettings) -> Federation:
         key = repr((id(self.corpus(run)), run.split, run.noise, run.seed))
         if key not in self._federations:
-            self._federations[key] = _federate(self.corpus(run), run)
+            self._federations[key] = federate(self.corpus(run), run)
         federation = self._federations[key]
         if run.recipe.host.pools:  # After the noise, so that it has the labels that the sites do.
             return replace(federation, rows={POOLED: np.concatenate(list(federation.rows.values()))})
         return federation
 
 
-def _federate(corpus: Corpus, run: RunSettings) -> Federation:
+def federate(corpus: Corpus, run: RunSettings) -> Federation:
     """Split by the true labels, then corrupt. Neither depends on the method, so all see the same labels."""
     text, labels = corpus.train.text, corpus.class_numbers("label")
     truth = corpus.class_numbers("truth") if "truth" in text else labels

@@ -1,6 +1,7 @@
 """Output folders: where each file goes, whether a folder may be resumed, and what may be removed."""
 
 import hashlib
+import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from fedgeom.core.checkpoint import LEDGER
 from fedgeom.core.errors import FedgeomError, InputError
-from fedgeom.core.files import read_json, remove_partial_copies, write_json
+from fedgeom.core.files import read_json, remove_partial_copies, write_bytes, write_json
 from fedgeom.core.record import Record
 from fedgeom.models import saved
 from fedgeom.study.export_folder import ExportFolder
@@ -50,6 +51,16 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def is_locked(folder: Path) -> bool:
+    try:
+        with locked(folder):
+            return False
+    except InputError:
+        raise
+    except FedgeomError:
+        return True
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -62,6 +73,10 @@ class RunFolder:
         self.model = path / "model"
         self.skipped_elsewhere = path / "skipped.csv"
         self.checkpoint = path / ".checkpoint"
+        self.state = path / ".state"
+        """A real site's memory, in a folder for each run that it has begun."""
+        self.outgoing = path / "outgoing.jsonl"
+        """A real site's log of what it sent. Nothing ever clears it."""
 
     def audit(self, site: str) -> Path:
         return self.path / "sites" / folder_name(site) / "audit.csv"
@@ -96,8 +111,8 @@ class RunFolder:
     def read_evidence(self) -> Record:
         return read_json(self.evidence, FORMAT)
 
-    def claim(self, run: RunSettings, identity: Identity, sites: Sequence[str], before: Record | None) -> None:
-        """Make this the folder of `run`. One that already is stays as it is, to be resumed."""
+    def claim(self, run: RunSettings, identity: Identity, sites: Sequence[str], notes: Record) -> None:
+        """Make this the folder of `run`, with `notes` in its manifest. One that already is stays, to be resumed."""
         if self.has_work:
             manifest = self.read_manifest()
             if difference := identity.difference(manifest["identity"]):
@@ -108,10 +123,20 @@ class RunFolder:
                 remove_partial_copies(path)
             return
         self.clear()
-        _require_absent([*self._files(sites), self.checkpoint])
+        self.require_free(sites)
         manifest = {"method": run.method, "seed": run.seed, "swept": run.swept, "sites": sites}
-        manifest |= {"before": before} if before else {}
-        write_json(self.manifest, {"format": FORMAT, **manifest, "identity": identity.values})
+        write_json(self.manifest, {"format": FORMAT, **manifest, **notes, "identity": identity.values})
+
+    def require_free(self, sites: Sequence[str]) -> None:
+        _require_absent([*self._files(sites), self.checkpoint])
+
+    def write_rounds(self, rounds: Sequence[Record]) -> None:
+        write_bytes(self.rounds, "".join(json.dumps(each) + "\n" for each in rounds).encode())
+
+    def drop_reports(self) -> None:
+        """Any that are there as a run finishes are of the unfinished one."""
+        self.exports.replace({})
+        self.report.unlink(missing_ok=True)
 
     def figures_to_improve_on(self, identity: Identity) -> Record | None:
         """Those of the finished run here, if nothing but corrections sets it apart from this one."""

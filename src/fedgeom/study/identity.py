@@ -1,19 +1,21 @@
 """What must be equal for a folder's run to be the one that is asked for."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fedgeom.core.plugins import code_digest
 from fedgeom.core.record import Record
 from fedgeom.methods.registry import is_ours
 from fedgeom.models.architectures import ImageArchitecture
+from fedgeom.models.encoders import Encoder
 from fedgeom.study.corpus import Corpus
 from fedgeom.study.settings import SOURCES, RunSettings, dotted
 
 CORRECTIONS = "data.corrections"
 _CONTENT = "content "
 _WHEREABOUTS = ("name", "folder", "download", "corrections")
-_MACHINERY = ("reuse", "device", "tuned")
+MACHINERY = ("reuse", "device", "tuned")
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,15 @@ class Identity:
 
     @classmethod
     def of(cls, run: RunSettings, corpus: Corpus) -> "Identity":
+        reviews = {"corrections": corpus.review.digest()} if corpus.review else {}
+        return cls.of_content(run, {**corpus.digests, **reviews}, corpus.encoder)
+
+    @classmethod
+    def of_content(cls, run: RunSettings, digests: Mapping[str, str], encoder: Encoder | None) -> "Identity":
         """Data and encoder count by their content, so they may be moved."""
-        content: Record = {f"data.{name}": _CONTENT + digest for name, digest in corpus.digests.items()}
-        if corpus.review:
-            content[CORRECTIONS] = _CONTENT + corpus.review.digest()
-        if corpus.encoder:
-            preprocessing = corpus.encoder.preprocessing.model_dump()
-            content |= dotted({"encoder": {"weights": _CONTENT + corpus.encoder.digest, **preprocessing}})
+        content: Record = {f"data.{name}": _CONTENT + digest for name, digest in digests.items()}
+        if encoder:
+            content |= dotted({"encoder": {"weights": _CONTENT + encoder.digest, **encoder.preprocessing.model_dump()}})
         if isinstance(run.model, ImageArchitecture) and (fingerprint := run.model.fingerprint()):
             content["model.module"] = _CONTENT + fingerprint
         own_parts = (part for part in run.recipe.parts if not is_ours(part))
@@ -51,7 +55,7 @@ def _shaping(described: Record) -> Record:
     """Without the settings that only say where things are, or on what they run."""
     data = {key: value for key, value in described["data"].items() if key not in (*SOURCES, *_WHEREABOUTS)}
     encoder = {key: value for key, value in described["encoder"].items() if key in ("views", "bundle")}
-    pixels = {key: value for key, value in described.get("pixels", {}).items() if key not in _MACHINERY}
+    pixels = {key: value for key, value in described.get("pixels", {}).items() if key not in MACHINERY}
     return dotted(described | {"data": data, "encoder": encoder, "pixels": pixels})
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fedgeom.core.errors import InputError, listing
@@ -60,10 +60,19 @@ def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
     return data.model_copy(update={part: loaded[part] for part in parts})
 
 
-def list_sources(data: DataSettings, site_column: str | None) -> Sources:
+def list_held_out(data: DataSettings, features: tuple[str, ...] | None, classes: Sequence[str]) -> Sources:
+    """For a coordinator, which has no training data."""
+    sources = _with_one_spelling({}, _held_out(data, None, features), data, classes)
+    return replace(
+        sources, warnings=[*(text for own in sources.every.values() for text in own.warnings), *sources.warnings]
+    )
+
+
+def list_sources(data: DataSettings, site_column: str | None, agreed: Sequence[str] = ()) -> Sources:
+    """The `agreed` classes' spellings prevail."""
     training = _training(data, site_column)
     features = _common_features(list(training.values()))
-    sources = _with_one_spelling(training, _held_out(data, site_column, features), data)
+    sources = _with_one_spelling(training, _held_out(data, site_column, features), data, agreed)
     _require_named_columns(sources, data)
     counts = sources.label_counts()
     _require_distinct_sites(list(counts))
@@ -146,12 +155,14 @@ def _common_features(listings: list[Listing]) -> tuple[str, ...] | None:
     return features_of(first)
 
 
-def _with_one_spelling(training: dict[str, Listing], held_out: dict[str, Listing], data: DataSettings) -> Sources:
+def _with_one_spelling(
+    training: dict[str, Listing], held_out: dict[str, Listing], data: DataSettings, agreed: Sequence[str]
+) -> Sources:
     def labels(listings: dict[str, Listing]) -> list[str]:
         return [name for own in listings.values() for role in _LABELS for name in own.text.get(role, ()) if name]
 
     renames = {old: str(new) for old, new in data.rename_classes.items()}
-    classes, warnings = unify(Counter(labels(training)), labels(held_out), renames, data.merge_names)
+    classes, warnings = unify(Counter(labels(training)), labels(held_out), renames, data.merge_names, agreed)
 
     def respelt(own: Listing) -> Listing:
         columns = {role: own.text[role] for role in _LABELS if role in own.text}

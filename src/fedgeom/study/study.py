@@ -28,6 +28,8 @@ _LISTS = (
     "data.corrections",
     "model.local",
     "model.frozen",
+    "policy.allow",
+    "policy.refuse",
 )
 
 

@@ -6,12 +6,12 @@ import platform
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
-from fedgeom.core.checkpoint import Ledger
 from fedgeom.core.errors import listing
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Findings
 from fedgeom.lazy import np
+from fedgeom.models.saved import Classifier
 from fedgeom.report import metrics
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import FORMAT
@@ -23,40 +23,32 @@ _TEST_LABELS = "Test labels can be wrong too, and each wrong one counts against 
 
 def summarise(
     run: RunSettings,
-    federation: Federation,
-    ledger: Ledger,
+    model: Classifier,
+    sites: Sequence[Record],
+    costs: Record,
     findings: Sequence[Findings],
-    audits: Mapping[str, Audit],
     scores: Record,
-    bytes_kept: int,
 ) -> Record:
-    corpus = federation.corpus
-    sites = [_site(name, federation, audits.get(name)) for name in federation.rows]
-    warnings = [*corpus.warnings, *(text for each in findings for text in each.warnings)]
+    warnings = [text for each in findings for text in each.warnings]
     if doubtful := [site["name"] for site in sites if site.get("noise_rate", 0) > 0.5]:
         warnings.append(
             f"Over half the labels look wrong at {listing(doubtful)}. Check that the classes are named alike "
             "at every site, and that the encoder suits the data, before trusting the flags there."
         )
-    if "test" in scores and federation.truth is None:
+    if "test" in scores and "realised_noise_rate" not in sites[0]:
         scores = scores | {"test": scores["test"] | {"note": _TEST_LABELS}}
     return {
         "format": FORMAT,
         "method": run.method,
         "seed": run.seed,
-        "classes": corpus.classes,
-        "encoder": corpus.encoder and corpus.encoder.as_record()["encoder"],
-        "features": corpus.features,
+        "classes": model.classes,
+        "encoder": model.encoder and model.encoder.as_record()["encoder"],
+        "features": model.features,
         **scores,
-        **_detection(federation, audits),
         "sites": sites,
         "warnings": warnings,
         "details": {name: value for each in findings for name, value in each.details.items()},
-        "seconds": round(ledger.seconds, 3),
-        "exchanges": ledger.exchanges,
-        "bytes_up": ledger.bytes_up,
-        "bytes_down": ledger.bytes_down,
-        "bytes_kept": bytes_kept,
+        **{name: round(cost, 3) for name, cost in costs.items() if name != "by_site"},
         "settings": run.described(),
         "versions": versions(),
     }
@@ -75,7 +67,7 @@ def review_of(federation: Federation, before: Record | None) -> Record:
     return {"review": totals | {"sites": sites} | ({"before": before} if before else {})}
 
 
-def _site(name: str, federation: Federation, audit: Audit | None) -> Record:
+def site_entry(name: str, federation: Federation, audit: Audit | None) -> Record:
     rows = federation.rows[name]
     site: Record = {"name": name, "samples": len(rows)}
     if audit is not None:
@@ -87,7 +79,7 @@ def _site(name: str, federation: Federation, audit: Audit | None) -> Record:
     return site
 
 
-def _detection(federation: Federation, audits: Mapping[str, Audit]) -> Record:
+def detection_of(federation: Federation, audits: Mapping[str, Audit]) -> Record:
     if federation.truth is None or not audits:
         return {}
     rows = np.concatenate([federation.rows[site] for site in audits])

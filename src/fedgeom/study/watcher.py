@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from fedgeom.core.checkpoint import Ledger
-from fedgeom.core.files import write_bytes
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import Stage, Suspicion, own_tensors
 from fedgeom.engines.local import LocalEngine
@@ -54,7 +52,7 @@ class Watcher:
         self.show(ledger.exchanges)
 
     def saved(self, ledger: Ledger) -> None:
-        write_bytes(self.folder.rounds, "".join(json.dumps(each) + "\n" for each in ledger.rounds).encode())
+        self.folder.write_rounds(ledger.rounds)
 
     def _detection(self) -> Record:
         """Over the sites that have been visited so far."""

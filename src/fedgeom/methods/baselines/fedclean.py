@@ -87,6 +87,7 @@ class PrivateLearning(Rounds):
     """Joint Optimization (Tanaka et al., 2018): after a warm-up, a row's target is its recent predictions' mean."""
 
     name = "private"
+    tolerates_absence = False
     rewritten = ("recent",)
 
     def __init__(self, task: Task, epochs: int) -> None:

@@ -104,6 +104,9 @@ class CautiousRounds(Rounds, Judge):
         clean = int(trained.rows["clean"].sum()) / len(visit.samples)
         return size_of(visit, self.task) * (clean if visit.message["by_clean_rows"] else 1)
 
+    def fewest_rows(self, visit: Visit) -> int:
+        return min(super().fewest_rows(visit), len(self.begin(visit).rows["y"]) or len(visit.samples))
+
     def keep(self, visit: Visit, trained: Local) -> Record:
         return {"bars": trained.carry["bars"]}
 

@@ -58,6 +58,7 @@ class Sweeps(EditedRounds):
     """A sweep is an exchange with each site in turn, and then one with all, in which the flagged relabel."""
 
     name = "sweeps"
+    tolerates_absence = False
 
     def __init__(self, task: Task, settings: FedCorr, count: int) -> None:
         super().__init__(task, settings.mixup)

@@ -56,6 +56,9 @@ class MeanPool(Survey):
         inputs = torch.stack([x[rows].mean(0, dtype=torch.float32) for rows in groups]).cpu()
         return Outcome({"means": {"x": inputs, "y": torch.stack([labels[rows].mean(0) for rows in groups])}})
 
+    def fewest_rows(self, visit: Visit) -> int:
+        return min(super().fewest_rows(visit), self.settings.group_rows or len(visit.samples))
+
     def apply(self, state: State, number: int, replies: Record) -> Record:
         if not replies:
             raise InputError(

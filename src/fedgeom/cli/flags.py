@@ -1,0 +1,43 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fedgeom.core.errors import InputError
+from fedgeom.models.encoders import DEFAULT_ENCODER
+
+Out = Annotated[Path, Option(metavar="DIR", help="Output folder. The same command on it resumes.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of a study file. May be repeated.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Remove what fedgeom wrote there, and start again.")]
+EncoderName = Annotated[
+    str | None, Option(metavar="NAME", help="A hub name or a folder.", show_default=DEFAULT_ENCODER)
+]
+ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N. Smaller is faster.")]
+EncoderCopy = Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the model's encoder, to use offline.")]
+OwnModule = Annotated[
+    str | None, Option(metavar="FILE.py:NAME", help="Your own network, if the model was trained with one.")
+]
+Balanced = Annotated[bool, Option("--balanced", help="Treat all classes as equally common: favours rare ones.")]
+CheckpointSeconds = Annotated[float, Option(min=0, metavar="N", help="Time between checkpoints.")]
+ModelName = Annotated[
+    str | None, Option(metavar="NAME", help="resnet18 and the like learn from pixels.", show_default="linear")
+]
+TestData = Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")]
+LabelColumn = Annotated[str, Option(metavar="COL", help="The column of labels.")]
+GroupColumn = Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")]
+Corrections = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Labels that were reviewed in audit.html. May be repeated.")
+]
+RenameClass = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Correct a class name. May be repeated.")]
+
+
+def renamings(texts: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts or ()]
+    for old, equals, new in pairs:
+        if not (old.strip() and new.strip()):
+            raise InputError(f"--rename-class takes OLD=NEW, such as catt=cat, not '{old}{equals}{new}'.")
+    return {old: new for old, _, new in pairs}

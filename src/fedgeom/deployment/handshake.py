@@ -1,0 +1,65 @@
+"""Before any training, every site says how it made its inputs, and all must agree."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from fedgeom.core.errors import InputError, listing
+from fedgeom.core.record import Record
+from fedgeom.models.encoders import Encoder
+from fedgeom.study.corpus import Corpus
+
+
+def about(corpus: Corpus, rows: int) -> Record:
+    """What a site tells. An encoder's folder goes by its last name, as a path may say too much."""
+    encoder = corpus.encoder
+    if encoder and encoder.revision is None:
+        encoder = replace(encoder, name=Path(encoder.name).name)
+    shape = list(corpus.train.x.shape[1:])
+    return {"rows": rows, "shape": shape, "features": corpus.features, "encoder": encoder and encoder.as_record()}
+
+
+def agree(told: Mapping[str, Record], own: Encoder | None) -> Record:
+    """What all have in common. A site is wrong if it differs from the coordinator, or else from most others."""
+    for site, account in told.items():
+        if not (account.keys() >= {"rows", "shape", "features", "encoder"} and isinstance(account["rows"], int)):
+            raise InputError(f"The site '{site}' gave no proper account of itself. Install fedgeom there again.")
+    encoders = {
+        site: each["encoder"] and Encoder.from_record(each["encoder"], f"The answer of '{site}'")
+        for site, each in told.items()
+    }
+    _require_alike("encoder", {site: _weights(each) for site, each in encoders.items()}, _weights(own) if own else None)
+    _require_alike(
+        "preprocessing", {site: _steps(each) for site, each in encoders.items()}, _steps(own) if own else None
+    )
+    _require_alike("columns", {site: listing(each["features"] or (), 10_000) or "none" for site, each in told.items()})
+    _require_alike("shape of input", {site: str(each["shape"]) for site, each in told.items()})
+    first = next(iter(told.values()))
+    # A site that works offline knows the encoder only as a folder. Its name on the hub serves the model better.
+    encoder = own or max(encoders.values(), key=lambda each: bool(each and each.revision))
+    rows = {site: each["rows"] for site, each in told.items()}
+    return {
+        "rows": rows,
+        "shape": first["shape"],
+        "features": first["features"],
+        "encoder": encoder and encoder.as_record(),
+    }
+
+
+def _weights(encoder: Encoder | None) -> str:
+    return f"the weights {encoder.digest[:12]}" if encoder else "none that is known"
+
+
+def _steps(encoder: Encoder | None) -> str:
+    return ", ".join(f"{key} {own}" for key, own in encoder.preprocessing.model_dump().items()) if encoder else "none"
+
+
+def _require_alike(what: str, values: Mapping[str, str], coordinators: str | None = None) -> None:
+    expected = coordinators or Counter(values.values()).most_common(1)[0][0]
+    if odd := [site for site, value in values.items() if value != expected]:
+        agreeing = "the coordinator" if coordinators else listing([site for site in values if site not in odd])
+        lines = [f"{agreeing}: {expected[:500]}", *(f"'{site}': {values[site][:500]}" for site in odd)]
+        raise InputError(f"The {what} must be the same everywhere, and differs at {listing(odd)}.", lines)

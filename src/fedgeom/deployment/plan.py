@@ -1,0 +1,35 @@
+"""The settings that a coordinator decides for everyone. They name no file and no code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core.errors import InputError
+from fedgeom.core.record import Record
+from fedgeom.core.settings import require_known
+from fedgeom.methods.registry import Registry
+from fedgeom.models.architectures import OwnModule
+from fedgeom.study.identity import MACHINERY
+from fedgeom.study.settings import RunSettings, resolve
+
+SHARED_SECTIONS = ("model", "train", "pixels", "method")
+
+
+def shared_tables(tables: Mapping[str, Any]) -> Record:
+    """Each machine keeps its own choice of device."""
+    shared = {name: tables.get(name, {}) for name in SHARED_SECTIONS}
+    return shared | {"pixels": {key: own for key, own in shared["pixels"].items() if key not in MACHINERY}}
+
+
+def settings_of(method: str, seed: int, shared: Record, own: Record, folder: Path) -> RunSettings:
+    """One machine's settings for a run. Only installed methods and networks can be named."""
+    require_known(shared, SHARED_SECTIONS, "")
+    if ":" in method:
+        raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
+    tables = own | shared | {"pixels": shared_tables(shared)["pixels"] | own.get("pixels", {})}
+    run = resolve(tables, folder, Registry(), method, seed, swept={})
+    if isinstance(run.model, OwnModule):
+        raise InputError("A site runs no module from a file. Name a network that comes with fedgeom or timm.")
+    if run.recipe.host.pools:
+        raise InputError(f"{method} puts all data in one place, which only a simulation can.")
+    return run

@@ -1,0 +1,90 @@
+"""`[federation]` at the coordinator, and `[policy]` at a site."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections import Counter
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, Field
+
+from fedgeom.core.settings import Count, Settings
+from fedgeom.data import limits
+from fedgeom.data.names import in_natural_order, loosely, tidy
+from fedgeom.engines.remote import MissingRule
+from fedgeom.methods.registry import Registry
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def of(cls, text: str) -> Address:
+        found = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([A-Za-z0-9.-]+)):(\d{1,5})", text, re.ASCII)
+        if not (found and 0 < int(found[3]) < 2**16):
+            raise ValueError("it should be HOST:PORT, such as federation.example.org:8443")
+        return cls(found[1] or found[2], int(found[3]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+def _class_names(names: list[str | int]) -> list[str]:
+    texts = [tidy(str(name)) for name in names]
+    if not all(texts) or not 2 <= len(texts) <= limits.CLASSES:
+        raise ValueError(f"it should name from 2 to {limits.CLASSES:,} classes, none of them empty")
+    if max(Counter(map(loosely, texts)).values()) > 1:
+        raise ValueError("two of them differ only in case or spacing")
+    return in_natural_order(texts)
+
+
+def _known_methods(names: list[str]) -> list[str]:
+    return [Registry().part(name).name for name in names]
+
+
+AddressText = Annotated[str, AfterValidator(lambda text: str(Address.of(text)))]
+ClassNames = Annotated[list[str | int], AfterValidator(_class_names)]
+MethodNames = Annotated[list[str], AfterValidator(_known_methods)]
+
+
+class FederationSettings(MissingRule):
+    address: AddressText = Field(description="HOST:PORT, as the sites reach the coordinator.")
+    listen: AddressText | None = Field(
+        None,
+        description="Where to listen. By default that port on all interfaces, unless the host is loopback.",
+    )
+    classes: ClassNames = Field(description="Every class. A site may hold any of them, and no other.")
+
+    @property
+    def listening(self) -> Address:
+        public = Address.of(self.listen or self.address)
+        if self.listen or (public.is_loopback and public.host != "localhost"):
+            return public
+        everywhere = "::" if ":" in public.host else "0.0.0.0"
+        return public._replace(host="127.0.0.1" if public.is_loopback else everywhere)
+
+
+class Policy(Settings):
+    allow: MethodNames | None = Field(
+        None, description="The only methods and add-ons to take part in. By default, all."
+    )
+    refuse: MethodNames = Field([], description="Methods and add-ons not to take part in.")
+    min_rows: Count = Field(
+        5, description="No statistic over fewer rows leaves. A smaller class is kept out of training."
+    )
+    share_noise_rate: bool = Field(
+        False, description="Let the coordinator's report show the noise rate and the flags' count."
+    )
+    share_class_counts: bool = Field(False, description="Let it show how many rows each class has here.")
+
+    def permits(self, parts: list[str]) -> bool:
+        return not set(parts) & set(self.refuse) and (self.allow is None or set(parts) <= set(self.allow))

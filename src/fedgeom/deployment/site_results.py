@@ -1,0 +1,55 @@
+"""What a real site ends with: the model, and its own audit and review page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from fedgeom.core.closing import Closing, audit_in
+from fedgeom.core.files import write_json
+from fedgeom.core.progress import Progress
+from fedgeom.core.record import Record
+from fedgeom.core.stage import Findings
+from fedgeom.deployment.holding import Holding
+from fedgeom.methods.base import Task
+from fedgeom.models.decision import Threshold
+from fedgeom.models.saved import Classifier
+from fedgeom.study import evidence
+from fedgeom.study.execute import reading_of, save_models
+from fedgeom.study.folders import RunFolder
+from fedgeom.study.settings import RunSettings
+from fedgeom.study.site_files import ReviewPages, write_lists
+from fedgeom.study.summary import review_of, site_entry, summarise
+
+
+def write_results(
+    holding: Holding,
+    run: RunSettings,
+    task: Task,
+    memory: Mapping[str, Record],
+    letter: Record,
+    folder: RunFolder,
+    progress: Progress,
+) -> None:
+    """Only now does an earlier run's output make way."""
+    name, federation, corpus, ending = holding.name, holding.everything, holding.corpus, letter["ending"]
+    decision = ending["threshold"]
+    threshold = decision and Threshold(task.classes.index(decision["positive"]), decision["threshold"])
+    weights = memory[Closing.name]["model"]
+    model = Classifier(
+        task.classes, run.model, task.network, weights, corpus.features, corpus.encoder, threshold, reading_of(run)
+    )
+    audits = {name: holding.whole_audit(audit, model)} if (audit := audit_in(memory)) else {}
+
+    identity = holding.identity(run)
+    before = folder.figures_to_improve_on(identity)
+    folder.clear()
+    folder.claim(run, identity, [name], {"deployment": letter["run"]})
+    save_models({None: model}, run, folder)
+    write_lists(folder, federation, audits)
+    if audits and run.report.pages:
+        own = federation.samples(name)
+        typical = {name: evidence.typicality(model, own.x.numpy(), own.y.numpy())}
+        ReviewPages(run, federation, audits, typical).write(folder, progress)
+    sites, findings = [site_entry(name, federation, audits.get(name))], [Findings(warnings=holding.warnings)]
+    summary = summarise(run, model, sites, {"exchanges": letter["turn"] + 1}, findings, ending["scores"])
+    write_json(folder.summary, summary | review_of(federation, before))

@@ -1,0 +1,21 @@
+"""Flower, as the transport between organisations. Private.
+
+Only its SuperLink runs as a process of its own. The coordinator and the sites talk to that through Flower's
+own clients, in place of a ServerApp and a SuperNode. So no process starts for a message, and a site never
+fetches or runs code. Those clients are not Flower's public API, which is why the extra pins one minor version.
+"""
+
+import os
+from importlib.util import find_spec
+
+from fedgeom.core.errors import InputError
+
+os.environ |= {  # Flower reads these as it is imported, and its processes inherit them.
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_TRACING_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+}
+
+if find_spec("flwr") is None:
+    raise InputError("This needs Flower. In fedgeom's source folder, run: pip install '.[flower]'")

@@ -1,0 +1,25 @@
+"""Signs of life, which go on while the main thread trains."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+
+_EVERY = 4
+
+
+@contextmanager
+def beating(beat: Callable[[], object]) -> Iterator[None]:
+    stopped = threading.Event()
+
+    def run() -> None:
+        while not stopped.wait(_EVERY):
+            with suppress(httpx.HTTPError, RuntimeError):  # The main thread meets the same fault, and deals with it.
+                beat()
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()

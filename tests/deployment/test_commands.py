@@ -1,0 +1,136 @@
+"""Setting a federation up, and the mistakes that are made in it. No server runs."""
+
+import json
+
+import pytest
+from helpers import blobs, cli, write_table
+
+import fedgeom
+from fedgeom.deployment import certificates
+from fedgeom.deployment.holding import own_tables
+from fedgeom.deployment.home import Home
+from fedgeom.deployment.papers import Invitation, JoinRequest
+from fedgeom.deployment.settings import FederationSettings
+
+BASE = {"federation.address": "127.0.0.1:1", "federation.classes": ["ant", "bee", "cat", "dog"]}
+
+
+@pytest.fixture
+def home(tmp_path):
+    (home := Home(tmp_path / "home")).create(BASE)
+    return home
+
+
+def request_of(home, name, key_name=None):
+    path = home.path / f"{key_name or name}.key"
+    key = certificates.read_key(path) if path.exists() else certificates.new_key(path)
+    ticket = home.invite(name, home.path / f"{name}.invitation").ticket
+    return JoinRequest(site=name, ticket=ticket, key=certificates.public_text(key))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"federation.address": "https://host"}, "HOST:PORT"),
+        ({"federation.listen": "0.0.0.0:1; include x"}, "HOST:PORT"),
+        ({"federation.classes": ["cat"]}, "from 2 to"),
+        ({"federation.classes": ["cat", "Cat"]}, "differ only in case"),
+        ({"federation.mising": "wait"}, "federation.missing"),
+        ({"methods": ["fedavg", "sce"]}, "one run at a time"),
+        ({"methods": "pooled"}, "only a simulation"),
+        ({"methods": "mine.py:Mine"}, "no method from a file"),
+        ({"model.name": "mine.py:network"}, "no module from a file"),
+        ({"data.train": "x.parquet"}, "no use at a coordinator"),
+        ({"noise.kind": "symmetric"}, "Unknown key 'noise'"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_made(tmp_path, settings, message):
+    with pytest.raises(fedgeom.InputError, match=message):
+        Home(tmp_path / "home").create(BASE | settings)
+    assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize(
+    ("address", "listening"),
+    [("fed.example.org:443", "0.0.0.0:443"), ("localhost:9", "127.0.0.1:9"), ("[::1]:9", "[::1]:9")],
+)
+def test_where_it_listens(address, listening):
+    assert str(FederationSettings(address=address, classes=["a", "b"]).listening) == listening
+
+
+def test_who_may_be_approved(home, tmp_path):
+    north = request_of(home, "north")
+    home.approve(north)
+    home.approve(request_of(home, "north"))
+    (other := Home(tmp_path / "other")).create(BASE)
+    for request, message in (
+        (request_of(other, "north"), "answers no invitation"),
+        (north.model_copy(update={"site": "nobody", "ticket": ""}), "answers no invitation"),
+        (request_of(home, "north", "second"), "another key already"),
+        (request_of(home, "south", "north"), "another site's key"),
+    ):
+        with pytest.raises(fedgeom.InputError, match=message):
+            home.approve(request)
+    home.revoke("north")
+    assert home.members() == ["south"]
+    with pytest.raises(fedgeom.InputError, match="was revoked"):
+        home.approve(request_of(home, "north"))
+    home.approve(request_of(home, "north", "second"))
+    with pytest.raises(fedgeom.InputError, match="only in case"):
+        request_of(home, "North")
+
+
+def test_papers_survive_being_mailed_and_replace_nothing_else(home, tmp_path):
+    invitation = home.invite("Süd <1>", path := tmp_path / "a.invitation")
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / "mailed").write_text(path.read_text().replace("\n", "\r\n"), encoding)
+        assert Invitation.read(tmp_path / "mailed") == invitation
+    (tmp_path / "mailed").write_text(path.read_text().replace("MII", "MI"))
+    for read, file in ((Invitation.read, tmp_path / "mailed"), (JoinRequest.read, path)):
+        with pytest.raises(fedgeom.InputError, match="or is damaged"):
+            read(file)
+    for taken in (path, home.settings):
+        before = taken.read_bytes()
+        with pytest.raises(fedgeom.InputError):
+            home.invite("south", taken)
+        assert (taken.read_bytes(), home.members()) == (before, ["Süd <1>"])
+
+
+def test_a_policy_file_is_checked(tmp_path):
+    (path := tmp_path / "policy.toml").write_text("[policy]\nmin_rows = 11\nrefuse = ['ggeur']\n")
+    policy = own_tables(path, {"policy.share_noise_rate": True})[1]
+    assert (policy.min_rows, policy.refuse, policy.share_noise_rate, policy.share_class_counts) == (
+        11,
+        ["ggeur"],
+        True,
+        False,
+    )
+    for text, message in {
+        "min_rows = 11": r"under the line \[policy\]",
+        "[policy]\nmin_row = 11": "policy.min_rows",
+        "[policy]\nrefuse = ['gguer']": "Did you mean 'ggeur'",
+        "[train]\nrounds = 1": "Unknown key 'train'",
+    }.items():
+        path.write_text(text)
+        with pytest.raises(fedgeom.InputError, match=message):
+            own_tables(path, {})
+
+
+def test_a_site_asks_to_join_and_gives_up_on_a_coordinator_that_is_not_there(tmp_path):
+    cli("coordinator", "init", "home", "--address", "127.0.0.1:1", "--classes", "ant, bee,cat,dog", cwd=tmp_path)
+    assert "No site is invited" in cli("coordinator", "status", "home", cwd=tmp_path).stdout
+    assert (
+        "already"
+        in cli("coordinator", "init", "home", "--address", "a:1", "--classes", "a,b", cwd=tmp_path, status=2).stderr
+    )
+    invited = cli("coordinator", "invite", "home", "north", cwd=tmp_path).stdout
+    data = write_table(tmp_path / "data.npz", blobs())
+    said = cli("site", "north.invitation", data, "--out", "out", "--give-up", "0", cwd=tmp_path, status=1).stderr
+    assert "Cannot reach the coordinator at 127.0.0.1:1" in said
+    approved = cli("coordinator", "approve", "home", "north.request", cwd=tmp_path).stdout
+    status = json.loads(cli("coordinator", "status", "home", "--json", cwd=tmp_path).stdout)
+    assert status["fingerprint"] in invited
+    assert status["fingerprint"] in said
+    assert status["sites"][0]["fingerprint"] in approved
+    assert status["sites"][0]["fingerprint"] in said
+    assert "no coordinator's folder" in cli("coordinator", "revoke", "out", "north", cwd=tmp_path, status=2).stderr

@@ -1,0 +1,464 @@
+"""A coordinator and its sites in one process, over a wire that can be made to fail in any way."""
+
+import json
+import shutil
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from browser import visit
+from consortium import CLASSES, MARK, SHORT, SITES, assert_same_as, local_run, site_data
+from helpers import blobs, contents, rows_of, summary_of, swatches, write_table
+from pictures import COLOURS, save_tiny_encoder, site_rows, write_site
+
+import fedgeom
+from fedgeom.core.progress import Progress
+from fedgeom.core.record import decode, encode, map_leaves
+from fedgeom.core.site import Site
+from fedgeom.deployment.coordinator import coordinate
+from fedgeom.deployment.holding import Holding, own_tables
+from fedgeom.deployment.home import Home
+from fedgeom.deployment.member import Member
+from fedgeom.engines import remote
+from fedgeom.engines.letters import opened
+from fedgeom.engines.remote import Presence
+from fedgeom.lazy import torch
+from fedgeom.methods.registry import FAMILIES
+from fedgeom.study.folders import RunFolder
+
+QUIET = Progress(False)
+OPEN = {"policy.min_rows": 1}
+QUORUM = {"federation.missing": "quorum", "federation.patience": 5}
+EVERY_METHOD = [
+    part.name for family, own in FAMILIES.items() for part in own if family != "CLIP" and part.name != "pooled"
+]
+CHEAP = {
+    "model.name": "mlp",
+    "model.hidden": 4,
+    "method.fedclean.private_epochs": 2,
+    "method.fedgen.generator_steps": 1,
+}
+
+
+class Crash(BaseException):
+    pass
+
+
+class Federation:
+    """It is its own transport. `tamper(site, letter, answer)` returns the answers that arrive."""
+
+    def __init__(self, folder, paths, policy=OPEN, own=None, classes=CLASSES, **settings):
+        self.folder, self.paths, self.home = folder, paths, Home(folder / "home")
+        self.home.create({"federation.address": "127.0.0.1:1", "federation.classes": list(classes)} | settings)
+        self.overrides = {name: policy | (own or {}).get(name, {}) for name in paths}
+        self.invitations = {name: self.home.invite(name, folder / f"{name}.invitation") for name in paths}
+        self.members, self.states, self.connections, self.arrived, self.sent = {}, {}, Counter(), [], []
+        self.tamper, self.idle = lambda site, letter, answer: [answer], 0
+        for name in paths:
+            self.restart(name)
+
+    def restart(self, name):
+        tables, policy = own_tables(None, self.overrides[name])
+        holding = Holding(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
+        (self.folder / name).mkdir(exist_ok=True)
+        self.members[name] = Member(holding, RunFolder(self.folder / name), QUIET)
+        self.connections[name] += 1
+
+    def start(self, method="fedjoint", out="run", overwrite=False, **settings):
+        terms = self.home.terms(SHORT | {"methods": method} | settings)
+        return coordinate(self.home, terms, self.folder / out, overwrite, nullcontext(self), QUIET).path
+
+    def presence(self):
+        return {name: Presence(self.states.get(name, "connected"), str(self.connections[name])) for name in self.paths}
+
+    def send(self, site, content):
+        self.sent.append(answer := self.members[site].answer(content))
+        self.arrived += [(site, own) for own in self.tamper(site, opened(content), answer)]
+
+    def receive(self):
+        arrived, self.arrived = self.arrived, []
+        self.idle = 0 if arrived else self.idle + 1
+        if self.idle > 20:
+            self.idle = 0
+            raise Crash("It is waiting.")
+        return arrived
+
+    def assert_equals_local(self, method="fedjoint", settings=None):
+        local = local_run(self.paths, method, self.folder / "local", settings)
+        assert_same_as(local, self.folder / "run", {name: self.folder / name for name in self.paths})
+
+    def log(self, site):
+        return [json.loads(line) for line in (self.folder / site / "outgoing.jsonl").read_text().splitlines()]
+
+    def awaited(self):
+        return json.loads(self.home.status.read_text())["waiting"]
+
+
+@pytest.fixture(autouse=True)
+def a_clock_that_only_pauses_move(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=lambda _: setattr(clock, "now", clock.now + 1))
+    monkeypatch.setattr(remote, "time", clock)
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    return site_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def federation(tmp_path, paths):
+    return Federation(tmp_path, paths)
+
+
+def at_step(turn, site, act, times=1):
+    """A tamper that calls `act(answer)` in place of delivering that answer."""
+    left = Counter({(site, "step", turn): times})
+
+    def tamper(name, letter, answer):
+        if left[key := (name, letter["kind"], letter["turn"])] <= 0:
+            return [answer]
+        left[key] -= 1
+        return act(answer)
+
+    return tamper
+
+
+def spoilt(change):
+    def act(answer):
+        record = decode(answer)
+        return [
+            encode(
+                record
+                | {"reply": map_leaves(lambda own: change(own) if torch.is_tensor(own) else own, record["reply"])}
+            )
+        ]
+
+    return act
+
+
+@pytest.mark.parametrize("method", [*EVERY_METHOD, "scaffold+ggeur"])
+def test_every_method_gives_what_the_local_engine_does(tmp_path, paths, method):
+    federation = Federation(tmp_path, paths, OPEN | {"report.pages": False}, **CHEAP)
+    federation.start(method, **{"report.pages": False})
+    federation.assert_equals_local(method, CHEAP)
+    assert (tmp_path / "run/model").exists() == (method != "solo")
+    assert max(Counter((line["kind"], line["turn"]) for line in federation.log("east")).values()) == 1
+
+
+@pytest.mark.parametrize("method", EVERY_METHOD)
+def test_every_method_goes_on_with_a_quorum_wherever_it_says_it_can(tmp_path, paths, method):
+    federation = Federation(tmp_path, paths, OPEN | {"report.pages": False}, **CHEAP)
+
+    alone = ["train"] * (method == "fedcorr")  # Its one clean site is then the whole cohort.
+
+    def tamper(site, letter, answer):
+        stage = federation.members[site]._part._stages.get(letter.get("request", {}).get("stage"))
+        lost = (
+            stage
+            and stage.tolerates_absence
+            and stage.name not in ("closing", *alone)
+            and site == SITES[letter["turn"] % 3]
+        )
+        return [] if lost else [answer]
+
+    federation.tamper = tamper
+    run = federation.start(method, **QUORUM | {"report.pages": False})
+    assert summary_of(run)["exchanges"] > 1
+    assert all(np.isfinite(fedgeom.load(tmp_path / name).predict_proba(blobs(5))).all() for name in SITES)
+
+
+def test_from_pixels_with_a_threshold_and_test_data(tmp_path):
+    sites = {name: swatches(24, classes=2, seed=seed) for seed, name in enumerate("ab")}
+    settings = {"model.name": "resnet-small", "model.image_size": 8, "decision.threshold": 0.3, "train.rounds": 2}
+    federation = Federation(tmp_path, sites, classes=CLASSES[:2], **settings)
+    run = federation.start("fedrg", **{"train.rounds": 2, "data.test": swatches(20, classes=2, seed=5)})
+    federation.assert_equals_local("fedrg", settings)
+    assert summary_of(run)["test"] == summary_of(tmp_path / "a")["test"]
+    assert json.loads((tmp_path / "a/model/model.json").read_text())["decision"]["threshold"] == 0.3
+
+
+@pytest.mark.parametrize("method", ["fedjoint", "scaffold"])
+def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, monkeypatch):
+    worked, finish, delayed = Counter(), Site.finish, []
+
+    def counted(self, request, outcome):
+        worked[self.name, request.stage, request.number] += 1
+        return finish(self, request, outcome)
+
+    def killed(answer):
+        federation.restart("north")
+        return []
+
+    def coordinator_killed(answer):
+        raise Crash
+
+    faults = [
+        at_step(1, "north", killed),
+        at_step(1, "east", spoilt(lambda own: own * torch.nan)),
+        at_step(1, "south", lambda answer: delayed.append(answer) or [None]),
+        at_step(2, "south", lambda answer: [*delayed, answer, answer]),
+        at_step(2, "east", spoilt(lambda own: own[..., :1])),
+        at_step(3, "east", lambda answer: [answer[:-9]]),
+        at_step(3, "south", coordinator_killed),
+        at_step(0, "north", spoilt(lambda own: own[None])),
+        at_step({"fedjoint": 8, "scaffold": 5}[method], "south", coordinator_killed),
+    ]
+
+    def tamper(site, letter, answer):
+        return next((own for fault in faults if (own := fault(site, letter, answer)) != [answer]), [answer])
+
+    federation.tamper = tamper
+    with monkeypatch.context() as patched:
+        patched.setattr(Site, "finish", counted)
+        for _ in range(2):
+            with pytest.raises(Crash):
+                federation.start(method)
+            federation.restart("east")
+        federation.start(method)
+    assert set(worked.values()) == {1}
+    federation.assert_equals_local(method)
+    assert not [*federation.folder.glob("*/.state"), *federation.folder.glob("*/.checkpoint")]
+
+
+def test_a_site_that_keeps_sending_nonsense_is_awaited_until_it_is_restarted(federation):
+    federation.tamper = at_step(2, "east", spoilt(lambda own: own * torch.inf), times=3)
+    with pytest.raises(Crash, match="waiting"):
+        federation.start()
+    assert federation.awaited() == {"east": "its reply held a number that is not finite"}
+    federation.start()
+    federation.assert_equals_local()
+
+
+def test_of_two_sites_that_disagree_in_shape_neither_is_believed(tmp_path, paths):
+    federation = Federation(tmp_path, {name: paths[name] for name in SITES[:2]})
+    federation.tamper = at_step(0, "east", spoilt(lambda own: own[..., :1]), times=9)
+    with pytest.raises(fedgeom.FedgeomError, match="another shape"):
+        federation.start(**{"federation.missing": "stop"})
+
+
+def test_the_rule_stop_names_the_site_and_the_run_resumes(federation):
+    federation.tamper = at_step(3, "north", lambda answer: [])
+    with pytest.raises(fedgeom.FedgeomError, match=r"for want of 'north' \(working\)"):
+        federation.start(**{"federation.missing": "stop", "federation.patience": 5})
+    federation.start()
+    federation.assert_equals_local()
+
+
+def test_a_quorum_averages_those_who_answered_and_says_who_did_not(federation):
+    def gone(answer):
+        federation.states["south"] = "not connected"
+        return []
+
+    federation.tamper = at_step(1, "south", gone)
+    run = federation.start("fedavg", **QUORUM | {"train.rounds": 1})
+    replies = [own["reply"] for own in map(decode, federation.sent) if "weights" in own.get("reply", {})][:2]
+    mean = sum(own["weights"]["classifier.bias"] for own in replies) / sum(own["share"] for own in replies)
+    assert torch.equal(fedgeom.load(run)._classifier.weights["classifier.bias"], mean)
+    assert "without 'south' in 2 of its exchanges. It got no model" in summary_of(run)["warnings"][-1]
+
+
+@pytest.mark.parametrize(("turn", "quorum"), [(0, 0.5), (2, 0.9)])
+def test_a_survey_or_too_few_answers_means_waiting_even_with_a_quorum(federation, turn, quorum):
+    federation.tamper = at_step(turn, "south", lambda answer: [])
+    with pytest.raises(Crash, match="waiting"):
+        federation.start(**QUORUM | {"federation.quorum": quorum})
+    assert federation.awaited() == {"south": "working"}
+
+
+def test_a_revoked_site_ends_the_run_unless_a_quorum_will_do(federation):
+    federation.tamper = at_step(3, "south", lambda answer: federation.states.update(south="revoked") or [])
+    with pytest.raises(fedgeom.FedgeomError, match="'south', which was revoked"):
+        federation.start()
+    run = federation.start(**{"federation.missing": "quorum"})
+    assert np.mean(fedgeom.load(run).predict(test := blobs(200, seed=7)) == test["label"]) > 0.9
+
+
+def test_divergence_ends_the_run_and_the_sites_take_the_next(federation):
+    with pytest.raises(fedgeom.FedgeomError, match=r"diverged at .*learning_rate"):
+        federation.start("fedavg", **{"train.learning_rate": 1e30})
+    federation.start("fedavg", overwrite=True)
+    federation.assert_equals_local("fedavg")
+
+
+def test_a_site_whose_data_or_state_changed_mid_run_says_so_and_spoils_nothing(federation, tmp_path):
+    def crash(answer):
+        raise Crash
+
+    federation.tamper = at_step(3, "south", crash)
+    with pytest.raises(Crash):
+        federation.start()
+    original, federation.paths = federation.paths, federation.paths | {"east": blobs(50)}
+    kept = shutil.move(tmp_path / "north/.state", tmp_path / "kept")
+    for name in SITES:
+        federation.restart(name)
+    with pytest.raises(Crash, match="waiting"):
+        federation.start()
+    assert [word in federation.awaited()[name] for name, word in (("east", "changed"), ("north", "lost"))] == [True] * 2
+    assert "content of data.sites.east has changed" in str(federation.members["east"].refusal)
+
+    federation.paths = original
+    shutil.move(kept, tmp_path / "north/.state")
+    for name in SITES:
+        federation.restart(name)
+    federation.start()
+    with pytest.raises(fedgeom.InputError, match="holds another run"):
+        federation.start(seeds=1)
+    federation.assert_equals_local()
+
+
+def test_under_the_default_policy_a_small_class_is_audited_but_shapes_nothing_that_leaves(tmp_path, paths):
+    sent = []
+    for number, shift in enumerate((0, 50)):
+        south = dict(np.load(paths["south"]))
+        south["embedding"][south["label"] == "dog"] += shift
+        federation = Federation(tmp_path / str(number), paths | {"south": south}, policy={})
+        federation.start("fedjoint+ggeur")
+        sent.append([encode(decode(own).get("reply", {})) for own in federation.sent])
+    assert sent[0] == sent[1]
+    assert min(line["fewest_rows"] for name in SITES for line in federation.log(name) if line["fewest_rows"]) >= 5
+    assert len(rows_of(federation.folder / "south/sites/south/audit.csv")) == len(south["label"])
+    dogs = [row for row in rows_of(tmp_path / "0/south/sites/south/audit.csv") if row["label"] == "dog"]
+    original = dict(np.load(paths["south"]))
+    predicted = dict(zip(original["id"], fedgeom.load(tmp_path / "0/south").predict(original), strict=True))
+    assert [row["suggested"] for row in dogs] == [predicted[row["id"]] for row in dogs]
+    assert [row["flagged"] for row in dogs] == [str(row["suggested"] != "dog").lower() for row in dogs] != []
+    assert "'dog': under 5 rows here" in summary_of(federation.folder / "south")["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("policy", "method", "settings", "told", "kept"),
+    [
+        ({"policy.refuse": ["ggeur"]}, "sce+ggeur", {}, "refuses this method", "asked for sce"),
+        ({"policy.allow": ["fedjoint"]}, "fedavg", {}, "refuses this method", "asked for fedavg"),
+        ({"policy.min_rows": 3}, "fedmix", {"method.fedmix.group_rows": 2}, "so few rows", "statistic of 2 rows"),
+    ],
+)
+def test_a_policy_refuses(tmp_path, paths, policy, method, settings, told, kept):
+    federation = Federation(tmp_path, paths, own={"north": policy})
+    with pytest.raises(fedgeom.InputError, match=f"'north' cannot take part: its policy .*{told}"):
+        federation.start(method, **settings)
+    assert kept in str(federation.members["north"].refusal)
+    assert [field["field"] for field in federation.log("north")[-1]["fields"]] == ["version", "fault"]
+
+
+def test_the_log_has_every_message_with_its_fields_shapes_and_bytes(federation):
+    federation.start("fedavg")
+    assert sorted(line["bytes"] for name in SITES for line in federation.log(name)) == sorted(map(len, federation.sent))
+    line = federation.log("east")[2]
+    assert line["stage"] == "train"
+    assert {"field": "reply/weights/classifier.weight", "shape": [4, 8], "bytes": 128} in line["fields"]
+
+
+def test_the_report_shows_a_sites_figures_only_if_it_agrees(tmp_path, paths, page):
+    consent = {"north": {"policy.share_noise_rate": True}, "east": {"policy.share_class_counts": True}}
+    federation = Federation(tmp_path, paths, own=consent)
+    run = federation.start(**{"data.test": write_table(tmp_path / "test.npz", blobs(100, seed=9))})
+    east, north, south = summary_of(run)["sites"]
+    assert (north, list(east), list(south)) == (summary_of(tmp_path / "north")["sites"][0], *[["name", "samples"]] * 2)
+    visit(page, run / "report.html")
+    assert page.locator(".shaded >> nth=1 >> tbody th").all_inner_texts() == ["east"]
+    assert page.inner_text("#sites").count("not shared") == 2
+    assert "not shared by “east” and “south”" in page.inner_text(".answers")
+    fedgeom.report(run)
+
+    details = summary_of(federation.start("fedcorr", out="second"))["details"]
+    assert list(details["estimated_noise"]) == ["north"]
+
+
+def test_an_error_at_a_site_stays_there(federation, monkeypatch):
+    def fail(self, request, outcome):
+        raise ValueError(f"{MARK}1.png is a dog")
+
+    monkeypatch.setattr(Site, "finish", fail)
+    with pytest.raises(fedgeom.FedgeomError, match="its own terminal shows"):
+        federation.start(**{"federation.missing": "stop"})
+    assert not [own for own in federation.sent if MARK.encode() in own or b"dog" in own]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"plan": {"method": "evil.py:Method"}},
+        {"plan": {"tables": {"model": {"name": "os:abort"}}}},
+        {"plan": {"tables": {"data": {"sites": {"east": "elsewhere"}}}}},
+        {"run": "../elsewhere"},
+        {"request": {"versions": {"../other": 0}}},
+        {"request": {"handouts": {"../other": {}}}},
+    ],
+)
+def test_a_letter_can_name_no_code_and_no_file(federation, change):
+    letters = []
+    federation.tamper = lambda site, letter, answer: letters.append(letter) or [answer]
+    federation.start("fedavg")
+    letter = next(own for own in letters if own["kind"] == "step")
+    letter |= {key: letter[key] | own if isinstance(own, dict) else own for key, own in change.items()}
+    federation.restart("east")
+    assert decode(federation.members["east"].answer(encode(letter)))["fault"] == "settings"
+
+
+def test_the_handshake_names_the_site_with_another_version_classes_or_width(tmp_path, paths):
+    federation = Federation(tmp_path / "a", paths)
+    federation.tamper = lambda site, letter, answer: [
+        encode(decode(answer) | {"version": "9.9"}) if site == "north" else answer
+    ]
+    with pytest.raises(fedgeom.InputError, match=r"'north' has fedgeom 9\.9"):
+        federation.start()
+
+    federation = Federation(tmp_path / "b", paths)
+    federation.invitations["south"] = federation.invitations["south"].model_copy(update={"classes": [*CLASSES, "eel"]})
+    federation.restart("south")
+    with pytest.raises(fedgeom.InputError, match="'south' cannot take part: its invitation lists other classes"):
+        federation.start()
+
+    federation = Federation(tmp_path / "c", paths | {"east": blobs(width=5)})
+    with pytest.raises(fedgeom.InputError, match=r"differs at 'east'.\n.*'north', 'south': \[8\]\n.*'east': \[5\]"):
+        federation.start()
+    assert {line["kind"] for line in federation.log("north")} == {"hello"}
+
+
+def test_images_another_encoder_or_size_and_the_next_run_with_corrections(tmp_path, encoder):
+    sites = {name: write_site(tmp_path / MARK / name, site_rows(100, seed, wrong=8)) for seed, name in enumerate("ab")}
+    other = save_tiny_encoder(tmp_path / "other", "resnet", seed=1)
+    policy, settings = {"encoder.name": encoder}, {"encoder.name": encoder, "encoder.image_size": 32}
+    federation = Federation(tmp_path, sites, policy, {"b": {"encoder.name": other}}, COLOURS, **settings)
+    with pytest.raises(fedgeom.InputError, match="encoder must be the same everywhere, and differs at 'b'"):
+        federation.start()
+    federation.overrides["b"] = policy
+    federation.restart("b")
+    with pytest.raises(fedgeom.InputError, match="preprocessing must be the same everywhere, and differs at 'a', 'b'"):
+        federation.start(**{"encoder.image_size": 40})
+
+    run = federation.start()
+    assert list(fedgeom.load(run).predict(sites["a"])) == list(fedgeom.load(tmp_path / "b").predict(sites["a"]))
+    assert "data:image/png" in (tmp_path / "a/sites/a/audit.html").read_text()
+    theirs = b"".join(
+        [
+            *federation.sent,
+            *(path.read_bytes() for own in (run, tmp_path / "home") for path in own.rglob("*") if path.is_file()),
+        ]
+    )
+    assert not [word for word in (MARK.encode(), b".png", b"\x89PNG", b"image/png") if word in theirs]
+
+    first = rows_of(tmp_path / "a/sites/a/audit.csv")[0]
+    federation.overrides["a"] = policy | {
+        "data.corrections": [{"site": ["a"], "id": [first["id"]], "label": [first["suggested"]]}]
+    }
+    for name in sites:
+        federation.restart(name)
+    before = contents(run)
+    federation.start(out="second")
+    review = summary_of(tmp_path / "a")["review"]
+    assert (review["relabelled"], review["before"]["flagged"] > 0, contents(run) == before) == (1, True, True)
+
+
+def test_a_site_with_one_class_or_other_spellings_joins_and_one_with_a_strange_class_is_told(tmp_path, paths):
+    only_cats = blobs(40) | {"label": ["CAT "] * 40}
+    Federation(tmp_path / "a", paths | {"east": only_cats}).start()
+    assert {row["label"] for row in rows_of(tmp_path / "a/east/sites/east/audit.csv")} == {"cat"}
+    with pytest.raises(fedgeom.InputError, match='--rename-class "catt=cat"'):
+        Federation(tmp_path / "b", {"east": only_cats | {"label": ["catt"] * 40}})
+    with pytest.raises(fedgeom.InputError, match="No class here has 5 rows"):
+        Federation(tmp_path / "c", {"east": blobs(12)}, policy={})

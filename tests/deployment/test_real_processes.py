@@ -1,0 +1,279 @@
+"""The commands as real processes, with Flower and nginx, on loopback."""
+
+import json
+import os
+import select
+import signal
+import socket
+import socketserver
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+from consortium import CLASSES, MARK, SHORT, SITES, assert_same_as, local_run, site_data
+from helpers import cli, rows_of, summary_of
+
+from fedgeom.deployment import certificates
+from fedgeom.deployment.home import Home
+from fedgeom.deployment.papers import JoinRequest
+from fedgeom.deployment.status import status_of
+from fedgeom.engines.flower.spoke import CutOffError, connected
+
+pytestmark = pytest.mark.usefixtures("nginx")
+slow = pytest.mark.slow
+SETTINGS = [word for key, value in SHORT.items() for word in ("--set", f"{key}={value}")]
+OPEN = ("--set", "policy.min_rows=1")
+
+
+def until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(0.1)
+    return found
+
+
+class Deployment:
+    def __init__(self, folder, sites):
+        self.folder, self.running = folder, {}
+        self.paths = {name: path for name, path in site_data(folder / "sites").items() if name in sites}
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.home, self.run = Home(folder / "coordinator/home"), folder / "coordinator/run"
+        self.command("init", "--address", self.address, "--classes", ",".join(CLASSES), *SETTINGS)
+        for name in sites:
+            self.command("invite", name, "--out", folder / "sites" / f"{name}.invitation")
+
+    def command(self, name, *arguments, **options):
+        return cli("coordinator", name, self.home.path, *arguments, **options)
+
+    def launch(self, name, *arguments, program=("-m", "fedgeom"), environment=None):
+        with self.log(name).open("a") as log:
+            command = [sys.executable, *program, *map(str, arguments)]
+            self.running[name] = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (environment or {}))
+
+    def log(self, name):
+        return self.folder / ("coordinator" if name == "coordinator" else "sites") / f"{name}.log"
+
+    def start(self, *arguments):
+        self.launch("coordinator", "coordinator", "start", self.home.path, "--out", self.run, *arguments)
+
+    def site(self, name, *arguments, faults=None, **options):
+        sites = self.folder / "sites"
+        if faults:
+            options["program"] = (Path(__file__).with_name("faulty_site.py"), faults)
+        self.launch(
+            name, "site", sites / f"{name}.invitation", self.paths[name], "--out", sites / name, *arguments, **options
+        )
+
+    def approve(self, *names):
+        requests = [self.folder / "sites" / f"{name}.request" for name in names or self.paths]
+        until(lambda: all(path.exists() for path in requests))
+        self.command("approve", *requests)
+
+    def status(self):
+        return status_of(self.home)
+
+    def until_waiting_for(self, **reasons):
+        until(lambda: self.home.status.exists() and self.status()["waiting_for"] == reasons)
+
+    def ends(self, *names, status=0):
+        for name in names or list(self.running):
+            assert self.running[name].wait(240) == status, self.log(name).read_text()
+            del self.running[name]
+
+    def assert_equals_local(self, method):
+        local = local_run(self.paths, method, self.folder / "local")
+        assert_same_as(local, self.run, {name: self.folder / "sites" / name for name in self.paths})
+
+    def servers(self):
+        """The coordinator's descendants, by their command."""
+        table = subprocess.run(["ps", "-eww", "-o", "pid=,ppid=,args="], capture_output=True, text=True).stdout
+        rows, found = [line.split(None, 2) for line in table.splitlines()], {self.running["coordinator"].pid: ""}
+        for _ in range(3):
+            found |= {int(pid): command for pid, parent, command in rows if int(parent) in found}
+        return {pid: command for pid, command in found.items() if command and "leash" not in command}
+
+    def refusal_of(self, key):
+        with pytest.raises(CutOffError) as refused, connected(self.address, self.home.authority.read_bytes(), key):
+            pass
+        return refused.value.cause
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    made = []
+    yield lambda sites=SITES: made.append(Deployment(tmp_path, sites)) or made[0]
+    for process in made[0].running.values():
+        process.kill()
+        process.wait()
+
+
+def is_gone(pid):
+    return subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout.strip()[:1] in (b"", b"Z")
+
+
+def test_from_invitations_to_audits_behind_closed_doors(deploy):
+    own = deploy(SITES[:2])
+    own.start()
+    own.site("east")
+    own.site("north", faults="2=lose,3=nan")
+    own.approve("east")
+    own.until_waiting_for(north="not approved")
+    assert "north  not approved" in own.command("status").stdout
+    assert "Another fedgeom process" in own.command("start", "--out", own.folder / "other", status=1).stderr
+
+    stranger = certificates.new_key(own.folder / "stranger.key")
+    assert own.refusal_of(stranger) == "key"
+    ticket = own.home.invite("west", own.folder / "west.invitation").ticket
+    own.home.approve(JoinRequest(site="west", ticket=ticket, key=certificates.public_text(stranger)))
+
+    def west_connects():
+        with suppress(CutOffError), connected(own.address, own.home.authority.read_bytes(), stranger) as spoke:
+            own.command("revoke", "west")
+            with pytest.raises(httpx.HTTPStatusError, match="401"):
+                until(spoke.receive, 30)
+            return True
+
+    until(west_connects)
+    assert own.refusal_of(stranger) == "key"
+
+    assert httpx.post(f"http://{own.address}/v1/fleet/pull-messages", trust_env=False).status_code == 400
+    with httpx.Client(verify=ssl.create_default_context(cafile=own.home.authority), trust_env=False) as client:
+        for path in (
+            *("/v1/control/start-run", "/v1/control/register-node", "/v1/runtime/acquire-task", "/docs"),
+            *("/v1/fleet/register-node", "/v1/fleet/get-fab", "/v1/fleet/pull-object/%2e%2e/%2e%2e/control/start-run"),
+        ):
+            assert client.post(f"https://{own.address}{path}").status_code == 403, path
+    servers = own.servers()
+    assert [command for command in servers.values() if "flower_superlink" in command and "--host 127.0.0.1" in command]
+
+    own.approve("north")
+    own.ends()
+    own.assert_equals_local("fedjoint")
+    assert all(map(is_gone, servers))
+    assert "It finished" in own.command("status").stdout
+    assert (own.run / "report.html").exists()
+    assert (own.folder / "sites/east/sites/east/audit.html").exists()
+    theirs = [path for path in (own.folder / "coordinator").rglob("*") if path.is_file()]
+    assert not [path for path in theirs if MARK.encode() in path.read_bytes()]
+    keys = [*own.folder.rglob("*.key"), own.home.private / "run.secret", own.home.private]
+    assert [path.stat().st_mode & 0o077 for path in keys] == [0] * 7
+    private = (own.folder / "sites/east.key").read_text().splitlines()[1].encode()
+    assert not [path for path in (*theirs, own.folder / "sites/east.request") if private in path.read_bytes()]
+
+
+@slow
+@pytest.mark.parametrize("method", ["fedjoint", "fedrg", "fedavg+ggeur", "scaffold"])
+def test_the_result_is_the_local_engines(deploy, method):
+    own = deploy()
+    own.start("--method", method)
+    for name in SITES:
+        own.site(name, *OPEN)
+    own.approve()
+    own.ends()
+    own.assert_equals_local(method)
+
+
+@slow
+def test_every_fault_at_once_changes_nothing(deploy):
+    own = deploy()
+    own.start()
+    own.site("east", *OPEN, faults="1=nan,2=shape,4=slow,7=slow")
+    own.site("north", *OPEN, faults="3=kill")
+    own.site("south", *OPEN, faults="2=lose")
+    own.approve()
+    own.ends("north", status=-signal.SIGKILL)
+    own.until_waiting_for(north="not connected")
+    own.site("north", *OPEN)
+
+    def at_exchange(number):
+        until(lambda: (now := own.status())["run"]["exchanges"] == number and now["waiting_for"] == {"east": "working"})
+
+    at_exchange(4)
+    servers = own.servers()
+    own.running["coordinator"].kill()
+    own.ends("coordinator", status=-signal.SIGKILL)
+    until(lambda: all(map(is_gone, servers)))
+    assert "interrupted" in own.command("status").stdout
+    own.start()
+
+    at_exchange(7)
+    os.kill(next(pid for pid, command in own.servers().items() if "flower_superlink" in command), signal.SIGKILL)
+    own.ends()
+    assert all(words in own.log("coordinator").read_text() for words in ("after exchange 4", "Starting Flower again"))
+    own.assert_equals_local("fedjoint")
+
+
+@slow
+def test_the_rules_for_a_missing_site(deploy):
+    own = deploy()
+    own.start("--method", "scaffold", "--set", "federation.missing=stop", "--set", "federation.patience=10")
+    for name in SITES:
+        own.site(name, faults={"east": "3=slow", "south": "2=kill"}.get(name))
+    own.approve()
+    own.ends("south", status=-signal.SIGKILL)
+    own.ends("coordinator", status=1)
+    assert "Stopped for want of 'south'" in own.log("coordinator").read_text()
+
+    rule = ("federation.missing=quorum", "federation.patience=8", "federation.quorum=0.3")
+    own.start("--method", "scaffold", *(word for each in rule for word in ("--set", each)))
+    own.ends()
+    warnings = " ".join(summary_of(own.run)["warnings"])
+    assert "without 'south' in 4 of its exchanges. It got no model" in warnings
+    assert "without 'east'" in warnings
+
+
+class Tunnel(socketserver.StreamRequestHandler):
+    """An outbound proxy that reaches nothing but the test's own coordinator."""
+
+    def handle(self):
+        target = self.rfile.readline().split()[1].decode()
+        while self.rfile.readline().strip():
+            pass
+        assert target == self.server.allowed
+        with suppress(OSError), socket.create_connection(target.split(":")) as far:
+            self.server.used = True
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {self.connection: far, far: self.connection}
+            while chunk := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                other[ready].sendall(chunk)
+
+
+@slow
+def test_an_outbound_proxy_the_default_policy_a_new_authority_and_a_next_run_with_corrections(deploy):
+    own = deploy(SITES[1:])
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        proxy.allowed, proxy.used, proxy.daemon_threads = own.address, False, True
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        names = ("https_proxy", "HTTPS_PROXY")
+        through = dict.fromkeys(names, f"http://127.0.0.1:{proxy.server_address[1]}") | {"no_proxy": "", "NO_PROXY": ""}
+        own.start("--method", "fedjoint+ggeur")
+        own.site("north", environment=through)
+        own.site("south")
+        own.approve()
+        own.ends()
+        proxy.shutdown()
+    assert proxy.used
+    log = [json.loads(line) for line in (own.folder / "sites/south/outgoing.jsonl").read_text().splitlines()]
+    assert min(line["fewest_rows"] for line in log if line["fewest_rows"]) >= 5
+    assert "already done" in own.command("start", "--out", own.run, "--method", "fedjoint+ggeur").stderr
+
+    own.command("renew")
+    own.start("--overwrite")
+    own.site("north", "--overwrite")
+    own.ends("north", status=2)
+    assert "does not have the certificate" in own.log("north").read_text()
+    first = rows_of(own.folder / "sites/north/sites/north/audit.csv")[0]
+    (own.folder / "corrections.csv").write_text(f"site,id,label\nnorth,{first['id']},{first['suggested']}\n")
+    for name in own.paths:
+        own.command("invite", name, "--out", own.folder / "sites" / f"{name}.invitation")
+        own.site(name, "--overwrite", *(["--corrections", own.folder / "corrections.csv"] if name == "north" else []))
+    own.ends()
+    assert "The corrections changed 1 label" in own.log("north").read_text()
