@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from fedgeom.core.settings import Settings
 from fedgeom.data.noise import NOISES
 from fedgeom.data.splits import SPLITS
+from fedgeom.deployment.settings import FederationSettings, Policy
 from fedgeom.methods.registry import PARTS
 from fedgeom.models.architectures import ARCHITECTURES
 from fedgeom.models.decision import DecisionSettings
@@ -23,6 +24,7 @@ INTRODUCTION = """# Settings
 
 The keys of a [study file](simulation.md), which `--set` and Python's `settings` take too. At the top level are
 `methods` (by default fedjoint), `seeds` (by default 0), `description`, `extends` and `[sweep]`.
+`[federation]` is for [a coordinator](deployment.md), and `[policy]` for its sites.
 `docs/make_settings.py` writes this page."""
 
 
@@ -69,6 +71,8 @@ print(
     *section("published", Figures),
     *section("decision", DecisionSettings),
     *section("report", ReportSettings),
+    *section("federation", FederationSettings),
+    *section("policy", Policy),
     *(line for name, part in PARTS.items() for line in section(f"method.{name}", part)),
     sep="\n",
 )

@@ -1,13 +1,29 @@
-"""Three small sites, and what a deployed run of them must equal."""
+"""Three small sites, a federation of them in one process, and what a deployed run must equal."""
+
+import json
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 from helpers import ANIMALS, blobs, contents, write_table
 
 import fedgeom
+from fedgeom.core.progress import Progress
+from fedgeom.deployment.coordinator import coordinate
+from fedgeom.deployment.holding import Holding, own_tables
+from fedgeom.deployment.home import Home
+from fedgeom.deployment.member import Member
+from fedgeom.deployment.papers import Invitation
+from fedgeom.engines.letters import opened
+from fedgeom.engines.remote import Presence
+from fedgeom.study.folders import RunFolder
 
 SITES = ("east", "north", "south")
 CLASSES = ANIMALS[:4].tolist()
 SHORT = {"train.rounds": 4, "method.fedjoint.exchanges": 9, "method.fedjoint.penalties": [1.0]}
+QUIET = Progress(False)
+OPEN = {"policy.min_rows": 1}
 MARK = "patient-"
 """Every id and every file's name has it."""
 
@@ -42,3 +58,74 @@ def assert_same_as(local, coordinators, sites):
         weights = expected.get(f"sites/{name}/model/weights.safetensors", expected["model/weights.safetensors"])
         assert found["model/weights.safetensors"] == weights
         assert found.get(audit) == expected.get(audit)
+
+
+class Crash(BaseException):
+    pass
+
+
+class Federation:
+    """It is its own transport. `tamper(site, letter, answer)` returns the answers that arrive."""
+
+    def __init__(self, folder, paths, policy=OPEN, own=None, classes=CLASSES, **settings):
+        self.folder, self.paths, self.home = folder, paths, Home(folder / "home")
+        if not self.home.roster.exists():
+            self.home.create({"federation.address": "127.0.0.1:1", "federation.classes": list(classes)} | settings)
+            for name in paths:
+                self.home.invite(name, folder / f"{name}.invitation")
+        self.overrides = {name: policy | (own or {}).get(name, {}) for name in paths}
+        self.invitations = {name: Invitation.read(folder / f"{name}.invitation") for name in paths}
+        self.members, self.states, self.connections, self.arrived, self.sent = {}, {}, Counter(), [], []
+        self.tamper, self.idle = lambda site, letter, answer: [answer], 0
+        for name in paths:
+            self.restart(name)
+
+    def restart(self, name, overwrite=True):
+        tables, policy = own_tables(None, self.overrides[name])
+        holding = Holding(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
+        (self.folder / name).mkdir(exist_ok=True)
+        self.members[name] = Member(holding, RunFolder(self.folder / name), overwrite, QUIET)
+        self.connections[name] += 1
+
+    def start(self, method="fedjoint", out="run", overwrite=False, **settings):
+        terms = self.home.terms(SHORT | {"methods": method} | settings)
+        return coordinate(self.home, terms, self.folder / out, overwrite, nullcontext(self), QUIET).path
+
+    def presence(self):
+        return {name: Presence(self.states.get(name, "connected"), str(self.connections[name])) for name in self.paths}
+
+    def send(self, site, content):
+        if answer := self.members[site].answer(content):
+            self.sent.append(answer)
+            self.arrived += [(site, own) for own in self.tamper(site, opened(content), answer)]
+
+    def receive(self):
+        arrived, self.arrived = self.arrived, []
+        self.idle = 0 if arrived else self.idle + 1
+        if self.idle > 20:
+            self.idle = 0
+            raise Crash("It is waiting.")
+        return arrived
+
+    def assert_equals_local(self, method="fedjoint", settings=None):
+        local = local_run(self.paths, method, self.folder / "local", settings)
+        assert_same_as(local, self.folder / "run", {name: self.folder / name for name in self.paths})
+
+    def log(self, site):
+        return [json.loads(line) for line in (self.folder / site / "outgoing.jsonl").read_text().splitlines()]
+
+    def awaited(self):
+        return json.loads(self.home.status.read_text())["waiting"]
+
+
+def at_step(turn, site, act, times=1):
+    """A tamper that calls `act(answer)` in place of delivering that answer."""
+    left = Counter({(site, "step", turn): times})
+
+    def tamper(name, letter, answer):
+        if left[key := (name, letter["kind"], letter["turn"])] <= 0:
+            return [answer]
+        left[key] -= 1
+        return act(answer)
+
+    return tamper

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from consortium import Federation, local_run
 from helpers import TINY_NETWORK, close, swatches
 from pictures import COLOURS, picture
 
 import fedgeom
+from fedgeom.deployment.papers import JoinRequest
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("fixtures/format-*")), ids=lambda path: path.name)
@@ -35,6 +37,18 @@ def test_corrections(stored):
 @pytest.mark.parametrize(("name", "words"), [("run", "60 test rows"), ("paused", "unfinished"), ("study", "1 of 1")])
 def test_a_report_is_rebuilt(stored, name, words):
     assert words in fedgeom.report(stored[0] / name).read_text()
+
+
+def test_a_federation_in_the_middle_of_a_run(stored):
+    folder, data, _ = stored
+    federation = Federation(folder / "deployed", {"north": data})
+    federation.home.private.mkdir(exist_ok=True)
+    federation.home.approve(JoinRequest.read(folder / "deployed/north.request"))
+    logged = len(federation.log("north"))
+    resumed = fedgeom.load(federation.start())
+    assert federation.log("north")[logged]["turn"] == 4
+    unbroken = fedgeom.load(local_run({"north": data}, "fedjoint", folder / "local"))
+    close(resumed.predict_proba(data), unbroken.predict_proba(data), 1e-3)
 
 
 def test_a_checkpoint(stored, capsys):

@@ -3,34 +3,33 @@
 import json
 import shutil
 from collections import Counter
-from contextlib import nullcontext
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from browser import visit
-from consortium import CLASSES, MARK, SHORT, SITES, assert_same_as, local_run, site_data
-from helpers import blobs, contents, rows_of, summary_of, swatches, write_table
+from consortium import (
+    CLASSES,
+    MARK,
+    OPEN,
+    SITES,
+    Crash,
+    Federation,
+    at_step,
+    local_run,
+    site_data,
+)
+from helpers import blobs, contents, rows_of, summary_of, swatches, take, write_table
 from pictures import COLOURS, save_tiny_encoder, site_rows, write_site
 
 import fedgeom
-from fedgeom.core.progress import Progress
 from fedgeom.core.record import decode, encode, map_leaves
 from fedgeom.core.site import Site
-from fedgeom.deployment.coordinator import coordinate
-from fedgeom.deployment.holding import Holding, own_tables
-from fedgeom.deployment.home import Home
-from fedgeom.deployment.member import Member
 from fedgeom.engines import remote
 from fedgeom.engines.letters import opened
-from fedgeom.engines.remote import Presence
 from fedgeom.lazy import torch
 from fedgeom.methods.registry import FAMILIES
-from fedgeom.study.folders import RunFolder
 
-QUIET = Progress(False)
-OPEN = {"policy.min_rows": 1}
 QUORUM = {"federation.missing": "quorum", "federation.patience": 5}
 EVERY_METHOD = [
     part.name for family, own in FAMILIES.items() for part in own if family != "CLIP" and part.name != "pooled"
@@ -41,60 +40,6 @@ CHEAP = {
     "method.fedclean.private_epochs": 2,
     "method.fedgen.generator_steps": 1,
 }
-
-
-class Crash(BaseException):
-    pass
-
-
-class Federation:
-    """It is its own transport. `tamper(site, letter, answer)` returns the answers that arrive."""
-
-    def __init__(self, folder, paths, policy=OPEN, own=None, classes=CLASSES, **settings):
-        self.folder, self.paths, self.home = folder, paths, Home(folder / "home")
-        self.home.create({"federation.address": "127.0.0.1:1", "federation.classes": list(classes)} | settings)
-        self.overrides = {name: policy | (own or {}).get(name, {}) for name in paths}
-        self.invitations = {name: self.home.invite(name, folder / f"{name}.invitation") for name in paths}
-        self.members, self.states, self.connections, self.arrived, self.sent = {}, {}, Counter(), [], []
-        self.tamper, self.idle = lambda site, letter, answer: [answer], 0
-        for name in paths:
-            self.restart(name)
-
-    def restart(self, name):
-        tables, policy = own_tables(None, self.overrides[name])
-        holding = Holding(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
-        (self.folder / name).mkdir(exist_ok=True)
-        self.members[name] = Member(holding, RunFolder(self.folder / name), QUIET)
-        self.connections[name] += 1
-
-    def start(self, method="fedjoint", out="run", overwrite=False, **settings):
-        terms = self.home.terms(SHORT | {"methods": method} | settings)
-        return coordinate(self.home, terms, self.folder / out, overwrite, nullcontext(self), QUIET).path
-
-    def presence(self):
-        return {name: Presence(self.states.get(name, "connected"), str(self.connections[name])) for name in self.paths}
-
-    def send(self, site, content):
-        self.sent.append(answer := self.members[site].answer(content))
-        self.arrived += [(site, own) for own in self.tamper(site, opened(content), answer)]
-
-    def receive(self):
-        arrived, self.arrived = self.arrived, []
-        self.idle = 0 if arrived else self.idle + 1
-        if self.idle > 20:
-            self.idle = 0
-            raise Crash("It is waiting.")
-        return arrived
-
-    def assert_equals_local(self, method="fedjoint", settings=None):
-        local = local_run(self.paths, method, self.folder / "local", settings)
-        assert_same_as(local, self.folder / "run", {name: self.folder / name for name in self.paths})
-
-    def log(self, site):
-        return [json.loads(line) for line in (self.folder / site / "outgoing.jsonl").read_text().splitlines()]
-
-    def awaited(self):
-        return json.loads(self.home.status.read_text())["waiting"]
 
 
 @pytest.fixture(autouse=True)
@@ -111,19 +56,6 @@ def paths(tmp_path_factory):
 @pytest.fixture
 def federation(tmp_path, paths):
     return Federation(tmp_path, paths)
-
-
-def at_step(turn, site, act, times=1):
-    """A tamper that calls `act(answer)` in place of delivering that answer."""
-    left = Counter({(site, "step", turn): times})
-
-    def tamper(name, letter, answer):
-        if left[key := (name, letter["kind"], letter["turn"])] <= 0:
-            return [answer]
-        left[key] -= 1
-        return act(answer)
-
-    return tamper
 
 
 def spoilt(change):
@@ -237,6 +169,65 @@ def test_of_two_sites_that_disagree_in_shape_neither_is_believed(tmp_path, paths
     federation.tamper = at_step(0, "east", spoilt(lambda own: own[..., :1]), times=9)
     with pytest.raises(fedgeom.FedgeomError, match="another shape"):
         federation.start(**{"federation.missing": "stop"})
+
+
+def test_of_two_sites_the_sound_one_is_asked_again_once_the_other_is_mended(tmp_path, paths):
+    federation, spoil = (
+        Federation(tmp_path, {name: paths[name] for name in SITES[:2]}),
+        spoilt(lambda own: own[..., :1]),
+    )
+    federation.tamper, receive = at_step(0, "east", spoil, times=3), federation.receive
+    federation.receive = lambda: (federation.idle == 5 and federation.restart("east")) or receive()
+    federation.start()
+    federation.assert_equals_local()
+
+
+@pytest.mark.parametrize(("method", "turn"), [("fedmix", 1), ("fednoro", 2), ("fedjoint", 3)])
+def test_a_wrong_shape_is_caught_in_any_field_and_in_a_lone_reply(federation, method, turn):
+    spoil = at_step(turn, "east", spoilt(lambda own: own[..., :1] if own.ndim else own))
+    alone = [at_step(turn, name, lambda answer: []) for name in SITES[1:] if method == "fedjoint"]
+    federation.tamper = lambda *given: next(
+        (own for fault in (spoil, *alone) if (own := fault(*given)) != [given[2]]), [given[2]]
+    )
+    federation.start(method, **QUORUM | {"federation.quorum": 0.3})
+    assert Counter(line["turn"] for line in federation.log("east") if line["kind"] == "step")[turn] == 2
+
+
+def test_a_site_that_comes_back_with_other_data_is_asked_about_it_again(tmp_path, paths):
+    federation = Federation(tmp_path, paths)
+
+    def east_returns(site, letter, answer):
+        if (site, letter["kind"]) == ("south", "hello"):
+            federation.paths = paths | {"east": blobs(50)}
+            federation.restart("east")
+        return [answer]
+
+    federation.tamper = east_returns
+    assert summary_of(federation.start())["sites"][0]["samples"] == 50
+
+
+def test_a_site_that_missed_the_goodbye_keeps_its_results_from_the_next_run(federation, tmp_path):
+    send = federation.send
+    federation.send = lambda site, content: opened(content)["kind"] != "goodbye" and send(site, content)
+    federation.start()
+    before = contents(tmp_path / "east")
+    federation.restart("east", overwrite=False)
+    with pytest.raises(Crash, match="waiting"):
+        federation.start("fedavg", out="second")
+    assert all(member.finished and member.dismissed for member in federation.members.values())
+    assert contents(tmp_path / "east") == before
+    with pytest.raises(fedgeom.InputError, match="another command"):
+        federation.start(out="east", overwrite=True)
+
+
+def test_a_class_that_no_site_may_train_on_is_not_flagged(tmp_path):
+    def few_dogs(data):
+        return take(data, np.cumsum(dogs := data["label"] == "dog") * dogs <= 4)
+
+    run = Federation(tmp_path, {name: few_dogs(blobs(120, seed=seed)) for seed, name in enumerate(SITES)}, {}).start()
+    assert "No site trained on 'dog'" in " ".join(summary_of(run)["warnings"])
+    dogs = [row for row in rows_of(tmp_path / "east/sites/east/audit.csv") if row["label"] == "dog"]
+    assert [(row["p_wrong"], row["flagged"]) for row in dogs] == [("0.000000", "false")] * 4
 
 
 def test_the_rule_stop_names_the_site_and_the_run_resumes(federation):
@@ -364,8 +355,15 @@ def test_the_report_shows_a_sites_figures_only_if_it_agrees(tmp_path, paths, pag
     assert "not shared by “east” and “south”" in page.inner_text(".answers")
     fedgeom.report(run)
 
-    details = summary_of(federation.start("fedcorr", out="second"))["details"]
-    assert list(details["estimated_noise"]) == ["north"]
+
+@pytest.mark.parametrize("method", ["fedcorr", "fednoro"])
+@pytest.mark.parametrize("everyone", [False, True])
+def test_a_methods_verdict_on_the_sites_takes_everyones_consent(tmp_path, paths, method, everyone):
+    policy, own = OPEN | {"policy.share_noise_rate": True}, {"east": {"policy.share_noise_rate": everyone}}
+    summary = summary_of(Federation(tmp_path, paths, policy, own).start(method))
+    assert summary["details"] == (
+        summary_of(local_run(paths, method, tmp_path / "local"))["details"] if everyone else {}
+    )
 
 
 def test_an_error_at_a_site_stays_there(federation, monkeypatch):
@@ -391,9 +389,10 @@ def test_an_error_at_a_site_stays_there(federation, monkeypatch):
 )
 def test_a_letter_can_name_no_code_and_no_file(federation, change):
     letters = []
-    federation.tamper = lambda site, letter, answer: letters.append(letter) or [answer]
-    federation.start("fedavg")
-    letter = next(own for own in letters if own["kind"] == "step")
+    federation.tamper = lambda site, letter, answer: letters.append(letter) or [answer] * (letter["kind"] == "hello")
+    with pytest.raises(Crash):
+        federation.start("fedavg")
+    letter = next(own for own in letters if own["kind"] == "step") | {"turn": 1}
     letter |= {key: letter[key] | own if isinstance(own, dict) else own for key, own in change.items()}
     federation.restart("east")
     assert decode(federation.members["east"].answer(encode(letter)))["fault"] == "settings"

@@ -26,6 +26,8 @@ class Upload(NamedTuple):
 
     combine: Literal["sum", "max", "each"]
     content: str
+    ragged: bool = False
+    """Whether sites may leave it out, or differ in its first dimension. A real federation checks all else."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Findings:
     warnings: Sequence[str] = ()
     representations: Mapping[str, Tensors] = field(default_factory=dict)
     """Models whose features the evaluator is to score, by nearest neighbours."""
+    judges_sites: bool = False
+    """Whether they tell how noisy single sites are, which real ones may keep to themselves."""
 
 
 class Suspicion(NamedTuple):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import Closing
-from fedgeom.core.errors import DivergedError, FedgeomError, InputError
+from fedgeom.core.errors import DivergedError, FedgeomError, InputError, listing
 from fedgeom.core.files import require_writable, write_json
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record, Tensors
@@ -19,7 +19,7 @@ from fedgeom.core.runner import Runner
 from fedgeom.core.site import Request
 from fedgeom.core.stage import Findings, Judge, Stage, State, model_of
 from fedgeom.deployment import handshake
-from fedgeom.deployment.disclosure import only_disclosed, site_entries
+from fedgeom.deployment.disclosure import showable, site_entries
 from fedgeom.deployment.home import Home, Terms
 from fedgeom.deployment.status import Board
 from fedgeom.engines.remote import Post, RemoteEngine, Transport
@@ -38,6 +38,8 @@ from fedgeom.study.identity import Identity
 from fedgeom.study.reporting import report_run
 from fedgeom.study.summary import summarise
 
+_LEARNT_FROM = 20
+"""Rows in all, under which a class's right labels look wrong too often."""
 _NO_SHARED_MODEL = "Each site ends with a model of its own, so the coordinator has none to save or to score."
 
 
@@ -52,34 +54,19 @@ def coordinate(
     folder = RunFolder(out)
     _require_ready(home, terms, folder)
     with locked(home.path), locked(out):
-        earlier = folder.read_manifest() if folder.has_work and not overwrite else None
-        if StudyFolder(out).manifest.exists() or (earlier and "deployment" not in earlier):
-            raise refusal(out, "holds the output of `fit` or `run`")
-        resumed = earlier and _Run(terms, earlier["sites"], earlier["deployment"], folder, progress)
-        if resumed:
-            resumed.claim()
-            if folder.finished:
-                folder.drop_checkpoint()
-                progress.say(f"{out} is already done.")
-                return folder
-        elif not folder.manifest.exists():
-            folder.require_free(())
-        own_encoder = None if resumed else _own_encoder(terms)
-        sites = resumed.sites if resumed else home.members()
+        resumed = None if overwrite else _resumed(home, terms, folder, progress)
+        if resumed and folder.finished:
+            folder.drop_checkpoint()
+            progress.say(f"{out} is already done.")
+            return folder
+        sites, own_encoder = resumed.sites if resumed else home.members(), _own_encoder(terms)
         with transport as link:
-            progress.say(
-                f"Listening on {terms.federation.listening}, for sites that connect to {terms.federation.address}."
-            )
+            progress.say(f"Listening on {terms.federation.listening}. Sites connect to {terms.federation.address}.")
             board = Board(home, out, terms.run.method, link, progress)
-            post = Post(
-                link, resumed.agreed["id"] if resumed else secrets.token_hex(16), _plan(terms, sites), board.waiting
-            )
+            run_id = resumed.agreed["id"] if resumed else secrets.token_hex(16)
+            post = Post(link, run_id, _plan(terms, sites), board.waiting)
             try:
-                if not (run := resumed):
-                    agreed = handshake.agree(post.greet(sites), own_encoder) | {"id": post.run}
-                    run = _Run(terms, sites, agreed, folder, progress)
-                    run.claim(afresh=True)
-                run.make(post, board)
+                (resumed or _begun(terms, sites, own_encoder, post, folder, progress)).make(post, board)
             except FedgeomError as error:
                 board.post(ended=str(error))
                 raise
@@ -88,10 +75,35 @@ def coordinate(
     return folder
 
 
+def _resumed(home: Home, terms: Terms, folder: RunFolder, progress: Progress) -> _Run | None:
+    if not folder.has_work:
+        return None
+    manifest = folder.read_manifest()
+    if strangers := [site for site in manifest["sites"] if site not in home.sites()]:
+        raise refusal(folder.path, f"holds a run of another federation, with the site '{strangers[0]}'")
+    run = _Run(terms, manifest["sites"], manifest["deployment"], folder, progress)
+    run.claim()
+    return run
+
+
+def _begun(
+    terms: Terms, sites: Sequence[str], own_encoder: Encoder | None, post: Post, folder: RunFolder, progress: Progress
+) -> _Run:
+    run = _Run(terms, sites, handshake.agree(post.greet(sites), own_encoder) | {"id": post.run}, folder, progress)
+    folder.clear()  # Only now, so that a failed handshake replaces nothing.
+    run.claim()
+    return run
+
+
 def _require_ready(home: Home, terms: Terms, folder: RunFolder) -> None:
     require_writable(folder.path)
     if folder.path.resolve() == home.path.resolve():
         raise InputError(f"Each run needs a folder of its own, such as --out {home.path / 'run-1'}.")
+    if not folder.manifest.exists():
+        folder.require_free(())
+    is_ours = not folder.manifest.exists() or isinstance(folder.read_manifest().get("deployment"), dict)
+    if StudyFolder(folder.path).manifest.exists() or not is_ours:
+        raise InputError(f"{folder.path} holds the output of another command. Choose another --out.")
     if not home.members():
         raise InputError("No site is invited yet. Use `fedgeom coordinator invite`.")
     for source in (terms.run.data.test, terms.run.data.validation):
@@ -105,6 +117,12 @@ def _own_encoder(terms: Terms) -> Encoder | None:
     return (
         Encoder.named(chosen.name or DEFAULT_ENCODER, chosen.image_size) if chosen.name or chosen.image_size else None
     )
+
+
+def _rows_by_class(state: State) -> list[int] | None:
+    """As the first stage to count them found them, which is before any add-on has made rows up."""
+    counts = (record.get("real_labels", record.get("labels")) for record in state.values())
+    return next((own.tolist() for own in counts if own is not None), None)
 
 
 def _plan(terms: Terms, sites: Sequence[str]) -> Record:
@@ -144,12 +162,10 @@ class _Run:
         local = any(role.policy == "local" for role in self.task.network.roles.values())
         return not (local or any(isinstance(stage, Alone) for stage in self.stages))
 
-    def claim(self, afresh: bool = False) -> None:
+    def claim(self) -> None:
         identity = Identity.of_content(
             self.run, {role: own.digest() for role, own in self.held_out.items()}, self.task.encoder
         )
-        if afresh:  # Only now, so that a failed handshake replaces nothing.
-            self.folder.clear()
         identity = replace(identity, values=identity.values | {"federation.classes": list(self.task.classes)})
         self.folder.claim(self.run, identity, self.sites, {"deployment": self.agreed})
 
@@ -167,28 +183,28 @@ class _Run:
             self.terms.federation,
             ledger,
             folder.checkpoint,
-            lambda request: self._enclosure(request, ledger),
+            lambda request: self._enclosure(request, checkpoint),
         )
         write_json(folder.evidence, self._evidence({}), indent=None)
         with self.progress.bar(self.run.method, total) as show:
             watcher = _Watcher(self.blank, self.evaluator, folder, board, show)
             try:
                 state = Runner(self.stages, self.sites, self.run.seed, engine, checkpoint, watcher, save_every=0).run()
-            except DivergedError as error:
-                folder.record_failure(str(error))
-                raise
+            except DivergedError as error:  # No restart can mend it, and the exit status is to say so.
+                raise InputError(f"{error} Then pass --overwrite.") from None
         self._finish(state, ledger, engine)
 
     def _model(self, weights: Tensors) -> Classifier:
         return completed(replace(self.blank, weights=weights), self.run, self.held_out, np.array(self.task.classes))
 
-    def _enclosure(self, request: Request, ledger: Ledger) -> Record:
-        """With the model, each site gets its threshold and its scores."""
+    def _enclosure(self, request: Request, checkpoint: Checkpoint) -> Record:
+        """With the model, each site gets its threshold, its scores, and which classes it has seen enough of."""
         if request.stage != Closing.name:
             return {}
         model = self._model(request.message["model"])
-        scores = self.evaluator.final_scores({None: model}, ledger.rounds)
-        return {"ending": {"threshold": model.description()["decision"], "scores": scores}}
+        scores = self.evaluator.final_scores({None: model}, checkpoint.ledger.rounds)
+        learnt = [count >= _LEARNT_FROM for count in _rows_by_class(checkpoint.state) or [0] * len(self.task.classes)]
+        return {"ending": {"threshold": model.description()["decision"], "scores": scores, "learnt": learnt}}
 
     def _evidence(self, disclosed: Record) -> Record:
         sites = site_entries(self.agreed["rows"], disclosed, len(self.task.classes))
@@ -210,11 +226,17 @@ class _Run:
             for site, own in engine.missed.items()
             if own
         ]
-        findings = [Findings(warnings=[*self.warnings, *absences]), *(stage.findings(state) for stage in self.stages)]
+        rows = zip(self.task.classes, _rows_by_class(state) or (), strict=False)
+        if unseen := [name for name, count in rows if not count]:
+            absences.append(
+                f"No site trained on {listing(unseen)}, so the model cannot recognise it. See policy.min_rows."
+            )
+        found = showable([stage.findings(state) for stage in self.stages], self.sites, engine.disclosed)
+        findings = [Findings(warnings=[*self.warnings, *absences]), *found]
         sites = [{key: own for key, own in site.items() if key != "labels"} for site in known["sites"]]
         scores = self.evaluator.final_scores({None: model}, ledger.rounds)
         summary = summarise(self.run, model, sites, ledger.costs(), findings, scores)
-        summary |= {"settings": known["settings"], "details": only_disclosed(summary["details"], sites)}
+        summary["settings"] = known["settings"]
         known |= {
             "costs": ledger.by_site,
             "audited": any(isinstance(stage, Judge) for stage in self.stages),

@@ -74,8 +74,9 @@ class Holding:
         self.warnings = list(self.corpus.warnings)
         if small := [name for name, count in zip(self.classes, counts, strict=True) if 0 < count < policy.min_rows]:
             self.warnings.append(
-                f"{listing(small)}: under {policy.min_rows} rows here. They are audited, but kept out of training, as "
-                "what is sent could give them away. To train on them, lower policy.min_rows."
+                f"{listing(small)}: under {policy.min_rows} rows here. They are kept out of training, as what is "
+                "sent could give them away, and audited only if other sites have that class. To train on them, "
+                "lower policy.min_rows."
             )
         for warning in self.warnings:
             progress.warn(warning)
@@ -87,14 +88,16 @@ class Holding:
         own = Identity.of(run, self.corpus)
         return replace(own, values=own.values | {"policy.min_rows": self.policy.min_rows})
 
-    def whole_audit(self, audit: Audit, model: Classifier) -> Audit:
-        """The model alone judges the rows that were kept back, and it has never seen them."""
+    def whole_audit(self, audit: Audit, model: Classifier, learnt: Sequence[bool]) -> Audit:
+        """The model alone judges the rows that were kept back, if it has `learnt` their class from other sites."""
         if not self._kept_back.any():
             return audit
         own = self.everything.samples(self.name)
         back = torch.from_numpy(self._kept_back)
         belief = torch.zeros(len(own), len(self.classes))
         belief[back] = torch.from_numpy(model.probabilities(own.x[back].numpy())).float()
+        unjudged = ~torch.tensor(learnt)[own.y]
+        belief[unjudged] = torch.eye(len(self.classes))[own.y[unjudged]]
         sureness, suggested = belief.max(1)
         whole = Audit(
             1 - belief.gather(1, own.y[:, None])[:, 0],

@@ -35,7 +35,7 @@ class Terms:
         require_known(tables, ("federation", "methods", "seeds", *SHARED_SECTIONS, *_OWN_SECTIONS), "")
         self.federation = parse(FederationSettings, tables.get("federation", {}), "federation")
         self.classes = tuple(map(str, self.federation.classes))
-        if any(":" in str(own) for own in [tables.get("methods")]):
+        if ":" in str(tables.get("methods")):
             raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
         seeds, methods = Study({key: own for key, own in tables.items() if key != "federation"}, study.folder).axes()
         if len(seeds) * len(methods) > 1:

@@ -57,15 +57,17 @@ def join(
             folder.require_free([invitation.site])
         key = _key(invitation, key_file or invitation_file.with_suffix(".key"), progress)
         holding = Holding(invitation, data, tables, settings_file.parent if settings_file else Path(), policy, progress)
-        if earlier and folder.finished and not overwrite and not folder.state.exists():
+        if earlier and folder.finished and not overwrite:
             own = {
                 key: value for key, value in holding.identity(holding.invited).values.items() if key.startswith("data.")
             }
             if own != {key: value for key, value in earlier["identity"].items() if key.startswith("data.")}:
                 raise refusal(out, "holds a finished run on other data or corrections")
             progress.say(f"{out} is already done. For the next run, choose another --out or pass --overwrite.")
-            return folder
-        member = Member(holding, folder, progress)
+            if not (folder.state / earlier["deployment"]).exists():
+                return folder
+            progress.say("The coordinator has not confirmed that yet, so this site will stay in reach for a while.")
+        member = Member(holding, folder, overwrite, progress)
         _serve(member, invitation, key, math.inf if give_up is None else give_up, progress)
     if not member.finished:
         raise FedgeomError("The run ended without this site, so it has no model and no audit from it.")

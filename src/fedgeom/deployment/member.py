@@ -36,18 +36,21 @@ class Refusal(InputError):
 
 
 class Member:
-    def __init__(self, holding: Holding, folder: RunFolder, progress: Progress) -> None:
+    def __init__(self, holding: Holding, folder: RunFolder, overwrite: bool, progress: Progress) -> None:
         self._holding, self._folder, self._progress = holding, folder, progress
         self._part: _Part | None = None
         self.refusal: Refusal | None = None
         """Why this site must leave, once its last answer is sent."""
-        self.finished = False
-        """Whether it has written a run's results."""
+        self.finished = folder.finished and not overwrite
+        """Whether the folder has results that no other run may replace."""
         self.dismissed = False
 
     def answer(self, content: bytes) -> bytes | None:
         if (letter := opened(content)) is None:
             self._progress.warn("The coordinator sent something that is no message of fedgeom's. It was ignored.")
+            return None
+        if self.finished and not self._has_results_of(letter["run"]):
+            self.dismissed = True  # The coordinator has moved on to another run.
             return None
         notes: Record = {}
         try:
@@ -69,17 +72,19 @@ class Member:
         if not re.fullmatch("[0-9a-f]{32}", letter["run"]):
             raise Refusal("settings", "The coordinator named its run in a way that fedgeom never does.")
         if letter["kind"] == "goodbye":
-            self.finished = self._folder.finished and self._folder.read_manifest().get("deployment") == letter["run"]
-            self.dismissed = True
+            self.finished, self.dismissed = self._has_results_of(letter["run"]), True
             shutil.rmtree(self._folder.state, ignore_errors=True)
             return {}, {}
         if self._part is None or (self._part.run_id, self._part.plan) != (letter["run"], letter["plan"]):
             self._part = _Part(self._holding, letter["run"], letter["plan"], self._folder, self._progress)
         if letter["kind"] == "hello":
-            return {"about": handshake.about(self._holding.corpus, len(self._part.samples))}, {}
+            return {"about": self._part.introduce()}, {}
         body, notes = self._part.step(letter)
-        self.finished = "disclosed" in body
+        self.finished = self._has_results_of(letter["run"])
         return body, notes
+
+    def _has_results_of(self, run_id: str) -> bool:
+        return self._folder.finished and self._folder.read_manifest().get("deployment") == run_id
 
 
 class _Part:
@@ -112,11 +117,17 @@ class _Part:
             ) from None
         self._state, self.samples = folder.state / run_id, holding.trained.samples(holding.name)
         self._site = Site(holding.name, self.samples, [*self._stages.values()], run.seed, Store(self._state / "memory"))
-        self._require_same_data()
+        self._identity, self._promised = holding.identity(run), self._state / "identity.json"
         progress.say(f"Taking part in a run of {run.method} with {len(plan['sites']):,} sites.")
+
+    def introduce(self) -> Record:
+        """From here on, the site is held to the data that it has described."""
+        write_json(self._promised, {"format": FORMAT, "identity": self._identity.values})
+        return handshake.about(self._holding.corpus, len(self.samples))
 
     def step(self, letter: Record) -> tuple[Record, Record]:
         """The answer is on disk before it is sent, so a letter that comes again gets the very same one."""
+        self._require_same_data()
         latest = self._state / "answer.safetensors"
         last: Record = decode(latest.read_bytes()) if latest.exists() else {"turn": -1}
         if letter["turn"] == last["turn"]:
@@ -133,10 +144,7 @@ class _Part:
         try:
             visit = self._site.receive(request)
         except InputError:
-            raise Refusal(
-                "memory",
-                f"The run is under way, but its state is not in {self._state}. Use the --out that it began with.",
-            ) from None
+            raise self._lost() from None
         store.prune(request.versions)
         reply, versions = self._site.finish(request, stage.site_step(visit))
         rows, least = stage.fewest_rows(visit) if reply else None, self._holding.policy.min_rows
@@ -147,9 +155,6 @@ class _Part:
         if not is_finite(reply):
             self._progress.warn("Training diverged here, so no result was sent.")
             return {"fault": "diverged"}, notes | {"fewest_rows": None}
-        write_json(
-            self._state / "identity.json", {"format": FORMAT, "identity": self._holding.identity(self._run).values}
-        )
         store.save(versions)
         body = {"reply": reply, "versions": versions, "seconds": round(time.monotonic() - began, 3)}
         if stage.name == Closing.name:
@@ -168,6 +173,12 @@ class _Part:
         return request
 
     def _require_same_data(self) -> None:
-        if (path := self._state / "identity.json").exists():  # noqa: SIM102
-            if difference := self._holding.identity(self._run).difference(read_json(path, FORMAT)["identity"]):
-                raise Refusal("data", f"This run began otherwise here: {difference}. Put that back to carry on.")
+        if not self._promised.exists():
+            raise self._lost()
+        if difference := self._identity.difference(read_json(self._promised, FORMAT)["identity"]):
+            remedy = "Put that back, or ask the coordinator to start afresh with --overwrite."
+            raise Refusal("data", f"This run began otherwise here: {difference}. {remedy}")
+
+    def _lost(self) -> Refusal:
+        remedy = "Use the --out that it began with, or ask the coordinator to start afresh with --overwrite."
+        return Refusal("memory", f"The run is under way, but its state is not in {self._state}. {remedy}")

@@ -38,7 +38,7 @@ def write_results(
     model = Classifier(
         task.classes, run.model, task.network, weights, corpus.features, corpus.encoder, threshold, reading_of(run)
     )
-    audits = {name: holding.whole_audit(audit, model)} if (audit := audit_in(memory)) else {}
+    audits = {name: holding.whole_audit(audit, model, ending["learnt"])} if (audit := audit_in(memory)) else {}
 
     identity = holding.identity(run)
     before = folder.figures_to_improve_on(identity)

@@ -9,7 +9,7 @@ Kind: TypeAlias = Literal["hello", "step", "goodbye"]
 
 FAULTS = {
     "method": "its policy refuses this method",
-    "rows": "its policy refuses a statistic over so few rows",
+    "rows": "its policy refuses a statistic over so few rows. If it lowers that minimum, start again with --overwrite",
     "version": "it has another version of fedgeom",
     "classes": "its invitation lists other classes. Invite it again",
     "model": "its invitation names another model or image size. Invite it again",

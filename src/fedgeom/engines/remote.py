@@ -82,6 +82,11 @@ class _Asking:
         if self.tries[site] < _TRIES:
             self.sent_on.pop(site, None)
 
+    def forgive(self) -> None:
+        """A site has connected anew. The others get new tries too, as its fault may have cast doubt on them."""
+        self.sent_on = {site: own for site, own in self.sent_on.items() if not self.gave_up_on(site)}
+        self.tries.clear()
+
     def gave_up_on(self, site: str) -> bool:
         return self.tries[site] >= _TRIES
 
@@ -101,6 +106,8 @@ class Post:
         """Every site's account of itself. The wait has no end, as a site may embed for hours."""
 
         def all_here(asking: _Asking, presence: Mapping[str, Presence]) -> bool:
+            for site in [own for own in asking.answers if presence[own].connection != asking.sent_on.get(own)]:
+                del asking.answers[site]  # It may come back with other data.
             if hopeless := [site for site in asking.awaited if presence[site].state == "revoked"]:
                 raise InputError(f"The site '{hopeless[0]}' was revoked. Start again, to leave it out.")
             return not asking.awaited
@@ -139,7 +146,7 @@ class Post:
                 state, connection = presence[site]
                 if state == "connected" and asking.sent_on.get(site) != connection:
                     if site in asking.sent_on:
-                        del asking.tries[site]
+                        asking.forgive()
                     asking.sent_on[site] = connection
                     self.transport.send(site, asking.letters[site])
             self.waiting({site: _reason(asking, site, presence) for site in asking.awaited})
@@ -194,6 +201,7 @@ class RemoteEngine:
         """The exchanges that went on without each site."""
         self.disclosed: dict[str, Record] = kept.get("disclosed", {})
         """What each site that reached the closing exchange lets the report show."""
+        self._forms: dict[str, str] = kept.get("forms", {})
         self.seconds: Mapping[str, float] = {}
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response | None]:
@@ -206,6 +214,8 @@ class RemoteEngine:
             lambda asking, presence: self._enough(asking, presence, stage),
             lambda site, answer: vetting.fault_in(answer, by_site[site], stage),
         )
+        for answer in answers.values():
+            self._forms |= vetting.outline(answer["reply"], stage)
         for site in by_site:  # After a restart, this exchange may be on record already.
             earlier = [own for own in self.missed.get(site, ()) if own != turn]
             self.missed[site] = earlier if site in answers else [*earlier, turn]
@@ -219,7 +229,9 @@ class RemoteEngine:
 
     def save(self, versions: Mapping[str, Versions]) -> None:
         """A site has saved its memory before it answers."""
-        write_json(self._path, {"format": FORMAT, "missed": self.missed, "disclosed": self.disclosed})
+        write_json(
+            self._path, {"format": FORMAT, "missed": self.missed, "disclosed": self.disclosed, "forms": self._forms}
+        )
 
     def prune(self, versions: Mapping[str, Versions]) -> None:
         """A site learns what it may discard from its next request."""
@@ -227,7 +239,7 @@ class RemoteEngine:
     def _enough(self, asking: _Asking, presence: Mapping[str, Presence], stage: Stage) -> bool:
         if asking.awaited and not self._may_go_on(asking, presence, stage):
             return False
-        odd = vetting.outliers({site: answer["reply"] for site, answer in asking.answers.items()}, stage)
+        odd = vetting.outliers({site: answer["reply"] for site, answer in asking.answers.items()}, stage, self._forms)
         for site in odd:
             asking.reject(site, "its reply had another shape than the other sites'")
         return not odd
@@ -238,7 +250,7 @@ class RemoteEngine:
         reasons = "; ".join(f"'{site}' ({_reason(asking, site, presence)})" for site in awaited)
         diverged = [site for site in awaited if asking.gave_up_on(site) and asking.faults[site] == FAULTS["diverged"]]
         if diverged and (rule.missing != "quorum" or len(diverged) == len(asking.letters)):  # Waiting cannot help.
-            raise FedgeomError(
+            raise InputError(
                 f"Training diverged at {listing(diverged)}. Lower train.learning_rate, and pass --overwrite."
             )
         revoked = [site for site in awaited if presence[site].state == "revoked"]
@@ -246,8 +258,10 @@ class RemoteEngine:
         if rule.missing == "quorum" and stage.tolerates_absence:
             needed = math.ceil(rule.quorum * needed - 1e-9)
         if len(asking.letters) - len(revoked) < needed:
-            remedy = 'Set federation.missing = "quorum", or start' if rule.missing != "quorum" else "Start"
-            raise FedgeomError(f"The run needs '{revoked[0]}', which was revoked. {remedy} a new run without it.")
+            raise InputError(
+                f"The run needs '{revoked[0]}', which was revoked. To carry on, invite and approve it again, or allow "
+                "a quorum without it. Or pass --overwrite for a new run."
+            )
 
         def is_lost(site: str) -> bool:
             still_away = presence[site].state != "connected" and self._missed_last(site)
@@ -258,7 +272,7 @@ class RemoteEngine:
         ):
             return False
         if rule.missing == "stop":
-            raise FedgeomError(f"Stopped for want of {reasons}. Nothing is lost: the same command carries on.")
+            raise FedgeomError(f"Stopped for want of {reasons}. Nothing is lost: start again, without --overwrite.")
         return len(asking.answers) >= needed
 
     def _missed_last(self, site: str) -> bool:

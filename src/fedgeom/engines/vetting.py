@@ -23,17 +23,30 @@ def fault_in(answer: Record, request: Request, stage: Stage) -> str | None:
     return None
 
 
-def outliers(replies: Mapping[str, Record], stage: Stage) -> list[str]:
-    """Replies must be alike to be added. These are the sites outside the majority, or all if there is none."""
-    outlines = {
-        site: frozenset((path, _form(leaf)) for path, leaf in leaves(reply) if stage.uploads[path[0]].combine != "each")
-        for site, reply in replies.items()
+def outline(reply: Record, stage: Stage) -> dict[str, str]:
+    """The form of each field, as text."""
+    return {
+        "/".join((stage.name, *path)): _form(leaf, skipped=stage.uploads[path[0]].ragged)
+        for path, leaf in leaves(reply)
     }
-    usual = [outline for outline, count in Counter(outlines.values()).items() if 2 * count > len(outlines)]
-    return [site for site, outline in outlines.items() if outline not in usual]
 
 
-def _form(leaf: Any) -> object:
+def outliers(replies: Mapping[str, Record], stage: Stage, known: Mapping[str, str]) -> list[str]:
+    """The sites outside the majority. With none, the forms that are `known` from earlier exchanges decide."""
+    outlines = {
+        site: frozenset(outline(reply, stage).items())
+        for site, reply in replies.items()
+        if reply or not any(upload.ragged for upload in stage.uploads.values())
+    }
+    counts = Counter(outlines.values())
+    usual = [own for own, count in counts.items() if 2 * count > max(len(outlines), 2)]
+    if not usual:
+        familiar = [own for own in counts if all(known.get(field, form) == form for field, form in own)]
+        usual = familiar if len(familiar) == 1 else []
+    return [site for site, own in outlines.items() if own not in usual]
+
+
+def _form(leaf: Any, skipped: int = 0) -> str:
     if torch.is_tensor(leaf):
-        return leaf.shape, leaf.dtype
-    return float if isinstance(leaf, int | float) else type(leaf)
+        return f"{leaf.dtype} {list(leaf.shape[skipped:])}"
+    return "number" if isinstance(leaf, int | float) else type(leaf).__name__

@@ -67,9 +67,8 @@ class SiteDetection(Survey):
 
     def findings(self, state: State) -> Findings:
         noisy = state[self.name]["noisy"]
-        return Findings(
-            {"noisy_sites": noisy}, ["No site stood out as noisy, so all were treated as clean."] * (not noisy)
-        )
+        warnings = ["No site stood out as noisy, so all were treated as clean."] * (not noisy)
+        return Findings({"noisy_sites": noisy}, warnings, judges_sites=True)
 
 
 def normalised_losses(means: torch.Tensor, held: torch.Tensor) -> torch.Tensor:

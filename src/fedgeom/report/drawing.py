@@ -32,7 +32,7 @@ _NO_DATES = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": Non
 _WIDTH, _HEIGHT, _LINE = 4.6, 3.0, 0.19
 """In inches: a phone's screen, or half of a desktop's, at about the size of the page's text."""
 _LONGEST_NAME = 26
-_MOST_TICKS = 20
+_MOST_TICKS, _MOST_SWEPT_TICKS = 20, 7
 
 
 def draw(chart: Chart) -> dict[str, bytes]:
@@ -73,8 +73,8 @@ def _lines(chart: Lines, axes: Axes) -> None:
     if chart.reference:
         axes.axhline(chart.reference[1], color="#555555", linestyle=":", linewidth=1, label=" " + chart.reference[0])
     every_x = [x for own in chart.series for x in own.x]
-    if min(every_x) > 0 and max(every_x) >= 100 * min(every_x) and len(set(every_x)) <= _MOST_TICKS:
-        axes.set_xscale("log")
+    if len(set(every_x)) <= _MOST_SWEPT_TICKS:
+        axes.set_xscale("log" if 0 < 10 * min(every_x) <= max(every_x) else "linear")
         axes.set_xticks(sorted(set(every_x)), [f"{x:g}" for x in sorted(set(every_x))])
         axes.minorticks_off()
     elif all(isinstance(x, int) for x in every_x):

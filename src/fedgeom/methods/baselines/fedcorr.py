@@ -95,7 +95,7 @@ class Sweeps(EditedRounds):
         return super().apply(state, number, replies) | {"server": server | {"dimension": totals}}
 
     def findings(self, state: State) -> Findings:
-        return Findings({"estimated_noise": state[self.name]["server"]["noise"]})
+        return Findings({"estimated_noise": state[self.name]["server"]["noise"]}, judges_sites=True)
 
     def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
         return map(self.site_step, visits)

@@ -45,7 +45,9 @@ class MeanPool(Survey):
     def __init__(self, task: Task, settings: FedMix) -> None:
         super().__init__(task)
         self.settings = settings
-        self.uploads = {"means": Upload("each", "mean input and mean label of each group, which all sites receive")}
+        self.uploads = {
+            "means": Upload("each", "mean input and mean label of each group, which all sites receive", ragged=True)
+        }
 
     def site_step(self, visit: Visit) -> Outcome:
         if len(visit.samples) < self.settings.min_rows:

@@ -59,13 +59,13 @@ function decide(word, label = null) {
   const decision = [label === data.given[row] ? "keep" : word, label];
   decisions.decide(row, decision);
   const wasLast = toCheck.has(row) && !toCheck.has(rows[at + 1]);
-  say(`${told(decision)}: ${data.ids[row]}.${wasLast ? " That was the last to check here. Save your corrections." : ""}`);
+  say(`${told(decision)} for row ${data.ids[row]}.${wasLast ? " That was the last to check here. Save your corrections." : ""}`);
   go(at + 1);
 }
 
 function undo() {
   const row = decisions.undo();
-  say(`Undone: ${data.ids[row]}.`);
+  say(`Undone for row ${data.ids[row]}.`);
   if (rows.includes(row)) go(rows.indexOf(row));
   else applyFilters(NO_FILTERS, row);
 }
