@@ -8,7 +8,12 @@ from pooled_cleanlab import cleanlab_runs
 
 METHODS = ["fedavg", "scaffold", "sce", "fedavg+ggeur", "fedrg", "fedjoint"]
 CLEANLAB = "cleanlab, pooled"
-DOMAIN_SETS = ("digits", "office_caltech10", "pacs")
+DOMAIN_SETS = {
+    "digits": ["global pairflip"],
+    "office_caltech10": ["global symmetric", "global pairflip"],
+    "pacs": ["global symmetric"],
+}
+"""Each with its kinds of noise."""
 FEDRG_VARIANTS = {
     "a random mask": {"mask": "random"},
     "one T for all sites": {"shared_transition": True},
@@ -47,13 +52,13 @@ def cifar10(split: str, labels: str) -> Case:
 def cases() -> Iterator[Case]:
     for labels in (*NOISES, "human worst"):
         yield cifar10("skewed", labels)
-    for labels in ("clean", "global pairflip", "human aggregate", "human random1", "human worst"):
+    for labels in ("human aggregate", "human worst"):
         yield cifar10("even", labels)
     for labels in ("clean", "global pairflip"):
         tables = {"data": {"train_rows": 10_000}, "split": SKEWED, "train": _HALF_THE_SITES, "noise": NOISES[labels]}
         yield Case("cifar100", "skewed", labels, tables | {"method": {"ggeur": {"per_class": 30}}})
-    for name in DOMAIN_SETS:
-        for labels in ("clean", "global symmetric", "global pairflip"):
+    for name, noises in DOMAIN_SETS.items():
+        for labels in ("clean", *noises):
             tables = {"data": _FIRST_ROWS, "split": BY_DOMAIN, "train": {"rounds": 50}, "noise": NOISES[labels]}
             yield Case(name, "by domain", labels, tables | {"method": _FILLED})
 
@@ -72,6 +77,7 @@ def fedrg_extremes(bench: Bench) -> dict[str, Runs]:
 def ggeur_controls(bench: Bench) -> dict[str, Runs]:
     adam = {"optimizer": "adam", "learning_rate": 1e-3, "weight_decay": 0.0, "rounds": 20}
     tables = {
+        "data": {"train_rows": 10_000},
         "model": {"scaling": "length"},
         "train": adam,
         "split": {"kind": "dirichlet-floor", "sites": 10, "alpha": 0.01},
@@ -79,10 +85,10 @@ def ggeur_controls(bench: Bench) -> dict[str, Runs]:
     variants = {
         "FedAvg": ("fedavg", {}),
         "FedAvg, ten epochs": ("fedavg", {"epochs": 10}),
-        "GGEUR": ("ggeur", {"per_class": 200}),
-        "Copies, with no noise": ("ggeur", {"per_class": 200, "offsets": "none"}),
-        "Round noise": ("ggeur", {"per_class": 200, "offsets": "isotropic"}),
-        "GGEUR around the global class means": ("ggeur", {"per_class": 200, "anchor": "global"}),
+        "GGEUR": ("ggeur", {"per_class": 100}),
+        "Copies, with no noise": ("ggeur", {"per_class": 100, "offsets": "none"}),
+        "Round noise": ("ggeur", {"per_class": 100, "offsets": "isotropic"}),
+        "GGEUR around the global class means": ("ggeur", {"per_class": 100, "anchor": "global"}),
         "All data at one site": ("pooled", {}),
     }
     return {

@@ -26,6 +26,8 @@ from fedgeom.train.settings import TrainSettings
 __all__ = ["ANIMALS", "blobs", "build", "contents", "run_stages", "swatches"]
 
 TINY_NETWORK = f"{Path(__file__).with_name('tiny_networks.py')}:with_batchnorm"
+NO_REPORTS = {"pages": False, "papers": False}
+"""For `[report]`. Drawing a study's takes seconds."""
 FROM_PIXELS = {"model.name": TINY_NETWORK, "model.image_size": 8}
 
 

@@ -25,7 +25,7 @@ def test_a_study_names_a_file_beside_it_grows_and_notices_an_edit(tmp_path):
     folder = tmp_path / "a+b"
     write_table(folder / "data.npz", blobs())
     code = Path(shutil.copy(EXAMPLE, folder / "mine.py"))
-    tables = '[data]\ntrain = "data.npz"\ntest = "data.npz"\n[train]\nrounds = 3\n'
+    tables = '[data]\ntrain = "data.npz"\ntest = "data.npz"\n[train]\nrounds = 3\n[report]\npages = false\n'
     study = folder / "study.toml"
     study.write_text(f'methods = ["mine.py:Cautious", "mine.py:Cautious+ggeur"]\n{tables}[method.cautious]\nq = 0.2')
     cli("run", study, "--out", tmp_path / "out")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import FROM_PIXELS, TINY_NETWORK, blobs, cli, rows_of, swatches, write_table
+from helpers import FROM_PIXELS, NO_REPORTS, TINY_NETWORK, blobs, cli, rows_of, swatches, write_table
 from pictures import site_rows, write_site
 from PIL import Image
 
@@ -74,7 +74,9 @@ def test_a_dry_run_tells_the_runs_the_data_and_the_time_and_fetches_nothing(tmp_
 
 def test_a_preset_runs_on_other_data_with_the_published_figure_beside_it(tmp_path):
     settings = {"data.train": swatches(), "data.test": swatches(40), "methods": ["fedrg", "fedavg"], "train.rounds": 2}
-    rows = fedgeom.run("fedrg-cifar10", out=tmp_path, settings=FROM_PIXELS | settings | {"noise.scope": "global"})
+    rows = fedgeom.run(
+        "fedrg-cifar10", out=tmp_path, settings=FROM_PIXELS | settings | {"noise.scope": "global", "report": NO_REPORTS}
+    )
     assert [row["published_accuracy"] for row in rows] == [0.6329, None, 0.6488, None]
     assert rows_of(tmp_path / "results.csv")[0]["published_accuracy"] == "0.6329"
 
@@ -86,6 +88,7 @@ def test_a_domain_preset_runs_on_embeddings(tmp_path, name):
     settings = {
         "data.folder": tmp_path,
         "encoder": {},
+        "report.pages": False,
         "train.rounds": 2,
         "train.epochs": 1,
         "methods": ["fedavg+ggeur"],

@@ -35,6 +35,9 @@ rounds = 5
 [method.fedavg]
 rounds = 3
 
+[report]
+pages = false
+
 [sweep]
 "noise.kind" = ["none", "pairflip"]
 """

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import FROM_PIXELS, build, close, contents, same, simulate, summary_of, swatches
+from helpers import FROM_PIXELS, NO_REPORTS, build, close, contents, same, simulate, summary_of, swatches
 
 import fedgeom
 from fedgeom.core.record import size_in_bytes
@@ -20,6 +20,7 @@ def study(**tables):
     return {
         "methods": ["fedrg"],
         "data": data,
+        "report": NO_REPORTS,
         "split": {"sites": 2},
         "train": {"rounds": 7, "fraction": 0.5},
         **tables,

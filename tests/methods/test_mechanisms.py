@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 import torch
-from helpers import FROM_PIXELS, blobs, simulate, swatches, take
+from helpers import FROM_PIXELS, NO_REPORTS, blobs, simulate, swatches, take
 
 import fedgeom
 from fedgeom import InputError
@@ -108,7 +108,7 @@ def test_ccvr_changes_the_last_layer_of_any_host_and_nothing_else(host):
 )
 def test_a_combination_that_does_nothing_is_warned_of(tmp_path, capsys, method, settings, warning):
     study = {"methods": [method], "data": {"train": blobs()}, "split": {"sites": 3}, "train": {"rounds": 2}}
-    (row,) = fedgeom.run(study, out=tmp_path, settings=settings)
+    (row,) = fedgeom.run(study | {"report": NO_REPORTS}, out=tmp_path, settings=settings)
     assert warning in capsys.readouterr().err
     assert any(warning in own for own in fedgeom.Run(tmp_path / "runs" / row["run"]).summary["warnings"])
 

@@ -1,6 +1,7 @@
 """One seed of the headline results. benchmarks/comparison.py has the full tables."""
 
 import pytest
+from helpers import NO_REPORTS
 
 import fedgeom
 
@@ -10,6 +11,7 @@ def run(real_data, out, dataset, methods, split):
     files = {"train": folder / "train.parquet", "test": folder / "test.parquet"}
     study = {
         "methods": methods,
+        "report": NO_REPORTS,
         "data": {**files, "train_rows": 6000, "test_rows": 4000},
         "split": {"kind": split},
         "noise": {"kind": "pairflip", "rate": 0.4},
