@@ -90,14 +90,14 @@ def test_fednoros_losses():
     close(warm_up.loss(identity(2), carry, batch)[0], math.log(4))
     teacher = identity(2) | {"classifier.bias": torch.tensor([0.8, 0])}
     for share, expected in ((0.8, 0.278012), (1, 0.000941)):
-        close(taught.loss(identity(2), carry | {"teacher": teacher, "taught": share}, batch)[0], expected)
+        close(taught.loss(identity(2), carry | {"teacher": teacher}, batch | {"taught": share * ONE})[0], expected)
 
 
 def test_fednoro_masks_a_label_that_the_site_lacks():
     weights = {name: own.requires_grad_() for name, own in identity(3).items()}
     teacher = identity(3) | {"classifier.bias": torch.tensor([0.8, 0, 0])}
-    carry = {"shares": torch.tensor([0.75, 0.25, 0]), "teacher": teacher, "taught": 1}
-    loss = FedNoRo().stages(task_of(3))[2].loss(weights, carry, batch_of([[0, 0, 0]], [1]))[0]
+    carry = {"shares": torch.tensor([0.75, 0.25, 0]), "teacher": teacher}
+    loss = FedNoRo().stages(task_of(3))[2].loss(weights, carry, batch_of([[0, 0, 0]], [1], taught=ONE))[0]
     close(loss, -0.515776)
     loss.backward()
     assert weights["classifier.bias"].grad.isfinite().all()
@@ -142,8 +142,8 @@ def test_fednoro_finds_the_noisy_sites_and_distils_there_alone():
 
 def test_fedelcs_loss_label_step_and_merge():
     stage, p = FedELC().stages(task_of(3))[2], torch.tensor([[0.1, 0.8, 0.1]])
-    batch = batch_of(p.log(), [0], label_logits=torch.tensor([[10.0, 0, 0]]))
-    loss, after = stage.loss(identity(3), {"shares": torch.ones(3), "noisy": torch.tensor(True)}, batch)
+    batch = batch_of(p.log(), [0], label_logits=torch.tensor([[10.0, 0, 0]]), doubted=ONE > 0)
+    loss, after = stage.loss(identity(3), {"shares": torch.ones(3)}, batch)
     close(loss, 2.829667)
     close(after["label_logits"], [[5.313682, 4.166076, 0.520242]])
     kept = stage.keep(visit_of(p.log(), [0], {"noisy": True}), Local(identity(3), after))
@@ -153,10 +153,14 @@ def test_fedelcs_loss_label_step_and_merge():
 @pytest.mark.parametrize("epochs", [1, 5])
 def test_fedelc_flips_a_label_with_five_epochs_and_never_with_one(epochs):
     stage, logits = FedELC().stages(task_of(10))[2], torch.tensor([[0.1 / 9, 0.9, *[0.1 / 9] * 8]]).log()
-    rows, carry = {"label_logits": 10 * torch.eye(10)[:1]}, {"shares": torch.ones(10), "noisy": torch.tensor(True)}
+    rows, carry = {"label_logits": 10 * torch.eye(10)[:1]}, {"shares": torch.ones(10)}
     for _ in range(30):
         for _ in range(epochs):
-            rows = {"label_logits": stage.loss(identity(10), carry, batch_of(logits, [0], **rows))[1]["label_logits"]}
+            rows = {
+                "label_logits": stage.loss(identity(10), carry, batch_of(logits, [0], doubted=ONE > 0, **rows))[1][
+                    "label_logits"
+                ]
+            }
         rows = stage.keep(visit_of(logits, [0], {"noisy": True}), Local(identity(10), rows))
     assert rows["label_logits"].argmax() == (epochs == 5)
     if epochs == 1:
@@ -305,7 +309,7 @@ def test_fedroms_pull():
 def test_fedroms_pull_is_on_the_unreliable_rows_alone_and_spares_the_last_layer():
     (stage,) = fedrom.FedROM().stages(task_of(2))
     x = torch.tensor([[9.0, 0]] * 3 + [[0, 9]] * 3 + [[21, 28], [12, 5]])
-    batch = batch_of(x, [0, 0, 0, 1, 1, 1, 0, 1], goes_on=0 * ONE)
+    batch = batch_of(x, [0, 0, 0, 1, 1, 1, 0, 1], goes_on=0 * ONE, certain=torch.zeros(8, dtype=torch.bool))
     weights = {name: own.requires_grad_() for name, own in identity(2).items()}
     (pulled, after), (free, _) = (
         stage.loss(weights, {"sums": torch.ones(2, 2), "pull": own}, batch) for own in (0.5, 0)

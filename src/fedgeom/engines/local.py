@@ -17,7 +17,7 @@ class LocalEngine:
     ) -> None:
         self._stages = {stage.name: stage for stage in stages}
         self._stack = stack
-        self._rows = {site: len(own) for site, own in samples.items()}
+        self._samples = samples
         self.seconds: Mapping[str, float] = {}
         twins = Twins()
         self._sites = {
@@ -32,8 +32,8 @@ class LocalEngine:
             yield response
             began = time.monotonic()
         if self._stack:  # Sites that train as one computation share its time by their rows.
-            per_row = sum(waits.values()) / sum(self._rows[site] for site in waits)
-            waits = {site: per_row * self._rows[site] for site in waits}
+            per_row = sum(waits.values()) / sum(len(self._samples[site]) for site in waits)
+            waits = {site: per_row * len(self._samples[site]) for site in waits}
         self.seconds = waits
 
     def _answers(self, requests: Sequence[Request]) -> Iterator[Response]:

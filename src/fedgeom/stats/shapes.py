@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from fedgeom.core.record import Record
+from typing import Any
+
 from fedgeom.lazy import np
 
 AXES = 5
@@ -22,7 +23,9 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.square(np.einsum("iaw,jbw->ijab", first, second, optimize=True)).sum((2, 3)) / first.shape[1]
 
 
-def across_domains(x: np.ndarray, y: np.ndarray, domains: np.ndarray, rng: np.random.Generator) -> Record | None:
+def across_domains(
+    x: np.ndarray, y: np.ndarray, domains: np.ndarray, rng: np.random.Generator
+) -> dict[str, Any] | None:
     """Overlaps by what two clouds share. None unless two domains have enough rows of the same two classes.
 
     Each class of each domain is cut in halves, and a first half is only ever compared with a second. So the
