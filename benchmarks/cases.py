@@ -9,7 +9,7 @@ from pooled_cleanlab import cleanlab_runs
 METHODS = ["fedavg", "scaffold", "sce", "fedavg+ggeur", "fedrg", "fedjoint"]
 CLEANLAB = "cleanlab, pooled"
 DOMAIN_SETS = {
-    "digits": ["global pairflip"],
+    "digits": [],
     "office_caltech10": ["global symmetric", "global pairflip"],
     "pacs": ["global symmetric"],
 }

@@ -38,9 +38,16 @@ def of_fedrg(results: Results, variants: Mapping[str, Runs], extremes: Mapping[s
     gains = [own["fedrg"].mean() - rival.mean() for own, rival in zip(noisy, rivals, strict=True)]
     clear = sum(ahead(own["fedrg"], rival) for own, rival in zip(noisy, rivals, strict=True))
     yield Claim(
-        "It is more accurate than the baselines under skew and all four kinds of noise",
+        "On CIFAR-10 it beats the baselines under skew and all four kinds of noise",
         min(gains) > 0 and clear >= len(noisy) / 2,
         f"{min(gains):+.1f} to {max(gains):+.1f} points on the best of them, and beyond the noise in {clear} of 4",
+    )
+    many = results["cifar100 skewed global pairflip"]
+    yield Claim(
+        "It beats SCE on CIFAR-100 too",
+        ahead(many["fedrg"], many["sce"]),
+        f"{many['fedrg'].text()} against {many['sce'].text()}. With 100 classes it "
+        "[learns slowly](results.md#why-some-fall-far-below-fedavg), and the paper trains for longer",
     )
     last = [line["detection"] for own in noisy for line in own["fedrg"].stored("rounds.jsonl")]
     geometry, loss = ([each[name]["auc"] for each in last] for name in ("geometry", "small_loss"))
@@ -64,7 +71,7 @@ def of_fedrg(results: Results, variants: Mapping[str, Runs], extremes: Mapping[s
     ours, fedavg = (sum(noisy[0][name].mean(way) for way in ("bytes_up", "bytes_down")) for name in ("fedrg", "fedavg"))
     yield Claim("It sends no more than FedAvg", ours <= 1.01 * fedavg, f"{ours / fedavg:.2f} times the bytes")
     yield Claim(
-        "Its published accuracies, such as 63.29 and 64.88 on CIFAR-10, and its lead on SVHN and CIFAR-100",
+        "Its published accuracies, such as 63.29 and 64.88 on CIFAR-10, and its lead on SVHN",
         None,
         "They are from pixels, and need a GPU. See [our runs from pixels](results.md#from-pixels)",
     )

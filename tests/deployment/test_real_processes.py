@@ -226,7 +226,7 @@ def test_the_rules_for_a_missing_site(deploy):
     own.start("--method", "scaffold", *(word for each in rule for word in ("--set", each)))
     own.ends()
     warnings = " ".join(summary_of(own.run)["warnings"])
-    assert "without 'south' in 4 of its exchanges. It got no model" in warnings
+    assert "without 'south' in 5 of its exchanges. It got no model" in warnings
     assert "without 'east'" in warnings
 
 

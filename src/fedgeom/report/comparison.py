@@ -192,7 +192,7 @@ def is_ahead(first: Sequence[float], second: Sequence[float], rows: int = 0) -> 
     error = math.sqrt(max(ours[0] * (1 - ours[0]), theirs[0] * (1 - theirs[0])) / rows) if rows else 0
     if ours[0] - theirs[0] <= error:
         return False
-    return not (ours[1] or theirs[1]) or ttest_ind_from_stats(*ours, *theirs, equal_var=False).pvalue < _LEVEL
+    return not (ours[1] or theirs[1]) or float(ttest_ind_from_stats(*ours, *theirs, equal_var=False).pvalue) < _LEVEL
 
 
 def _pools(method: str) -> bool:
