@@ -17,7 +17,6 @@ DOMAIN_SETS = {
 FEDRG_VARIANTS = {
     "a random mask": {"mask": "random"},
     "one T for all sites": {"shared_transition": True},
-    "judging once a visit": {"schedule": "visit"},
 }
 FEDRG_EXTREMES = {"threshold": (0.2, 0.8), "concentration": (1.0, 9.0), "noise_weight": (0.5, 1.5)}
 """The ends of the supplement's three sweeps."""
