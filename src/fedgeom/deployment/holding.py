@@ -54,14 +54,11 @@ class Holding:
         """Relative paths in `tables` start at `folder`."""
         self.name, self.policy, self.classes = invitation.site, policy, tuple(map(str, invitation.classes))
         invited = {key: own for key, own in invitation.encoder.items() if key in ("name", "image_size", "views")}
-        self._folder, self._tables = (
-            folder,
-            tables
-            | {
-                "data": tables.get("data", {}) | {"sites": {self.name: data}},
-                "encoder": invited | {key: own for key, own in tables.get("encoder", {}).items() if own is not None},
-            },
-        )
+        self._folder = folder
+        self._tables = tables | {
+            "data": tables.get("data", {}) | {"sites": {self.name: data}},
+            "encoder": invited | {key: own for key, own in tables.get("encoder", {}).items() if own is not None},
+        }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})
         self.everything = federate(load_corpus(self.invited, progress, self.classes), self.invited)
         self.corpus, rows = self.everything.corpus, self.everything.rows[self.name]
