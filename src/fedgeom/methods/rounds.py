@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from fedgeom.core.random import Key
@@ -10,6 +10,8 @@ from fedgeom.core.record import Record, Tensors, leaves, map_leaves
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, own_tensors
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
+from fedgeom.models.heads import Linear
+from fedgeom.models.network import CLASSIFIER
 from fedgeom.train.batches import each_step, shuffled_batches
 from fedgeom.train.from_pixels import train_on_images
 from fedgeom.train.learner import Learner, Local
@@ -19,7 +21,7 @@ from fedgeom.train.settings import TrainSettings
 from fedgeom.train.views import View, weak
 
 _STACK_BYTES = 2**29
-"""Stacking copies the sites' rows and weights, so a large cohort is trained in several stacks."""
+"""A stack holds its sites' rows and weights all at once, so a large cohort is trained in several stacks."""
 
 
 class Rounds(Stage, Learner):
@@ -124,6 +126,19 @@ class Rounds(Stage, Learner):
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         logits = self.task.network.logits(weights, batch["x"])
         return masked_mean(self.row_losses(logits, batch["y"]), batch["mask"]), carry
+
+    def stacked_loss(self) -> Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]:
+        """For a linear head `torch.vmap` costs as much as the arithmetic, and `row_losses` does not need it."""
+        if type(self).loss is not Rounds.loss or type(self.task.network) is not Linear:
+            return super().stacked_loss()
+
+        def loss(weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+            weight, bias = (weights[name] for name in CLASSIFIER)
+            logits = torch.baddbmm(bias[..., None], weight, batch["x"].mT).transpose(0, 1).flatten(1).T
+            shares = batch["mask"] / batch["mask"].sum(1, keepdim=True).clamp(min=1)
+            return self.row_losses(logits, batch["y"].flatten()) @ shares.flatten(), carry
+
+        return loss
 
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return cross_entropy(logits, y)

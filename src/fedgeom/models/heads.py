@@ -10,7 +10,7 @@ from pydantic import Field
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
 from fedgeom.lazy import torch
-from fedgeom.models.network import Architecture, Network, Placement, linear_layer, through
+from fedgeom.models.network import CLASSIFIER, Architecture, Network, Placement, linear_layer, through
 
 
 class Head(Architecture):
@@ -40,6 +40,7 @@ class MLP(Head):
 
 class Linear(Network):
     learns_features = False
+    block_rows = 512
 
     def __init__(self, width: int, classes: int) -> None:
         self.width, self.classes = width, classes
@@ -53,6 +54,13 @@ class Linear(Network):
 
     def features(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
         return x
+
+    def classify(self, weights: Tensors, features: torch.Tensor) -> torch.Tensor:
+        """Laid out class by class, on which the product and any softmax are several times quicker."""
+        if features.ndim != 2:
+            return super().classify(weights, features)
+        weight, bias = (weights[name] for name in CLASSIFIER)
+        return (weight @ features.T + bias[:, None]).T
 
     def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
         with torch.no_grad():

@@ -38,11 +38,9 @@ def by_class(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> 
 
 def binary(positive: np.ndarray, called_positive: np.ndarray, scores: np.ndarray) -> Record:
     """A figure that needs a class which does not occur is left out."""
-    from sklearn.metrics import roc_auc_score
-
     figures = _share("sensitivity", called_positive[positive]) | _share("specificity", ~called_positive[~positive])
     if positive.any() and not positive.all():
-        area = float(roc_auc_score(positive, scores))
+        area = _area_under_roc(positive, scores)
         interval = intervals.for_auroc(area, int(positive.sum()), int((~positive).sum()))
         figures |= {"auroc": area, "auroc_interval": interval}
     return figures
@@ -70,8 +68,6 @@ def spread(scores: Sequence[float]) -> tuple[float, float]:
 
 def detection(wrong: np.ndarray, flagged: np.ndarray, p_wrong: np.ndarray) -> Record:
     """How well wrong labels were found, over all sites' rows. A score that is undefined is None."""
-    from sklearn.metrics import roc_auc_score
-
     errors, flags, found = int(wrong.sum()), int(flagged.sum()), int((wrong & flagged).sum())
     return {
         "errors": errors,
@@ -79,5 +75,12 @@ def detection(wrong: np.ndarray, flagged: np.ndarray, p_wrong: np.ndarray) -> Re
         "precision": found / flags if flags else None,
         "recall": found / errors if errors else None,
         "f1": 2 * found / (errors + flags) if errors else None,
-        "auc": float(roc_auc_score(wrong, p_wrong)) if 0 < errors < len(wrong) else None,
+        "auc": _area_under_roc(wrong, p_wrong) if 0 < errors < len(wrong) else None,
     }
+
+
+def _area_under_roc(positive: np.ndarray, scores: np.ndarray) -> float:
+    """By counting pairs. It is taken after every round, and scikit-learn's is several times slower."""
+    ordered, asked = np.sort(scores[~positive]), np.sort(scores[positive])
+    beaten = ordered.searchsorted(asked, "left").sum() + ordered.searchsorted(asked, "right").sum()
+    return float(beaten / (2 * len(ordered) * len(asked)))

@@ -6,7 +6,7 @@ import math
 from functools import cache
 from typing import Any
 
-from fedgeom.lazy import torch
+from fedgeom.lazy import np, torch
 
 _VARIANCE_FLOOR = 1e-6
 _TOLERANCE = 1e-3
@@ -44,45 +44,48 @@ def _vmap_aware_fit() -> Any:
 
 
 def _fit(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    can_wait = _can_wait(values)
     precision = torch.float32 if values.device.type == "mps" else torch.float64
     mask = mask.to(precision)
-    count = mask.sum(-1, keepdim=True)
-    x = values.to(precision) - (values * mask).sum(-1, keepdim=True) / count
+    x = values.to(precision) - (values * mask).sum(-1, keepdim=True) / mask.sum(-1, keepdim=True)
     low, separable = _two_means(x, mask)
-    x, mask, count = x[..., None, :], mask[..., None, :], count[..., None]  # An axis for the components.
-
-    belonging = torch.stack([low, ~low], dim=-2).to(precision)
-    likelihood = torch.full_like(count, -math.inf)
-    settled = ~separable[..., None]
-    for _ in range(_MOST_ITERATIONS if can_wait else _GPU_ITERATIONS):
-        scores, _ = _log_densities(x, belonging * mask)
-        evidence = torch.logaddexp(*scores.split(1, dim=-2))
-        belonging = torch.where(settled, belonging, (scores - evidence).exp())
-        previous, likelihood = likelihood, (evidence * mask).sum(-1, keepdim=True) / count
-        settled = settled | ((likelihood - previous).abs() < _TOLERANCE)
-        if can_wait and settled.all():
-            break
-
-    scores, means = _log_densities(x, belonging * mask)
-    first_is_low = means[..., 0, :] <= means[..., 1, :]
-    margin = scores[..., 0, :] - scores[..., 1, :]
-    posterior = torch.where(first_is_low, margin, -margin).sigmoid()
-    return torch.where(separable, posterior, 1).to(values.dtype)
+    arrays = (torch.stack([torch.ones_like(x), x, x * x], -2), mask, low.to(precision), ~separable)
+    if _can_wait(values):  # The arrays are tiny, and a call of NumPy costs a fraction of one of PyTorch.
+        margin = torch.from_numpy(_expectation_maximisation(np, True, *(own.numpy() for own in arrays)))
+    else:
+        margin = _expectation_maximisation(torch, False, *arrays)
+    return torch.where(separable, margin.sigmoid(), 1).to(values.dtype)
 
 
 def _can_wait(values: torch.Tensor) -> bool:
     return values.device.type == "cpu"
 
 
-def _log_densities(x: torch.Tensor, belonging: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """ln(weight × density) under the components that best fit `belonging`, and their means."""
-    mass = belonging.sum(-1, keepdim=True) + 1e-15
-    means = (belonging * x).sum(-1, keepdim=True) / mass
-    squares = (x - means).square()
-    variances = (belonging * squares).sum(-1, keepdim=True) / mass + _VARIANCE_FLOOR
-    peaks = (mass / mass.sum(-2, keepdim=True)) * (2 * math.pi * variances).rsqrt()
-    return peaks.log() - squares / (2 * variances), means
+def _expectation_maximisation(xp: Any, can_wait: bool, powers: Any, mask: Any, first: Any, settled: Any) -> Any:
+    """The log-odds of the lower component. `powers` holds 1, x and x², and `first` is the first's posterior."""
+    weighted, count = (powers * mask[..., None, :]).swapaxes(-1, -2), mask.sum(-1)[..., None]
+    likelihood = count * -math.inf
+    for _ in range(_MOST_ITERATIONS if can_wait else _GPU_ITERATIONS):
+        one, other, _ = _log_densities(xp, powers, weighted, first)
+        lean = xp.tanh((one - other) / 2) / 2
+        evidence = xp.maximum(one, other) - xp.log(0.5 + abs(lean))
+        first = xp.where(settled, first, 0.5 + lean)
+        previous, likelihood = likelihood, (evidence * mask).sum(-1)[..., None] / count
+        settled = settled | (abs(likelihood - previous) < _TOLERANCE)
+        if can_wait and settled.all():
+            break
+    one, other, means = _log_densities(xp, powers, weighted, first)
+    return xp.where(means[..., :1] <= means[..., 1:], one - other, other - one)
+
+
+def _log_densities(xp: Any, powers: Any, weighted: Any, first: Any) -> tuple[Any, Any, Any]:
+    """ln(weight × density) under each of the components that best fit `first`, but for a constant; and their means."""
+    sums = xp.stack([first, 1 - first], -2) @ weighted
+    mass = sums[..., 0] + 1e-15
+    means = sums[..., 1] / mass
+    precisions = 1 / (abs(sums[..., 2] / mass - means * means) + _VARIANCE_FLOOR)
+    constant = xp.log(mass * mass * precisions) - means * means * precisions
+    scores = xp.stack([constant / 2, means * precisions, precisions / -2], -1) @ powers
+    return scores[..., 0, :], scores[..., 1, :], means
 
 
 def _two_means(centred: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,7 +6,7 @@ or shaped (step, 1, ...) for the batch as a whole.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
@@ -75,22 +75,8 @@ def image_steps(
             yield step | {name: own[place] for name, own in parts.items()}
 
 
-def cut_batch(rows: Tensors, step: Tensors, offset: torch.Tensor | int = 0) -> Tensors:
+def cut_batch(rows: Tensors, step: Tensors) -> Tensors:
     """A step's draws, with the rows that it names. Padding repeats the site's first row, and is masked."""
-    numbers = step["numbers"]
-    places = (numbers.clamp(min=0) + offset).flatten()
-    wanted = {name: column for name, column in rows.items() if name not in step}
-    batch = {name: column.index_select(0, places).unflatten(0, numbers.shape) for name, column in wanted.items()}
-    return {**step, **batch, "mask": (numbers != PADDING).float()}
-
-
-def stack_batches(sites: Sequence[Tensors]) -> Tensors:
-    """The sites' batches side by side, as (step, site, row, ...), padded to the longest and widest."""
-    stacked = {}
-    for name, first in sites[0].items():
-        steps, width = (max(site[name].shape[axis] for site in sites) for axis in (0, 1))
-        stacked[name] = first.new_full((steps, len(sites), width, *first.shape[2:]), PADDING * (name == "numbers"))
-    for place, site in enumerate(sites):
-        for name, own in site.items():
-            stacked[name][: own.shape[0], place, : own.shape[1]] = own
-    return stacked
+    places = step["numbers"].clamp(min=0)
+    batch = {name: column.index_select(0, places) for name, column in rows.items() if name not in step}
+    return {**step, **batch, "mask": (step["numbers"] != PADDING).float()}

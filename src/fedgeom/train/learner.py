@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fedgeom.core.record import Record, Tensors
@@ -41,6 +42,10 @@ class Learner(ABC):
     @abstractmethod
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         """The batch's loss and the new carry. `batch["mask"]` is 0 for padding, and 1 otherwise."""
+
+    def stacked_loss(self) -> Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]:
+        """`loss` for a stack of sites."""
+        return torch.vmap(self.loss)
 
     def probe(self, gradients: Tensors, weights: Tensors) -> Tensors:
         """Other weights, at which the batch's gradients are taken again, to be followed in place of these."""

@@ -9,10 +9,11 @@ from typing import Any, Protocol
 
 from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.lazy import torch
-from fedgeom.train.batches import PADDING, cut_batch, stack_batches
+from fedgeom.train.batches import cut_batch
 from fedgeom.train.learner import Learner, Local
 from fedgeom.train.optimizers import descend, initial_moments
 from fedgeom.train.settings import TrainSettings
+from fedgeom.train.stack import Stack
 
 
 class Stepper(Protocol):
@@ -26,7 +27,8 @@ class Stepper(Protocol):
 
 
 def train(learner: Learner, stepper: Stepper, rows: Tensors, steps: Iterable[Tensors]) -> Local:
-    columns = _with_spare_row(learner, rows)
+    # The spare last row, which the padding names, takes the padding's values.
+    columns = rows | {name: torch.cat([rows[name], rows[name][:1]]) for name in learner.rewritten}
     for step in steps:
         for name, values in stepper.step(cut_batch(columns, step)).items():
             columns[name][step["numbers"]] = values
@@ -39,32 +41,23 @@ def train_stacked(
     """Train many sites in step. They are ordered longest first, so finished ones drop off the end."""
     steps = [len(own["numbers"]) for own in batches]
     active = sorted(range(len(sites)), key=lambda site: -steps[site])
-    rows = map_leaves(lambda *columns: torch.cat(columns), *(sites[site].rows for site in active))
-    columns = _with_spare_row(learner, rows)
-    sizes = torch.tensor([len(sites[site].rows["x"]) for site in active])
-    offsets = (sizes.cumsum(0) - sizes)[:, None]
-    stacked = stack_batches([batches[site] for site in active])
+    stack = Stack([sites[site].rows for site in active], [batches[site] for site in active], learner.rewritten)
     starts = ({"weights": sites[site].weights, "carry": sites[site].carry} for site in active)
-    stepper = PlainStepper(learner, settings, **map_leaves(lambda *own: torch.stack(own), *starts), lift=torch.vmap)
+    loss = learner.stacked_loss()
+
+    def lift(slot: Any) -> Any:
+        return loss if slot == learner.loss else torch.vmap(slot)
+
+    stepper = PlainStepper(learner, settings, **map_leaves(lambda *own: torch.stack(own), *starts), lift=lift)
 
     trained = list(sites)
     for number in range(max(steps) + 1):
-        while active and steps[active[-1]] == number:
-            site = active.pop()
-            own = slice(first := int(offsets[len(active)]), first + int(sizes[len(active)]))
-            weights, carry = stepper.take_last()
-            rewritten = {name: columns[name][own] for name in learner.rewritten}
-            trained[site] = Local(weights, sites[site].rows | rewritten, carry)
-        if active:
-            step, own_offsets = map_leaves(itemgetter((number, slice(len(active)))), stacked), offsets[: len(active)]
-            for name, values in stepper.step(cut_batch(columns, step, own_offsets)).items():
-                columns[name][torch.where(step["numbers"] == PADDING, PADDING, step["numbers"] + own_offsets)] = values
+        remaining = sum(steps[site] > number for site in active)
+        for place, (weights, carry) in enumerate(stepper.release(len(active) - remaining), remaining):
+            trained[active[place]] = Local(weights, sites[active[place]].rows | stack.rewritten_rows(place), carry)
+        if active := active[:remaining]:
+            stack.rewrite(number, stepper.step(stack.batch(number, remaining)))
     return trained
-
-
-def _with_spare_row(learner: Learner, rows: Tensors) -> Tensors:
-    """Copies of the columns that will be written to. The last row, which `PADDING` names, takes its values."""
-    return rows | {name: torch.cat([rows[name], rows[name][:1]]) for name in learner.rewritten}
 
 
 class PlainStepper:
@@ -99,12 +92,15 @@ class PlainStepper:
         self.weights = self._lift(learner.project)(weights) if learner.fills("project") else weights
         return rewritten
 
-    def take_last(self) -> tuple[Tensors, Record]:
-        """Remove the last site of a stack, and return its weights and carry."""
-        last = map_leaves(itemgetter(-1), self.weights), map_leaves(itemgetter(-1), self.carry)
+    def release(self, count: int) -> list[tuple[Tensors, Record]]:
+        """Remove the last sites of a stack, and return the weights and carry of each."""
+        if not count:
+            return []
+        places = map(itemgetter, range(-count, 0))
+        released = [(map_leaves(own, self.weights), map_leaves(own, self.carry)) for own in places]
         held = (self.weights, self.carry, self._moments)
-        self.weights, self.carry, self._moments = (map_leaves(itemgetter(slice(-1)), own) for own in held)
-        return last
+        self.weights, self.carry, self._moments = (map_leaves(itemgetter(slice(-count)), own) for own in held)
+        return released
 
 
 def direction(
