@@ -7,11 +7,14 @@ import math
 from collections import Counter
 from typing import Any
 
+from fedgeom.core import scratch
 from fedgeom.core.errors import InputError
 from fedgeom.data import limits
 from fedgeom.data.formats.table import Table
 from fedgeom.data.names import tidy
 from fedgeom.lazy import np
+
+_BLOCK_ROWS = 8192
 
 
 def texts(table: Table, name: str, rows: int) -> np.ndarray:
@@ -37,6 +40,35 @@ def _text(value: Any) -> str:
 
 
 def vectors(table: Table, name: str, rows: int) -> np.ndarray:
+    matrix = _piece_by_piece(table, name, rows)
+    matrix = _whole(table, name, rows) if matrix is None else matrix
+    finite = np.concatenate([np.isfinite(matrix[at : at + _BLOCK_ROWS]).all(1) for at in range(0, rows, _BLOCK_ROWS)])
+    if (broken := np.flatnonzero(~finite)).size:
+        others = f", as do {len(broken) - 1:,} more rows" if len(broken) > 1 else ""
+        raise InputError(
+            f"{table.place(broken[0])}: '{name}' holds NaN or infinity{others}. "
+            "Compute those rows again, or remove them."
+        )
+    return matrix
+
+
+def _piece_by_piece(table: Table, name: str, rows: int) -> np.ndarray | None:
+    """None unless every piece is a matrix of numbers, all of one width. It need not fit in memory."""
+    matrix, filled = None, 0
+    for piece in table.pieces(name, rows):
+        if not (isinstance(piece, np.ndarray) and piece.ndim == 2 and piece.size and piece.dtype.kind in "fiu"):
+            return None
+        if matrix is None:
+            limits.require_columns(piece.shape[1], f"{table.origin}: '{name}'")
+            matrix = scratch.empty((rows, piece.shape[1]), np.float32)
+        if piece.shape[1] != matrix.shape[1]:
+            return None
+        with np.errstate(over="ignore"):
+            matrix[filled : (filled := filled + len(piece))] = piece
+    return matrix if filled == rows else None
+
+
+def _whole(table: Table, name: str, rows: int) -> np.ndarray:
     cells = table.cells(name, rows)
     try:
         if getattr(cells, "ndim", 1) == 1:
@@ -50,12 +82,6 @@ def vectors(table: Table, name: str, rows: int) -> np.ndarray:
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(f"{table.origin}: '{name}' has shape {matrix.shape}, and must be (rows, width).")
     limits.require_columns(matrix.shape[1], f"{table.origin}: '{name}'")
-    if (broken := np.flatnonzero(~np.isfinite(matrix).all(1))).size:
-        others = f", as do {len(broken) - 1:,} more rows" if len(broken) > 1 else ""
-        raise InputError(
-            f"{table.place(broken[0])}: '{name}' holds NaN or infinity{others}. "
-            "Compute those rows again, or remove them."
-        )
     return matrix
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
+from fedgeom.core import scratch
 from fedgeom.core.errors import InputError
 from fedgeom.data.inputs import Images, Vectors
 from fedgeom.data.listing import Listing
@@ -105,10 +106,14 @@ class Dataset:
 
     @classmethod
     def of(cls, listing: Listing, embed: Embed | None) -> Dataset:
-        every = list(blocks(listing, embed))
-        filled = [block for block in every if block.usable]
-        x, *second = map(np.concatenate, zip(*(block.views for block in filled), strict=True))
-        usable = [row for block in filled for row in block.usable]
+        every, usable, views = list[Block](), list[int](), list[np.ndarray]()
+        for block in blocks(listing, embed):
+            views = views or [scratch.empty((len(listing), *own.shape[1:]), own.dtype) for own in block.views]
+            for whole, own in zip(views, block.views, strict=False):
+                whole[len(usable) : len(usable) + len(own)] = own
+            usable += block.usable
+            every.append(block._replace(views=()))
+        x, *second = (whole[: len(usable)] for whole in views)
         sites = listing.text.get("site", np.full(len(listing), ""))
         problems = (entry for block in every for entry in block.problems.items())
         skipped = [Skipped(listing.text["id"][row], reason, str(sites[row])) for row, reason in problems]
@@ -117,7 +122,7 @@ class Dataset:
             origin=listing.origin,
             x=x,
             second_view=second[0] if second else None,
-            hashes=np.concatenate([block.hashes for block in filled]),
+            hashes=np.concatenate([block.hashes for block in every]),
             text={role: column[usable] for role, column in listing.text.items()},
             skipped=[*skipped, *(Skipped(*entry, only_site) for entry in listing.table.passed_over)],
             images=[] if isinstance(listing.inputs, Vectors) else [ImageRows(listing.inputs, np.array(usable))],
@@ -152,8 +157,8 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
     firsts = accumulate(map(len, parts), initial=0)
     return Dataset(
         origin="The training data",
-        x=np.concatenate([part.x for part in parts]),
-        second_view=np.concatenate(seconds) if len(seconds) == len(parts) else None,
+        x=_joined([part.x for part in parts]),
+        second_view=_joined(seconds) if len(seconds) == len(parts) else None,
         hashes=np.concatenate([part.hashes for part in parts]),
         text={
             role: np.concatenate([part.text.get(role, np.full(len(part), "", object)) for part in parts])
@@ -162,3 +167,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         skipped=[row for part in parts for row in part.skipped],
         images=[own._replace(first_row=at) for part, at in zip(parts, firsts, strict=False) for own in part.images],
     )
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays, out=scratch.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype))

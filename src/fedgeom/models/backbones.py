@@ -55,6 +55,9 @@ class _Transformers(torch.nn.Module):
         self._entry = "get_image_features" if hasattr(self.model, "get_image_features") else "forward"
         resizes = "interpolate_pos_encoding" in inspect.signature(getattr(self.model, self._entry)).parameters
         self._options = {"interpolate_pos_encoding": True} if resizes else {}
+        if self.model.config.model_type in ("dinov2", "dinov2_with_registers"):
+            # Only the class token is read, so the last layer's largest part can skip all others.
+            self.model.encoder.layer[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         output = getattr(self.model, self._entry)(pixel_values=pixels, **self._options)

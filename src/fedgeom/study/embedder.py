@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedgeom.core import allotment
 from fedgeom.core.devices import choose_device
 from fedgeom.core.errors import InputError
 from fedgeom.core.progress import Progress
@@ -23,7 +24,8 @@ from fedgeom.study.read_ahead import AHEAD, ahead
 if TYPE_CHECKING:
     from fedgeom.models.backbones import Backbone
 
-_CPU_BATCH_PIXELS = 32 * 112**2
+_CPU_BATCH_PIXELS = 4 * 224**2
+"""Larger batches leave the processor's cache, and are slower."""
 _GPU_BATCH_PIXELS = 128 * 224**2
 
 
@@ -124,6 +126,7 @@ class Embedder:
     def backbone(self) -> Backbone:
         from fedgeom.models.backbones import Backbone
 
+        allotment.keep_to_cores()
         return Backbone(self.encoder.folder(), self.encoder.preprocessing).to(self._device)
 
     @cached_property

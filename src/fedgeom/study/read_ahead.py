@@ -1,10 +1,11 @@
 """Decoding images on other threads, a bounded way ahead of their use."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from fedgeom.core import allotment
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ AHEAD = 256
 
 def ahead(function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T, None, None]:
     """`map` on threads, in order, and never more than `AHEAD` items before its consumer."""
-    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(min(_MOST_THREADS, allotment.cores()))
     started: deque[Future[T]] = deque()
     try:
         for item in items:

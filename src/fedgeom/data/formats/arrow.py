@@ -40,6 +40,10 @@ class _Arrow(Table):
             for batch in self._first(name, rows, _STREAM_ROWS):
                 yield from self._values(name, batch)
 
+    def pieces(self, name: str, rows: int) -> Iterator[Any]:
+        with self._readable():
+            yield from (self._values(name, batch) for batch in self._first(name, rows, _BATCH_ROWS))
+
     def _first(self, name: str, rows: int, size: int) -> Iterator[pa.Array]:
         for batch in self._batches(name, min(size, rows)):
             yield batch[:rows]
@@ -77,6 +81,10 @@ class Parquet(_Arrow):
             self._class_names = {}
         if PROVENANCE_KEY in metadata:
             self.provenance = parse_versioned(metadata[PROVENANCE_KEY], path, EMBEDDINGS_FORMAT)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An open file cannot be handed to a worker."""
+        return Parquet, (Path(self.origin).absolute(),)
 
     def __len__(self) -> int:
         return self._file.metadata.num_rows

@@ -45,6 +45,10 @@ class Table(ABC):
         """The same values one by one, for a column too large to hold."""
         return iter(self.cells(name, rows))
 
+    def pieces(self, name: str, rows: int) -> Iterator[Any]:
+        """The same values as `cells` has them, but some rows at a time."""
+        yield self.cells(name, rows)
+
     def place(self, row: int) -> str:
         return f"{self.origin}, row {row} (counting from 0)"
 
