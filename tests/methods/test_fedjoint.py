@@ -8,9 +8,12 @@ from sklearn.linear_model import LogisticRegression
 
 import fedgeom
 from fedgeom.core.random import Key
-from fedgeom.methods.fedjoint import FOLDS
+from fedgeom.methods.fedjoint.candidates import Contest
+from fedgeom.methods.fedjoint.site_half import SiteFit
+from fedgeom.methods.fedjoint.whitening import FOLDS
 from fedgeom.stats import labelling
-from fedgeom.stats.labelling import Likelihood
+from fedgeom.stats.labelling import INVERSE_TEMPERATURES, Confusions, Likelihood, Scattered
+from fedgeom.stats.softmax_heads import discriminant, newton_step
 
 COUNTS = torch.tensor([[[60.0, 2], [30, 8]], [[5, 10], [5, 80]]])
 NOISY = {
@@ -20,30 +23,118 @@ NOISY = {
 }
 
 
-def worked_sites():
-    mass = labelling.class_mass(COUNTS)
-    return [Likelihood(own, share, False) for own, share in zip(COUNTS, mass / mass.sum(0), strict=True)]
+class TenImaginedRows(Confusions):
+    imagined_rows = 10
+
+
+def worked_sites(y):
+    mass = torch.stack([labelling.class_mass(own) for own in COUNTS])
+    shares, errors = mass / mass.sum(0), [TenImaginedRows(other) for other in COUNTS.flip(0)]
+    return [Likelihood(torch.tensor(y), *own, False) for own in zip(COUNTS, errors, shares, strict=True)]
 
 
 def test_worked_noise_model():
-    first, second = worked_sites()
-    close(labelling.keep_rate(COUNTS), [0.68, 0.85])
-    close(labelling.transition(first.counts), [[0.668, 0.26], [0.332, 0.74]])
-    close(first.emission, [[0.588476, 0.030952], [0.292476, 0.088095]])
-    close(second.emission, [[0.080357, 0.101310], [0.038690, 0.779643]])
-    close((first.emission + second.emission).sum(0), [1, 1])
+    first, second = worked_sites([0, 1])
+    close(first.errors.transition(first.counts), [[0.668, 0.26], [0.332, 0.74]])
+    close(first.emitted.T, [[0.588476, 0.030952], [0.292476, 0.088095]])
+    close(second.emitted.T, [[0.080357, 0.101310], [0.038690, 0.779643]])
+    close((first.emitted + second.emitted).sum(1), [1, 1])
 
 
 def test_worked_belief_and_likelihood():
-    first, second = worked_sites()
-    p, y = torch.tensor([[0.5], [0.5]]), torch.tensor([1])
-    close(first.belief(p, y)[:, 0], [0.768519, 0.231481])
-    close(first.of_rows(p, y), [-1.659229])
-    close(second.belief(p, y)[:, 0], [0.047280, 0.952720])
+    first, second = worked_sites([1])
+    p = torch.tensor([[0.5], [0.5]])
+    close(first.belief(p)[:, 0], [0.768519, 0.231481])
+    close(first.scores(p, counted=0 * p)[0], -1.659229)
+    close(second.belief(p)[:, 0], [0.047280, 0.952720])
 
 
 def test_initial_counts():
-    close(labelling.initial_counts(torch.tensor([0, 0, 0, 1]), 2), [[2.775, 0.225], [0.225, 0.775]])
+    close(labelling.initial_counts(torch.tensor([3, 1])), [[2.775, 0.225], [0.225, 0.775]])
+
+
+def test_scattered_errors_borrow_the_pooled_rate():
+    keep = (68 + 200 * 153 / 200) / 300
+    close(Scattered(COUNTS.sum(0)).transition(COUNTS[0]), [[keep, 1 - keep], [1 - keep, keep]])
+
+
+def test_a_class_never_seen_here_is_confused_as_it_is_elsewhere():
+    elsewhere = torch.tensor([[50.0, 0, 15], [0, 50, 0], [0, 0, 50]])
+    own = torch.tensor([[40.0, 10, 0], [10, 40, 0], [0, 0, 0]])
+    close(Confusions(elsewhere).transition(own)[:, 2], [0.2 * 17.5 / 20, 0.2 * 2.5 / 20, 0.8])
+
+
+def test_a_score_leaves_its_own_row_out_of_the_counts():
+    first, _ = worked_sites([1])
+    p, counted = torch.tensor([[0.5], [0.5]]), torch.tensor([[1.0], [0]])
+    close(first.scores(p, counted)[0], np.log(0.5 * 32.2 / 99 * 92.5 / 105 + 0.5 * 0.088095))
+
+
+@pytest.mark.parametrize("conditional", [False, True])
+def test_all_temperatures_at_once_are_each_by_itself(conditional, monkeypatch):
+    monkeypatch.setattr(labelling, "_BLOCK", 1)
+    own = replace(worked_sites([0, 1, 1] * 100)[0], conditional=conditional)
+    logits, priors = Key("logits").normal(2, 300), Key("priors").normal(len(INVERSE_TEMPERATURES), 2)
+    totals, forecasts = own.by_temperature(logits, priors)
+    for t, prior, total, forecast in zip(INVERSE_TEMPERATURES, priors, totals, forecasts, strict=True):
+        p = (t * logits + prior[:, None]).softmax(0)
+        close(total, own.scores(p, 0 * p)[conditional], 1e-3)
+        close(forecast, own.forecast(p).sum(1), 1e-3)
+
+
+def test_the_newton_step_solves_its_model_of_the_hessian():
+    gradient, centre, variances = (
+        Key("g").normal(1, 4),
+        torch.tensor([0.3, -0.2, 0.1, 0.5]),
+        torch.tensor([1, 2, 3, 0.25]),
+    )
+    step = newton_step(gradient, 7 * centre[None], variances, constant=0.5, penalty=0.3)
+    hessian = (((14 * variances).sqrt() + 0.3**0.5).square() + 0.3).diag() + 14 * centre.outer(centre)
+    close(hessian @ step[0], gradient[0], 1e-3)
+
+
+def test_the_start_divides_two_classes_halfway_between_their_means():
+    head = discriminant(torch.tensor([[-0.5, 1], [1.5, 1]]) * 1e5, torch.ones(2), constant=1, penalty=0.3)
+    close(head[1] @ torch.tensor([0.5, 1]), 0, 1e-4)
+    assert head[1, 0] > 0
+
+
+def scores_of(recognition=0.8, **entries):
+    """Under names such as `joint_scattered`: the joint and the conditional score, and the share of blunders."""
+    keys = ("joint", "conditional", "blunders")
+    return {
+        f"{name.replace('_', ' ')} 0.3": dict(zip(keys, own, strict=True)) | {"recognition": recognition}
+        for name, own in entries.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("gain", "blunders", "errors"), [(0.02, 0, "scattered"), (0.02, 0.01, "confusions"), (0.03, 0, "confusions")]
+)
+def test_confusions_need_a_clear_win_unless_some_labels_are_surely_wrong(gain, blunders, errors):
+    scores = scores_of(joint_scattered=(0, 0, blunders), joint_confusions=(gain, gain, 0))
+    assert Contest(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == errors
+
+
+def test_confusions_cannot_win_where_the_classes_are_not_recognised():
+    scores = scores_of(recognition=0.4, joint_scattered=(0, 0, 0.1), joint_confusions=(0.1, 0.1, 0.2))
+    assert Contest(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == "scattered"
+
+
+def test_halfway_the_hopeless_leave_and_the_leader_tries_other_penalties():
+    scores = scores_of(
+        joint_scattered=(0, 0, 0),
+        joint_confusions=(0.2, 0.2, 0.3),
+        conditional_scattered=(0, 0.2, 0),
+        conditional_confusions=(0, 0.23, 0.3),
+    )
+    contest = Contest(["joint", "conditional"], ["scattered", "confusions"], [0.3, 1.0])
+    assert [own.name for own in contest.finalists(scores)] == [
+        "joint confusions 0.3",
+        "conditional scattered 0.3",
+        "conditional confusions 0.3",
+        "conditional confusions 1.0",
+    ]
 
 
 def test_the_features_are_as_specified():
@@ -58,32 +149,34 @@ def test_the_features_are_as_specified():
     close(done.state["whitening"]["mean_squares"], z.square().mean(0))
 
 
-def test_the_summed_gradient_is_autograd_on_the_pooled_objective():
+def test_the_summed_gradient_is_autograd_on_the_cross_entropy_to_sharpened_beliefs():
     stages, sites = build(NOISY)
     done = run_stages(stages, sites)
-    last = done.messages("fit")[-len(sites) :]
-    heads = last[0][0].message["heads"].double().requires_grad_()
-    earlier = done.messages("fit")[-2 * len(sites) : -len(sites)]
-    objective = 0
-    for (request, _), (_, sent) in zip(last, earlier, strict=True):
-        own = stages[0].view(sites[request.site], stages[0].handout(done.state, ""), Key(0))
-        share = (sent.reply["class_mass"] / request.message["class_mass"]).double()
-        emission = labelling.transition(done.memory(request.site)["fit"]["counts"]) * share[:, None]
-        for place, candidate in enumerate(stages[1].candidates):
+    second, third = (done.messages("fit")[n * len(sites) : (n + 1) * len(sites)] for n in (1, 2))
+    for name, estimates in third[0][0].message["candidates"].items():
+        heads, objective = estimates["heads"].clone().requires_grad_(), 0
+        for (request, _), (_, sent) in zip(third, second, strict=True):
+            own = stages[0].view(sites[request.site], stages[0].handout(done.state, ""), Key(0))
+            fit = SiteFit(own, stages[1].contest.named(name), estimates, sent.reply["counts"][name], len(sites))
+            likelihood, sharpness = fit.refit.likelihood, max(1, 1.5 * fit.refit.inverse_temperature)
+            prior = fit.class_mass.log()
             for fold in range(FOLDS):
                 rows = own.groups % FOLDS != fold
-                p = (own.x[rows].double() @ heads[place, fold].T).softmax(1)
-                objective -= (p * emission[place, own.y[rows]]).sum(1).log().sum()
-                objective += (p @ share[place]).log().sum() if candidate.conditional else 0
-    objective.backward()
-    assert heads.grad.abs().max() > 1
-    close(sum(response.reply["gradients"] for _, response in last), heads.grad, 1e-3)
+                logits = own.x[rows] @ heads[fold].T
+                beliefs = (sharpness * logits.detach() + prior + likelihood.emitted.T[rows].log()).softmax(1)
+                shifted = logits + prior + likelihood.share.log() * likelihood.conditional
+                objective += torch.nn.functional.cross_entropy(shifted, beliefs, reduction="sum")
+        objective.backward()
+        assert heads.grad.abs().max() > 0.5
+        close(sum(response.reply["gradients"][name] for _, response in third), heads.grad, 1e-3)
 
 
 def test_with_one_site_the_two_likelihoods_coincide():
-    record = run_stages(*build(NOISY, {"split.sites": 1})).state["fit"]
-    close(record["heads"][:4], record["heads"][4:], 1e-3)
-    close(record["scores"]["own"][:4], record["scores"]["own"][4:])
+    joint, conditional = (
+        run_stages(*build(NOISY, {"split.sites": 1, "method.fedjoint.likelihood": form})).model
+        for form in ("joint", "conditional")
+    )
+    close(joint["classifier.weight"], conditional["classifier.weight"], 1e-3)
 
 
 TURN = torch.linalg.qr(Key("turn").normal(8, 8))[0]
@@ -106,11 +199,10 @@ def test_with_fixed_folds_no_flag_depends_on_units_or_names(change):
         close(after.audit(site).p_wrong, before.audit(site).p_wrong, 1e-3)
 
 
-def test_the_coordinator_sees_only_sums_in_twenty_exchanges():
+def test_the_coordinator_sees_only_sums_in_twelve_exchanges():
     done = simulate("fedjoint")
     assert {upload.combine for stage in done.stages for upload in stage.uploads.values()} == {"sum"}
-    assert done.ledger.exchanges == 20
-    assert [request.message["refit"] for request, _ in done.messages("fit")[::4]] == [False] * 6 + [True] * 12
+    assert done.ledger.exchanges == 12
 
 
 def test_clean_sites_that_share_no_class_reach_the_pooled_accuracy(tmp_path):

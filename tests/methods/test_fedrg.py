@@ -139,7 +139,7 @@ def test_the_schedule_says_how_often_the_mixture_moves(schedule, updates, monkey
     monkeypatch.setattr(vmf, "updated", lambda mixture, z, *rest: sizes.append(len(z)) or updated(mixture, z, *rest))
     one_visit = {"split.sites": 1, "train.rounds": 1, "train.batch_size": 30}
     simulate("fedrg", one_visit | {"method.fedrg.schedule": schedule})
-    assert sizes == [300 // updates] * updates + [300]  # The last is the audit.
+    assert sizes == [300 // updates] * updates
 
 
 def test_a_site_that_never_trained_flags_nothing():

@@ -7,6 +7,7 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Exchange, Judge, Outcome, Stage, State, Visit, model_of, own_tensors
+from fedgeom.lazy import torch
 
 
 class Closing(Stage):
@@ -32,12 +33,9 @@ class Closing(Stage):
         kept = {"model": visit.message["model"] | own_tensors(visit.memory)}
         if self.judge:
             audit = self.judge.audit(replace(visit, message=visit.message | kept)).trusting_review(visit.samples)
-            rows = {name: getattr(audit, name)[: visit.samples.real] for name in _AUDIT_COLUMNS}
-            kept["audit"] = {**rows, "calibrated": audit.calibrated}
+            real = visit.samples.real
+            kept["audit"] = {name: own[:real] if torch.is_tensor(own) else own for name, own in vars(audit).items()}
         return Outcome({}, kept)
-
-
-_AUDIT_COLUMNS = ("p_wrong", "flagged", "suggested")
 
 
 def audit_in(memory: Mapping[str, Record]) -> Audit | None:

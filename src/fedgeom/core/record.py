@@ -48,11 +48,13 @@ def seal(record: Record) -> Record:
 def _seal_value(value: Any) -> Any:
     if isinstance(value, dict):
         return seal(value)
+    if value is None or type(value) in (int, float, bool):
+        return value
     if not isinstance(value, torch.Tensor):
         return json.loads(json.dumps(value))
     owns_storage = value.untyped_storage().nbytes() == value.nbytes
     if owns_storage and value.is_contiguous() and value.data_ptr() % _ALIGNMENT == 0:
-        return value.detach()
+        return value.detach() if value.requires_grad else value
     return _copy(value)
 
 
@@ -62,20 +64,22 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
 
 def size_in_bytes(record: Record) -> int:
     """The payload: names and framing are not counted, and a number counts as eight bytes."""
+    return sum(map(_size, record.values()))
 
-    def size(value: Any) -> int:
-        if isinstance(value, torch.Tensor):
-            return value.nbytes
-        return 8 if isinstance(value, int | float) else len(json.dumps(value))
 
-    return sum(size(value) for _, value in leaves(record))
+def _size(value: Any) -> int:
+    if isinstance(value, torch.Tensor):
+        return value.nbytes
+    if isinstance(value, dict):
+        return size_in_bytes(value)
+    return 8 if isinstance(value, int | float) else len(json.dumps(value))
 
 
 def is_finite(value: Any) -> bool:
     if isinstance(value, dict | list):
         return all(map(is_finite, value.values() if isinstance(value, dict) else value))
     if isinstance(value, torch.Tensor):
-        return bool(value.sum().isfinite() or value.isfinite().all())  # The first is much the quicker.
+        return math.isfinite(value.sum()) or bool(value.isfinite().all())  # The first is much the quicker.
     return not isinstance(value, float) or math.isfinite(value)
 
 

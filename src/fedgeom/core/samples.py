@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
+from fedgeom.core.record import Record
 from fedgeom.lazy import torch
 
 UNREVIEWED = -1
+NO_TWIN = -1
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,24 @@ class Samples:
         """As the network takes them."""
         return self.x if self.replaced is None else self.replaced
 
+    def with_inputs(self, change: Callable[[torch.Tensor], torch.Tensor], unless_in: Samples | None = None) -> Samples:
+        """With `change` applied to each of its large tensors that the other samples do not share."""
+        shared = [] if unless_in is None else [unless_in.x, unless_in.second_view]
+        large = {"x": self.x, "second_view": self.second_view, "replaced": self.replaced}
+        own = {name: t for name, t in large.items() if t is not None and not any(t is other for other in shared)}
+        return replace(self, **{name: change(tensor) for name, tensor in own.items()})  # type: ignore[arg-type]
+
     @property
     def certain(self) -> torch.Tensor:
         """Whether a person has settled each label. No method is to doubt those."""
         if self.before_review is None:
             return torch.zeros(len(self), dtype=torch.bool)
         return self.before_review != UNREVIEWED
+
+    @property
+    def first_labels(self) -> torch.Tensor:
+        """As before any review. Reviewers pick the suspect ones, so the rest alone would understate the noise."""
+        return self.y if self.before_review is None else torch.where(self.certain, self.before_review, self.y)
 
     @property
     def real(self) -> int:
@@ -53,11 +68,23 @@ class Audit:
     suggested: torch.Tensor
     calibrated: bool
     """Whether the mean of `p_wrong` estimates the site's noise rate."""
+    stray: torch.Tensor | None = None
+    """Whether each row seems to be of no class at all, if the method looks for that."""
+    twin: torch.Tensor | None = None
+    """The place of a near-duplicate with another label, or `NO_TWIN`."""
+    doubts: Record | None = None
+    """Any reason not to believe this audit: a `Doubt` or None for the `site`, and for each of its `classes`."""
+
+    def faults(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """`stray` and `twin`, whether or not the method looks for them."""
+        stray = torch.zeros_like(self.flagged) if self.stray is None else self.stray
+        return stray, torch.full_like(self.suggested, NO_TWIN) if self.twin is None else self.twin
 
     def trusting_review(self, samples: Samples) -> Audit:
         certain = samples.certain
         p_wrong, suggested = self.p_wrong.masked_fill(certain, 0), torch.where(certain, samples.y, self.suggested)
-        return Audit(p_wrong, self.flagged & ~certain, suggested, self.calibrated)
+        stray = None if self.stray is None else self.stray & ~certain[: len(self.stray)]
+        return replace(self, p_wrong=p_wrong, flagged=self.flagged & ~certain, suggested=suggested, stray=stray)
 
 
 def suggest(belief: torch.Tensor, y: torch.Tensor, flagged: torch.Tensor) -> torch.Tensor:

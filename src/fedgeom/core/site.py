@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
+from fedgeom.core import scratch
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, seal
 from fedgeom.core.samples import Samples
@@ -53,8 +54,11 @@ def handout_name(stage: str) -> str:
 
 
 class Site:
-    def __init__(self, name: str, samples: Samples, stages: Sequence[Stage], seed: int, store: Store) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, samples: Samples, stages: Sequence[Stage], seed: int, store: Store, mapped: bool = False
+    ) -> None:
+        """`mapped` says that there is no room in memory for the stages' views of the samples."""
+        self.name, self._mapped = name, mapped
         self.store = store
         self._samples = samples
         self._stages = {stage.name: stage for stage in stages}
@@ -64,10 +68,14 @@ class Site:
     def answer(self, request: Request) -> Response:
         return self.finish(request, self._stages[request.stage].site_step(self.receive(request)))
 
-    def receive(self, request: Request) -> Visit:
+    def take_in(self, request: Request) -> dict[str, Record]:
+        """Keep its handouts, and return all the records that it starts from."""
         for stage, handout in request.handouts.items():
             self.store.put(handout_name(stage), 0, handout)
-        kept = self.store.checkout(_versions_with_handouts(request))
+        return self.store.checkout(_versions_with_handouts(request))
+
+    def receive(self, request: Request) -> Visit:
+        kept = self.take_in(request)
         memory = {name: kept[name] for name in self._stages if name in kept}
         earlier = takewhile(lambda name: name != request.stage, self._stages)
         handouts = {name: kept[handout_name(name)] for name in earlier if handout_name(name) in kept}
@@ -86,6 +94,8 @@ class Site:
             samples = self._samples
             for name, handout in handouts.items():
                 samples = self._stages[name].view(samples, handout, self._key.child(name, "view", self.name))
+            if self._mapped:
+                samples = samples.with_inputs(scratch.mapped, unless_in=self._samples)
             self._latest_view = (list(handouts), samples)
         return self._latest_view[1]
 

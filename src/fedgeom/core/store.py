@@ -64,6 +64,11 @@ class Store:
             self._twins.write(entry[0], self._path(*entry), encode(self._records[entry]))
             self._unsaved.remove(entry)
 
+    def release(self, versions: Versions) -> None:
+        """Move these versions to disk, and forget all others."""
+        self.save(versions)
+        self._records, self._unsaved = {}, set()
+
     def prune(self, versions: Versions) -> None:
         wanted = {self._path(*entry) for entry in versions.items()}
         for path in set(self._folder.glob("*")) - wanted:

@@ -10,8 +10,9 @@ from typing import Any
 from fedgeom.core.errors import InputError, listing
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
-from fedgeom.core.samples import Audit
+from fedgeom.core.samples import NO_TWIN, Audit
 from fedgeom.core.settings import parse, require_known
+from fedgeom.core.trust import Doubt
 from fedgeom.deployment.papers import Invitation
 from fedgeom.deployment.plan import settings_of
 from fedgeom.deployment.settings import Policy
@@ -104,4 +105,15 @@ class Holding:
         )
         for name in ("p_wrong", "flagged", "suggested"):
             getattr(whole, name)[~back] = getattr(audit, name)
-        return whole.trusting_review(own)
+        return replace(whole, **self._other_findings(audit, own.y)).trusting_review(own)
+
+    def _other_findings(self, audit: Audit, y: torch.Tensor) -> Record:
+        """Those of the rows that were trained on, placed among all rows."""
+        if audit.doubts is None:
+            return {}
+        trained = torch.from_numpy(np.flatnonzero(~self._kept_back))
+        own_stray, own_twin = audit.faults()
+        stray, twin = torch.zeros(len(y), dtype=torch.bool), torch.full_like(y, NO_TWIN)
+        stray[trained], twin[trained] = own_stray, torch.where(own_twin == NO_TWIN, NO_TWIN, trained[own_twin])
+        scarce = {self.classes[label]: Doubt.SCARCE_CLASS.value for label in y[self._kept_back].tolist()}
+        return {"stray": stray, "twin": twin, "doubts": audit.doubts | {"classes": audit.doubts["classes"] | scarce}}

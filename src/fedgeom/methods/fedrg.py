@@ -25,6 +25,10 @@ from fedgeom.train import views
 from fedgeom.train.batches import shuffled_places
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, forward_corrected, masked_mean
+from fedgeom.train.vectors import plus, scaled
+
+_FADING = 0.9
+_SHARP_START = 500.0
 
 
 class FedRG(SCE):
@@ -44,6 +48,11 @@ class FedRG(SCE):
         description="Judge labels and update the mixture at each batch, as the official code does, "
         "or once a visit, as the paper's algorithm does.",
     )
+    detector: Literal["site", "pooled"] = Field(
+        "site",
+        description="Whose mixture and class-to-cluster counts judge a site's labels: its own, as published, "
+        "or one that is summed over the sites. `pooled` judges once a visit.",
+    )
     shared_transition: bool = Field(False, description="Average T over the sites: the paper's ablation.")
     mask: Literal["geometry", "random"] = Field(
         "geometry", description="`random` is a control: as many rows of each batch are suspect, but chosen by chance."
@@ -53,6 +62,8 @@ class FedRG(SCE):
         return super().passes(task) * (1.5 if task.from_pixels else 4)
 
     def stages(self, task: Task) -> list[Stage]:
+        if self.detector == "pooled":
+            return [PooledGeometryRounds(task, self.model_copy(update={"schedule": "visit"}))]
         return [GeometryRounds(task, self)]
 
 
@@ -73,7 +84,10 @@ class GeometryRounds(SCERounds, Judge):
         return super().start(state, key) | shared
 
     def findings(self, state: State) -> Findings:
-        caution = "In our measurements FedRG's flags are little better than chance. Audit with fedjoint."
+        caution = (
+            "In our measurements FedRG's flags are little better than chance. Audit with fedjoint, or set "
+            "method.fedrg.detector to pooled."
+        )
         return Findings(warnings=[caution])
 
     def begin(self, visit: Visit) -> Local:
@@ -118,6 +132,10 @@ class GeometryRounds(SCERounds, Judge):
 
     def examine(self, mixture: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
         """Each row's 1 − P and its posterior of being clean; and the mixture after learning from these rows."""
+        verdict, gamma, clean, median = self._judge(mixture, rows)
+        return verdict, vmf.updated(mixture, rows["z"], gamma, rows["y"], clean) | {"median": median}
+
+    def _judge(self, mixture: Tensors, rows: Tensors) -> tuple[Tensors, torch.Tensor, torch.Tensor, torch.Tensor]:
         z, y = rows["z"], rows["y"]
         mask = rows["mask"] if "mask" in rows else z.new_ones(len(z))
         r, median = torch.ones_like(mask), mixture["median"]
@@ -129,8 +147,7 @@ class GeometryRounds(SCERounds, Judge):
         if "certain" in rows:
             p_clean = p_clean.masked_fill(rows["certain"], 1)
         clean = (p_clean >= self.settings.threshold) * mask
-        verdict = {"disagreement": disagreement, "p_clean": p_clean}
-        return verdict, vmf.updated(mixture, z, gamma, y, clean) | {"median": median}
+        return {"disagreement": disagreement, "p_clean": p_clean}, gamma, clean, median
 
     def project(self, weights: Tensors) -> Tensors:
         transition = weights["transition"].clamp(min=1e-6)
@@ -159,18 +176,22 @@ class GeometryRounds(SCERounds, Judge):
 
     def audit(self, visit: Visit) -> Audit:
         network, model, y = self.task.network, visit.message["model"], visit.samples.y
-        p_clean = torch.ones(len(y))  # A site that was never chosen has no geometry to judge by.
-        if self.memory(visit):
-            p_clean = self.examine(self._mixture(visit), self._directions(visit, model))[0]["p_clean"]
-        flagged = p_clean < self.settings.threshold
+        verdict = {"p_clean": torch.ones(len(y))}  # A site that was never chosen has no geometry to judge by.
+        if self.memory(visit) or "mixture" in visit.message:
+            verdict = self._judge(self._mixture(visit), self._directions(visit, model))[0]
+        flagged = verdict["p_clean"] < self.settings.threshold
         logits = network.scores(model, visit.samples.x)
-        return Audit(1 - p_clean, flagged, suggest(logits, y, flagged), calibrated=False)
+        return Audit(self.suspicion(verdict), flagged, suggest(logits, y, flagged), calibrated=False)
+
+    def suspicion(self, verdict: Tensors) -> torch.Tensor:
+        return 1 - verdict["p_clean"]
 
     def clusters(self, visit: Visit, model: Tensors) -> Tensors:
         """For figures: the rows' directions `z`, the `cluster` that each is most likely in, and the `affinity`."""
         z, mixture = self._directions(visit, model)["z"][: visit.samples.real], self._mixture(visit)
         gamma = vmf.responsibilities(mixture, z, torch.ones(len(z)))
-        return {"z": z, "cluster": gamma[:, 1:].argmax(1), "affinity": mixture["affinity"]}
+        shares = mixture["affinity"] / mixture["affinity"].sum(1, keepdim=True)
+        return {"z": z, "cluster": gamma[:, 1:].argmax(1), "affinity": shares}
 
     def _directions(self, visit: Visit, weights: Tensors) -> Tensors:
         """All the site's labels, and its features on the unit sphere, of two views where there are two."""
@@ -181,17 +202,61 @@ class GeometryRounds(SCERounds, Judge):
             both = {"z": network.scan(weights, samples.x), "second_z": torch.cat(strong)}
         else:
             given = {"z": samples.x, "second_z": samples.second_view}
-            both = {name: x - visit.handouts[Scaling.name]["centre"] for name, x in given.items() if x is not None}
+            centre = visit.handouts[Scaling.name]["centre"]
+            both = {name: x - centre if centre.any() else x for name, x in given.items() if x is not None}
         return {"y": samples.y, "certain": samples.certain} | {
             name: vmf.unit(features) for name, features in both.items()
         }
 
     def _mixture(self, visit: Visit) -> Tensors:
-        if kept := self.memory(visit):
-            return kept["mixture"]
+        if "mixture" in visit.message:
+            return visit.message["mixture"]
+        return self.memory(visit).get("mixture") or self._initial_mixture(visit.key)
+
+    def _initial_mixture(self, key: Key) -> Tensors:
         width = self.task.network.width if self.task.from_pixels else self.task.shape[0]
-        directions = visit.key.child("directions").normal(self.settings.clusters, width)
+        directions = key.child("directions").normal(self.settings.clusters, width)
         return vmf.initial_mixture(directions, len(self.task.classes), self.settings.concentration)
 
     def _identity(self) -> torch.Tensor:
         return torch.eye(len(self.task.classes))
+
+
+class PooledGeometryRounds(GeometryRounds):
+    """One mixture for all sites. A site with few classes would spread its own clusters over just those."""
+
+    def __init__(self, task: Task, settings: FedRG) -> None:
+        super().__init__(task, settings)
+        self.uploads = {**self.uploads, "geometry": Upload("sum", "each cluster's rows: their sum, and their labels")}
+
+    def start(self, state: State, key: Key) -> Record:
+        # With soft shares, every cluster would move to the first cohort's mean.
+        mixture = self._initial_mixture(key) | {"concentrations": torch.full((self.settings.clusters,), _SHARP_START)}
+        return super().start(state, key) | {"mixture": mixture, "server": {}}
+
+    def update(self, record: Record, number: int, means: Record) -> Record:
+        """Earlier rounds' sums fade, and stand in for the sites that are absent."""
+        sums = scaled(means["geometry"], means["share"])
+        sums = plus(sums, record["server"], times=_FADING)
+        mixture = record["mixture"] | vmf.fitted(sums) | {"affinity": vmf.standing(sums["homes"])}
+        return super().update(record, number, means) | {"mixture": mixture, "server": sums}
+
+    def brief(self, state: State) -> Record:
+        return {"mixture": state[self.name]["mixture"]}
+
+    def findings(self, state: State) -> Findings:
+        return Findings()
+
+    def examine(self, mixture: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        """Every label is counted. With only those that pass for clean, early mistakes would be locked in."""
+        verdict, gamma, clean, _ = self._judge(mixture, rows)
+        every = torch.ones_like(clean)
+        return verdict, mixture | vmf.statistics(rows["z"], gamma, rows["y"], every, len(self.task.classes))
+
+    def suspicion(self, verdict: Tensors) -> torch.Tensor:
+        """1 − P means the same at every site, which a site's own posterior does not. Flags still come first."""
+        return ((verdict["p_clean"] < self.settings.threshold) + verdict["disagreement"]) / 2
+
+    def report(self, visit: Visit, trained: Local) -> Record:
+        sums = {name: trained.carry["mixture"][name] for name in ("mass", "sums", "homes")}
+        return super().report(visit, trained) | {"geometry": scaled(sums, 1 / self.share(visit, trained))}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedgeom.core.record import Record
+from fedgeom.core.trust import TRUSTED, UNTRUSTWORTHY
 from fedgeom.report.intervals import wilson
 from fedgeom.report.run_facts import Part, RunFacts
 from fedgeom.report.wording import counted, percent, quoted, series
@@ -83,6 +84,11 @@ def workload(facts: RunFacts) -> Iterator[str]:
         yield f"Each site has its own list. This figure is not shared by {series(silent)}."
     if not sites:
         return
+    yield from _flags(facts, sites)
+    yield from other_faults(sites)
+
+
+def _flags(facts: RunFacts, sites: Sequence[Record]) -> Iterator[str]:
     flagged, rows = (sum(site[name] for site in sites) for name in ("flagged", "samples"))
     if not flagged:
         yield f"None of the {rows:,} labels looks wrong. Each site's review page still offers a few at random."
@@ -96,7 +102,7 @@ def workload(facts: RunFacts) -> Iterator[str]:
     }
     if worst := sorted(shares, key=lambda name: -shares[name])[:3]:
         yield f"Most often in doubt: rows labelled {series([_with(name, percent(shares[name])) for name in worst])}."
-    if (found := facts.summary.get("detection")) and found["errors"]:
+    if facts.summary and (found := facts.summary.get("detection")) and found["errors"]:
         yield (
             f"By the true labels, the flags catch {found['found']:,} of {counted(found['errors'], 'error')}, with "
             f"{counted(flagged - found['found'], 'false alarm')}."
@@ -138,15 +144,38 @@ def doubts(facts: RunFacts) -> Iterator[str]:
     if facts.summary and facts.evidence["audited"]:
         if "flagged" in facts.site_figures and "noise_rate" not in facts.site_figures:
             yield "This method's scores put the labels in order, but are no probabilities."
-        if small := [
-            quoted(site["name"]) for site in sites if site["samples"] < _SMALL_SITE and site.get("flagged", True)
-        ]:
+        yield from verdicts(sites)
+        unjudged = [site for site in sites if "trust" not in site and site.get("flagged", True)]
+        if small := [quoted(site["name"]) for site in unjudged if site["samples"] < _SMALL_SITE]:
             yield f"The flags at {series(small)}: with under {_SMALL_SITE} rows, right labels look wrong more often."
         yield "A flag is a suspicion. Hard cases get flagged too, and a mistake that is made every time is not."
     if "note" in scores:
         yield scores["note"]
     if facts.summary:
         yield "Nothing here says how the model does on data unlike these sites', such as from another camera."
+
+
+def verdicts(sites: Sequence[Record]) -> Iterator[str]:
+    """Where the audit is not to be trusted, grouped by the reason. The terminal says the same."""
+    found: dict[tuple[str, str, str, str], list[str]] = {}
+    for site in (site for site in sites if "trust" in site):
+        trust, name = site["trust"], quoted(site["name"])
+        if trust["verdict"] != TRUSTED:
+            found.setdefault(("at", trust["verdict"], trust["reason"], trust["remedy"]), []).append(name)
+        for label, own in trust["classes"].items():
+            if own["verdict"] != TRUSTED and own["reason"] != trust.get("reason"):
+                key = ("for", own["verdict"], own["reason"], own["remedy"])
+                found.setdefault(key, []).append(f"{quoted(label)} at {name}" if len(sites) > 1 else quoted(label))
+    for key in sorted(found, key=lambda key: (key[0], key[1] != UNTRUSTWORTHY)):
+        preposition, verdict, reason, remedy = key
+        yield f"The audit is {verdict} {preposition} {series(found[key])}. {reason} {remedy}"
+
+
+def other_faults(sites: Sequence[Record]) -> Iterator[str]:
+    if strays := sum(site.get("no_class", 0) for site in sites):
+        yield f"Marked as perhaps of no class: {counted(strays, 'row')}."
+    if twins := sum(site.get("near_duplicates", 0) for site in sites):
+        yield f"Marked as near-duplicates whose labels differ: {counted(twins, 'row')}."
 
 
 def _weak_parts(parts: Sequence[Part], overall: float, kind: str) -> str:

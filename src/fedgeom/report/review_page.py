@@ -9,6 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from fedgeom.core.random import Key
+from fedgeom.core.record import Record
+from fedgeom.core.samples import NO_TWIN
+from fedgeom.core.trust import TRUSTED
 from fedgeom.data.corrections import hash_text
 from fedgeom.data.dataset import content_hash
 from fedgeom.data.retyped import Names
@@ -36,6 +39,9 @@ class ReviewPage:
     p_wrong: np.ndarray
     flagged: np.ndarray
     calibrated: bool
+    stray: np.ndarray
+    twin: np.ndarray
+    trust: Record | None
     typicality: np.ndarray
     """How surely the model puts the row in the class of its label, or −∞ if it prefers another."""
     earlier: Mapping[int, Decision]
@@ -47,18 +53,23 @@ class ReviewPage:
         return np.isin(np.arange(len(self.ids)), [row for row, own in self.earlier.items() if own.verdict != "unsure"])
 
     @cached_property
+    def wanted(self) -> np.ndarray:
+        """The rows that are flagged, or have another fault."""
+        return self.flagged | ((self.stray | (self.twin != NO_TWIN)) & ~self.settled)
+
+    @cached_property
     def random(self) -> np.ndarray:
         """A fair sample of the rows that nobody would otherwise look at, and so is any first part of it."""
-        count = min(max(int(self.flagged.sum()) // _RANDOM_EVERY, _FEWEST_RANDOM), _MOST_RANDOM)
-        return self.key.rng().permutation(np.flatnonzero(~self.flagged & ~self.settled))[:count]
+        count = min(max(int(self.wanted.sum()) // _RANDOM_EVERY, _FEWEST_RANDOM), _MOST_RANDOM)
+        return self.key.rng().permutation(np.flatnonzero(~self.wanted & ~self.settled))[:count]
 
     @cached_property
     def queue(self) -> np.ndarray:
-        """The flagged rows with the random ones among them, then the others, then those that are settled."""
-        order = np.lexsort((-self.p_wrong, self.settled, ~self.flagged))
+        """The wanted rows with the random ones among them, then the others, then those that are settled."""
+        order = np.lexsort((-self.p_wrong, self.settled, ~self.wanted))
         order = order[~np.isin(order, self.random)]
         places = (_RANDOM_EVERY - 1) * np.arange(1, len(self.random) + 1)
-        return np.insert(order, places.clip(max=int(self.flagged.sum())), self.random)
+        return np.insert(order, places.clip(max=int(self.wanted.sum())), self.random)
 
     @cached_property
     def examples(self) -> dict[int, list[int]]:
@@ -67,20 +78,23 @@ class ReviewPage:
         labels[list(self.earlier)] = [own.label if own.label >= 0 else labels[row] for row, own in self.earlier.items()]
         order = np.argsort(-self.typicality, kind="stable")
         chosen: dict[int, dict[int, int]] = {}
-        for row in order[np.isfinite(self.typicality[order]) & ~self.flagged[order]].tolist():
+        for row in order[np.isfinite(self.typicality[order]) & ~self.wanted[order]].tolist():
             if len(own := chosen.setdefault(int(labels[row]), {})) < EXAMPLES:
                 own.setdefault(self.hashes[row], row)
         return {label: list(own.values()) for label, own in sorted(chosen.items())}
 
     def pictured(self, most: int) -> list[int]:
         """The rows worth a picture: the examples, and the queue to well beyond its flags."""
-        count = min(most, max(_FEWEST_PICTURES, 3 * int(self.flagged.sum()) // 2 + _MOST_RANDOM, len(self.ids) // 5))
+        count = min(most, max(_FEWEST_PICTURES, 3 * int(self.wanted.sum()) // 2 + _MOST_RANDOM, len(self.ids) // 5))
         examples = (row for own in self.examples.values() for row in own if most)
-        return [*dict.fromkeys([*self.queue[:count].tolist(), *examples])]
+        queued = self.queue[:count]
+        twins = self.twin[queued][self.twin[queued] != NO_TWIN]
+        return [*dict.fromkeys([*queued.tolist(), *twins.tolist(), *examples])]
 
     def write(self, path: Path, pictures: Mapping[int, str], sites: Sequence[str], simulated: bool = False) -> None:
         ids, classes = self.ids.tolist(), Names(self.classes)
         id_names, earlier = Names(ids), {row: self._as_shown(row, own) for row, own in self.earlier.items()}
+        by_class = self.trust["classes"] if self.trust else {}
         data = {
             "site": self.site,
             "classes": self.classes,
@@ -91,9 +105,13 @@ class ReviewPage:
             "pWrong": self.p_wrong.astype(float).round(3).tolist(),
             "calibrated": self.calibrated,
             "queue": self.queue.tolist(),
-            "toCheck": int(self.flagged.sum()) + len(self.random),
+            "toCheck": int(self.wanted.sum()) + len(self.random),
             "random": self.random.tolist(),
-            "unflagged": int((~self.flagged & ~self.settled).sum()),
+            "unflagged": int((~self.wanted & ~self.settled).sum()),
+            "flagged": np.flatnonzero(self.flagged).tolist(),
+            "strays": np.flatnonzero(self.stray).tolist(),
+            "twins": {row: twin for row, twin in enumerate(self.twin.tolist()) if twin != NO_TWIN},
+            "verdicts": {name: own for name, own in by_class.items() if own["verdict"] != TRUSTED},
             "examples": self.examples,
             "earlier": earlier,
             "cells": {
@@ -104,7 +122,7 @@ class ReviewPage:
             "storageKey": f"{content_hash(json.dumps([self.site, self.classes]).encode()):014x}",
             "pictures": pictures,
         }
-        write_page(path, "review.html", site=self.site, data=data, simulated=simulated)
+        write_page(path, "review.html", site=self.site, data=data, trust=self.trust, simulated=simulated)
 
     def _as_shown(self, row: int, decision: Decision) -> tuple[str, int | None]:
         if decision.verdict != "settled":

@@ -15,7 +15,7 @@ _AFFINITY_PRIOR = 0.5
 
 
 def unit(x: torch.Tensor) -> torch.Tensor:
-    return x / x.square().sum(-1, keepdim=True).sqrt().clamp(min=1e-12)
+    return x / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp(min=1e-12)
 
 
 def initial_mixture(directions: torch.Tensor, classes: int, concentration: float) -> dict[str, torch.Tensor]:
@@ -43,21 +43,48 @@ def reliability(
     agreement = concentration_of(((z + second) / 2).norm(dim=-1), z.shape[-1])
     middle = (mask.sum(-1, keepdim=True).long() - 1) // 2
     latest = torch.where(mask > 0, agreement, torch.inf).sort(-1).values.gather(-1, middle)
-    median = torch.where(median > 0, _toward(median, latest), latest)
+    median = torch.where(median > 0, median.lerp(latest, _MOMENTUM), latest)
     return (agreement / median).clamp(0.2, 2), median
 
 
 def responsibilities(mixture: dict[str, torch.Tensor], z: torch.Tensor, r: torch.Tensor) -> torch.Tensor:
     """γ, rows by components, the background first. As in the official code, scores are not normalised."""
-    cosines = z @ mixture["directions"].T
-    clusters = r[:, None] * mixture["concentrations"] * cosines + mixture["weights"].log()
-    scores = torch.cat([mixture["background"].log().expand(len(z), 1), clusters], dim=-1)
-    return (scores / _SOFTENING).softmax(-1)
+    cosines = mixture["directions"] @ z.T  # Component by component, on which a softmax is much the quicker.
+    clusters = r * mixture["concentrations"][:, None] * cosines + mixture["weights"].log()[:, None]
+    scores = torch.cat([mixture["background"].log().expand(1, len(z)), clusters])
+    return (scores / _SOFTENING).softmax(0).T
 
 
 def label_agreement(mixture: dict[str, torch.Tensor], gamma: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """P: how much of each row lies in the clusters where its label is at home."""
     return (gamma[:, 1:] @ mixture["affinity"].T).gather(-1, y[:, None])[:, 0]
+
+
+def statistics(
+    z: torch.Tensor, gamma: torch.Tensor, y: torch.Tensor, clean: torch.Tensor, classes: int
+) -> dict[str, torch.Tensor]:
+    """The sums over rows from which a mixture follows. Rows of `gamma` that are padding must be zero."""
+    clean_labels = (y[:, None] == torch.arange(classes, device=y.device)) * clean[:, None]
+    return {"mass": gamma.sum(0), "sums": gamma[:, 1:].T @ z, "homes": clean_labels.T @ gamma[:, 1:]}
+
+
+def fitted(sums: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The mixture that best fits those `statistics`."""
+    (clusters, width), mass = sums["sums"].shape, sums["mass"][1:]
+    lengths, homes = torch.linalg.vector_norm(sums["sums"], dim=-1), sums["homes"] + _AFFINITY_PRIOR
+    background_prior = 0.1 * _WEIGHT_PRIOR
+    return {
+        "directions": sums["sums"] / lengths[:, None].clamp(min=1e-12),
+        "concentrations": concentration_of(lengths / (mass + 1e-8), width).clamp(0.5, 100),
+        "weights": (mass + _WEIGHT_PRIOR / clusters) / (mass.sum() + _WEIGHT_PRIOR),
+        "background": (sums["mass"][:1] + background_prior) / (sums["mass"].sum() + background_prior),
+        "affinity": homes / homes.sum(-1, keepdim=True),
+    }
+
+
+def standing(homes: torch.Tensor) -> torch.Tensor:
+    """How common each label is in each cluster, against the commonest there. Unlike β, it ignores a cluster's size."""
+    return (homes + _AFFINITY_PRIOR) / (homes + _AFFINITY_PRIOR).amax(0)
 
 
 def updated(
@@ -67,29 +94,11 @@ def updated(
     y: torch.Tensor,
     clean: torch.Tensor,
 ) -> dict[str, torch.Tensor]:
-    """The mixture after one step. Rows of `gamma` that are padding must be zero."""
-    classes, clusters = mixture["affinity"].shape
-    mass, background_mass = gamma[:, 1:].sum(0), gamma[:, :1].sum(0)
-    sums = gamma[:, 1:].T @ z
-    lengths = sums.square().sum(-1).sqrt()
-    clean_labels = (y[:, None] == torch.arange(classes, device=y.device)) * clean[:, None]
-    homes = clean_labels.T @ gamma[:, 1:] + _AFFINITY_PRIOR
-    background_prior = 0.1 * _WEIGHT_PRIOR
-
-    targets = {
-        "directions": unit(sums),
-        "concentrations": concentration_of(lengths / (mass + 1e-8), z.shape[-1]).clamp(0.5, 100),
-        "weights": (mass + _WEIGHT_PRIOR / clusters) / (mass.sum() + _WEIGHT_PRIOR),
-        "background": (background_mass + background_prior) / (gamma.sum() + background_prior),
-        "affinity": homes / homes.sum(-1, keepdim=True),
-    }
-    moved = mixture | {name: _toward(mixture[name], target) for name, target in targets.items()}
+    """The mixture after one step toward the one that fits these rows."""
+    targets = fitted(statistics(z, gamma, y, clean, len(mixture["affinity"])))
+    moved = mixture | {name: mixture[name].lerp(target, _MOMENTUM) for name, target in targets.items()}
     return moved | {
         "directions": unit(moved["directions"]),
         "background": moved["background"].clamp(0.001, 0.2),
         "affinity": torch.where(clean.sum() > 0, moved["affinity"], mixture["affinity"]),
     }
-
-
-def _toward(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
-    return old.add(new - old, alpha=_MOMENTUM)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from fedgeom.core import scratch
 from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
 from fedgeom.core.samples import UNREVIEWED, Samples
@@ -48,9 +49,14 @@ class Federation:
 
     def samples(self, site: str) -> Samples:
         rows, train = self.rows[site], self.corpus.train
-        second = None if train.second_view is None else torch.tensor(train.second_view[rows])
+        second = None if train.second_view is None else torch.from_numpy(train.second_view[rows])
         groups = fold_groups(train.hashes[rows], train.text["group"][rows] if "group" in train.text else None)
-        samples = Samples(torch.tensor(train.x[rows]), torch.tensor(self.labels[rows]), torch.tensor(groups), second)
+        samples = Samples(
+            torch.from_numpy(train.x[rows]), torch.tensor(self.labels[rows]), torch.tensor(groups), second
+        )
+        samples = samples.with_inputs(
+            scratch.mapped if scratch.is_large(train.x.nbytes) else torch.clone
+        )  # Either is aligned.
         if self.corpus.review is None:
             return samples
         before = np.where(self.corpus.review.settled[rows], self.given[rows], UNREVIEWED)

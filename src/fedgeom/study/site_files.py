@@ -10,8 +10,9 @@ from typing import Any
 
 from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
-from fedgeom.core.samples import Audit
+from fedgeom.core.samples import NO_TWIN, Audit
 from fedgeom.core.spreadsheet import write_csv
+from fedgeom.core.trust import spelt_out
 from fedgeom.data.splits import rows_by_value
 from fedgeom.lazy import np
 from fedgeom.report.audits import write_audit
@@ -111,6 +112,7 @@ class ReviewPages:
             whole[used] = values
             return whole
 
+        stray, twin = (own.numpy() for own in audit.faults())
         return ReviewPage(
             site=site,
             classes=corpus.classes,
@@ -121,6 +123,9 @@ class ReviewPages:
             p_wrong=spread(audit.p_wrong, 0.0),
             flagged=spread(audit.flagged, False),
             calibrated=audit.calibrated,
+            stray=spread(stray, False),
+            twin=spread(np.where(twin == NO_TWIN, NO_TWIN, used[twin]), NO_TWIN),
+            trust=audit.doubts and spelt_out(audit.doubts),
             typicality=spread(self.typicality[site], -np.inf),
             earlier={place: decisions[row] for place, row in enumerate(rows.tolist()) if row in decisions},
             key=Key(self.run.seed, "review", site),

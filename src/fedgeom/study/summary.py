@@ -8,8 +8,9 @@ from importlib.metadata import version
 
 from fedgeom.core.errors import listing
 from fedgeom.core.record import Record
-from fedgeom.core.samples import Audit
+from fedgeom.core.samples import NO_TWIN, Audit
 from fedgeom.core.stage import Findings
+from fedgeom.core.trust import spelt_out
 from fedgeom.lazy import np
 from fedgeom.models.saved import Classifier
 from fedgeom.report import metrics
@@ -74,6 +75,13 @@ def site_entry(name: str, federation: Federation, audit: Audit | None) -> Record
         site["flagged"] = int(audit.flagged.sum())
         if audit.calibrated:
             site["noise_rate"] = round(float(audit.p_wrong.mean()), 6)
+        if audit.doubts is not None:
+            stray, twin = audit.faults()
+            site |= {
+                "no_class": int((stray & (twin == NO_TWIN)).sum()),
+                "near_duplicates": int((twin != NO_TWIN).sum()),
+            }
+            site["trust"] = spelt_out(audit.doubts)
     if federation.truth is not None:
         site["realised_noise_rate"] = float(np.mean(federation.labels[rows] != federation.truth[rows]))
     return site

@@ -3,6 +3,8 @@ const data = JSON.parse(byId("data").textContent);
 const decisions = new Decisions(data, () => (byId("no-storage").hidden = false));
 const random = new Set(data.random);
 const toCheck = new Set(data.queue.slice(0, data.toCheck));
+const flagged = new Set(data.flagged);
+const strays = new Set(data.strays);
 const hasPictures = Object.keys(data.pictures).length > 0;
 const classOptions = [...data.classes.entries()];
 
@@ -104,7 +106,7 @@ function showRow(row) {
   const reviewed = row in data.earlier && !toCheck.has(row);
   const texts = {
     position: `${number(at + 1)} of ${number(rows.length)}`,
-    reason: random.has(row) ? "Picked at random" : toCheck.has(row) ? "Flagged" : reviewed ? "Reviewed before" : "Not flagged",
+    reason: random.has(row) ? "Picked at random" : toCheck.has(row) ? faultsOf(row) : reviewed ? "Reviewed before" : "Not flagged",
     id: data.ids[row],
     given: data.classes[given],
     suggested: data.classes[suggested],
@@ -116,16 +118,28 @@ function showRow(row) {
   byId("picture").hidden = !data.pictures[row];
   byId("no-picture").hidden = !hasPictures || row in data.pictures;
   if (data.pictures[row]) byId("picture").src = data.pictures[row];
-  byId("examples").replaceChildren(...[...new Set([given, suggested])].map((label) => examplesOf(label, row)));
+  const doubt = Object.hasOwn(data.verdicts, data.classes[given]) && data.verdicts[data.classes[given]];
+  byId("class-trust").hidden = !doubt;
+  byId("class-trust").textContent = doubt ? `For ${named(given)} the audit is ${doubt.verdict}. ${doubt.reason} ${doubt.remedy}` : "";
+  const twin = row in data.twins ? [sectionOf(`Nearly the same, but labelled ${named(data.given[data.twins[row]])}`, [data.twins[row]])] : [];
+  byId("examples").replaceChildren(...twin, ...[...new Set([given, suggested])].map((label) => examplesOf(label, row)));
+}
+
+function faultsOf(row) {
+  const faults = { Flagged: flagged.has(row), "May be of no class": strays.has(row), "Has a near-duplicate": row in data.twins };
+  return Object.keys(faults).filter((name) => faults[name]).join(" · ");
 }
 
 function examplesOf(label, except) {
-  const examples = (data.examples[label] ?? []).filter((row) => row !== except);
+  return sectionOf(`Typical ${named(label)}`, (data.examples[label] ?? []).filter((row) => row !== except));
+}
+
+function sectionOf(title, examples) {
   const pictured = examples.filter((row) => data.pictures[row]);
   const words = examples.length ? `Rows ${examples.map((row) => data.ids[row]).join(", ")}` : "This site has none that the model is sure of.";
   const pictures = pictured.map((row) => element("img", { src: data.pictures[row], alt: data.ids[row], title: data.ids[row] }));
   const body = pictures.length ? element("div", {}, ...pictures) : element("p", { className: "quiet" }, words);
-  return element("section", {}, element("h2", {}, `Typical ${named(label)}`), body);
+  return element("section", {}, element("h2", {}, title), body);
 }
 
 function showQueue() {

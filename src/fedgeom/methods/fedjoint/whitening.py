@@ -1,4 +1,4 @@
-"""fedjoint's first exchange: features on which one step size and one penalty suit any data."""
+"""fedjoint's first exchange: features on which one penalty suits any data, and sums to start the heads from."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from fedgeom.methods.scaling import deviations, varying
 from fedgeom.methods.survey import Survey
 from fedgeom.models.network import rescale
 
+FOLDS = 5
 _SHRINKAGE = 3
 """Directions weaker than about this many mean variances are damped, not whitened."""
+_BLOCK_ROWS = 8192
 
 
 class Whitening(Survey):
@@ -27,13 +29,25 @@ class Whitening(Survey):
             "labels": Upload("sum", "number of rows with each label"),
             "real_labels": Upload("sum", "the same, without rows that an add-on made up"),
             "moments": Upload("sum", "sum of the inputs and of their outer products"),
+            "class_sums": Upload("sum", "sum of the inputs with each label, without each fold in turn"),
         }
 
     def site_step(self, visit: Visit) -> Outcome:
-        x = visit.samples.x.double()
+        classes, width = len(self.task.classes), visit.samples.x.shape[1]
         y = {"labels": visit.samples.y, "real_labels": visit.samples.y[: visit.samples.real]}
-        counts = {name: own.bincount(minlength=len(self.task.classes)) for name, own in y.items()}
-        return Outcome({**counts, "moments": {"first": x.sum(0), "second": x.T @ x}})
+        counts = {name: own.bincount(minlength=classes) for name, own in y.items()}
+        cells = visit.samples.groups % FOLDS * classes + visit.samples.y
+        second, sums = torch.zeros(width, width).double(), torch.zeros(FOLDS * classes, width + 1).double()
+        for block, own_cells in zip(visit.samples.x.split(_BLOCK_ROWS), cells.split(_BLOCK_ROWS), strict=True):
+            x = block.double()
+            second.addmm_(x.T, x)
+            sums.index_add_(0, own_cells, torch.nn.functional.pad(x, (0, 1), value=1))
+        by_fold = sums.unflatten(0, (FOLDS, classes))
+        moments = {"first": sums[:, :-1].sum(0), "second": second}
+        return Outcome({**counts, "moments": moments, "class_sums": by_fold.sum(0) - by_fold})
+
+    def fewest_rows(self, visit: Visit) -> int:
+        return min(super().fewest_rows(visit), fewest_outside_a_fold(visit.samples))
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
         rows = replies["labels"].sum()
@@ -47,11 +61,14 @@ class Whitening(Survey):
         strengths = strengths.clamp(min=0)
         gains = 1 / (strengths + _SHRINKAGE * strengths.mean())
         gains /= (gains * strengths).sum()  # So that the mean of ‖z‖² is 1.
-        constant = 3 / len(mean) ** 0.5
+        constant, matrix = 3 / len(mean) ** 0.5, directions * gains.sqrt()
+        sums, counts = replies["class_sums"].split([len(mean), 1], -1)
+        class_sums = torch.cat([(sums - counts * mean) / scale @ matrix, counts * constant], -1)
         return {
             "inputs": {"input.shift": mean.float(), "input.scale": scale.float()},
-            "transform": {"matrix": (directions * gains.sqrt()).float(), "constant": constant},
+            "transform": {"matrix": matrix.float(), "constant": constant},
             "mean_squares": torch.cat([gains * strengths, torch.tensor([constant**2])]).float(),
+            "class_sums": class_sums.float(),
             "labels": replies["labels"],
             "real_labels": replies["real_labels"],
         }
@@ -68,10 +85,15 @@ class Whitening(Survey):
         return replace(samples, x=z, second_view=None, replaced=samples.inputs if self.task.from_pixels else x)
 
 
-def as_linear_layer(weights: torch.Tensor, state: State, task: Task) -> Tensors:
+def fewest_outside_a_fold(samples: Samples) -> int:
+    others = samples.real - (samples.groups[: samples.real] % FOLDS).bincount(minlength=FOLDS)
+    return int(others[others > 0].min())
+
+
+def as_linear_layer(weights: torch.Tensor, offsets: torch.Tensor, state: State, task: Task) -> Tensors:
     """A head on the whitened features, as one on the rescaled inputs, or on a network's own features."""
     inputs, transform = (state[Whitening.name][name] for name in ("inputs", "transform"))
-    weight, bias = weights[:, :-1] @ transform["matrix"].T, weights[:, -1] * transform["constant"]
+    weight, bias = weights[:, :-1] @ transform["matrix"].T, weights[:, -1] * transform["constant"] + offsets
     if task.from_pixels:
         weight = weight / inputs["input.scale"]
         bias = bias - weight @ inputs["input.shift"]

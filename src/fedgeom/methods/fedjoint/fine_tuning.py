@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import State, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
+from fedgeom.methods.fedjoint.fit import JointFit
 from fedgeom.methods.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.vectors import clipped
-
-if TYPE_CHECKING:
-    from fedgeom.methods.fedjoint import JointFit
 
 _LONGEST_GRADIENT = 1.0
 
@@ -39,8 +35,9 @@ class FineTuning(Rounds):
         }
 
     def begin(self, visit: Visit) -> Local:
-        beliefs = self._fit.beliefs(visit, visit.message["brief"])
-        own, everyones = beliefs.sum(0) + 1, visit.message["brief"]["class_mass"]
+        fit = self._fit.final_fit(visit, visit.message["brief"])
+        beliefs = fit.refit.belief.T
+        own, everyones = beliefs.sum(0) + 1, fit.class_mass
         skew = (own / own.sum()).log() - (everyones / everyones.sum()).log()
         return Local(self.received(visit), {"x": visit.samples.inputs, "beliefs": beliefs}, {"skew": skew})
 

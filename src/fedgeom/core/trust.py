@@ -1,0 +1,63 @@
+"""Whether an audit can be believed, at a site and for each of its classes: verdicts, reasons and remedies."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from fedgeom.core.record import Record
+
+TRUSTED, DOUBTFUL, UNTRUSTWORTHY = "trusted", "doubtful", "untrustworthy"
+
+
+class Doubt(StrEnum):
+    """The values are stored in checkpoints."""
+
+    NO_SIGNAL = "no-signal"
+    UNRECOGNISED = "unrecognised"
+    MOSTLY_WRONG = "mostly-wrong"
+    RARE_CLASS = "rare-class"
+    BLURRED = "blurred"
+    SCARCE_CLASS = "scarce-class"
+    SMALL_SITE = "small-site"
+
+
+class Verdict(NamedTuple):
+    verdict: str
+    reason: str
+    remedy: str
+
+
+_OTHER_FEATURES = "Try another encoder or image size, or for a table, more telling columns."
+_VERDICTS = {
+    Doubt.NO_SIGNAL: Verdict(
+        UNTRUSTWORTHY, "The inputs say next to nothing about the labels, so none is flagged.", _OTHER_FEATURES
+    ),
+    Doubt.UNRECOGNISED: Verdict(
+        UNTRUSTWORTHY,
+        "The model can barely tell these rows' classes, so a flag may only mean that a row is hard.",
+        _OTHER_FEATURES,
+    ),
+    Doubt.MOSTLY_WRONG: Verdict(
+        DOUBTFUL, "Over half the labels look wrong.", "Check that the classes are named alike at every site."
+    ),
+    Doubt.RARE_CLASS: Verdict(
+        UNTRUSTWORTHY, "Too few rows have this label, so none is flagged.", "Check them all, and add more."
+    ),
+    Doubt.BLURRED: Verdict(
+        DOUBTFUL,
+        "The model often mistakes these rows' classes, so expect false flags and missed errors.",
+        _OTHER_FEATURES,
+    ),
+    Doubt.SCARCE_CLASS: Verdict(DOUBTFUL, "Few rows have this label, so it is poorly learnt.", "Add more of them."),
+    Doubt.SMALL_SITE: Verdict(
+        DOUBTFUL, "The site has too few rows to show how it labels.", "Add more, or check them all."
+    ),
+}
+
+
+def verdict_of(doubt: str | None) -> Record:
+    return {"verdict": TRUSTED} if doubt is None else _VERDICTS[Doubt(doubt)]._asdict()
+
+
+def spelt_out(doubts: Record) -> Record:
+    """An audit's `doubts` as the summary has them."""
+    return verdict_of(doubts["site"]) | {"classes": {name: verdict_of(own) for name, own in doubts["classes"].items()}}

@@ -1,0 +1,59 @@
+"""fedjoint: a linear classifier and each site's labelling errors, fitted together by likelihood.
+
+The coordinator sees only sums. docs/methods/fedjoint.md tells the whole story.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedgeom.core.settings import Count, Positive
+from fedgeom.core.stage import Stage
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.fedjoint.candidates import Contest
+from fedgeom.methods.fedjoint.fine_tuning import FineTuning
+from fedgeom.methods.fedjoint.fit import JointFit
+from fedgeom.methods.fedjoint.whitening import Whitening
+from fedgeom.methods.frozen_features import FrozenFeatures
+
+
+class FedJoint(Method):
+    name = "fedjoint"
+    summary = "Fits the classifier and each site's labelling errors by likelihood. Needs no tuning."
+    paper = "This project"
+    basis = "original"
+    trains_locally = False
+    scales_inputs = False
+    pretrain = 0.3
+
+    exchanges: Annotated[int, Field(ge=6)] = Field(12, description="In all, first and last too.")
+    penalties: Annotated[list[Positive], Field(min_length=1)] = Field(
+        [0.3, 0.1, 1.0], description="The strengths of the L2 penalty to choose among. The fit begins with the first."
+    )
+    likelihood: Literal["auto", "joint", "conditional"] = Field(
+        "auto", description="Whether a row's site is evidence of its class. `auto` fits both and chooses."
+    )
+    errors: Literal["auto", "scattered", "confusions"] = Field(
+        "auto", description="Whether wrong labels favour some pairs of classes. `auto` fits both and chooses."
+    )
+    min_class_rows: Count = Field(20, description="Labels that fewer rows carry, in all, are never flagged.")
+    fine_tune: bool = Field(
+        True, description="From pixels: spend the rounds after Stage I on training the network on the corrected labels."
+    )
+
+    def passes(self, task: Task) -> float:
+        if task.from_pixels:
+            return 1 + super().passes(task) * self.fine_tune
+        return self.exchanges * len(task.classes) / 5
+
+    def stages(self, task: Task) -> list[Stage]:
+        one_form = len(task.sites) == 1  # The two coincide then.
+        forms = [self.likelihood] if self.likelihood != "auto" else ["joint", "conditional"][: 2 - one_form]
+        errors = [self.errors] if self.errors != "auto" else ["scattered", "confusions"]
+        fit = JointFit(task, Contest(forms, errors, self.penalties), self.exchanges - 2, self.min_class_rows)
+        if not task.from_pixels:
+            return [Whitening(task), fit]
+        stages = [FrozenFeatures(task), Whitening(task), fit]
+        return [*stages, FineTuning(task, fit)] if self.fine_tune else stages
