@@ -14,6 +14,8 @@ from fedgeom.report.audits import read_audit
 from fedgeom.study.conduct import conduct_all, conduct_one
 from fedgeom.study.execute import CHECKPOINT_SECONDS, Options
 from fedgeom.study.folders import RunFolder
+from fedgeom.study.sharing import Shard
+from fedgeom.study.spreading import Spreading
 from fedgeom.study.study import DEFAULT_METHOD, Study
 
 
@@ -92,6 +94,11 @@ def run(
     *,
     out: str | os.PathLike[str],
     settings: Mapping[str, Any] | None = None,
+    engine: str = "local",
+    address: str | None = None,
+    workers: int | None = None,
+    spread: str | None = None,
+    shard: str | None = None,
     overwrite: bool = False,
     progress: bool = True,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
@@ -100,10 +107,15 @@ def run(
 
     `study` is a study file, a preset's name, or a dictionary of the same shape. A run that diverges does not stop the
     others: its row has the `status` "failed".
+
+    The `engine` "ray" gives each of at most so many `workers` a run, or if `spread` is "sites" a part of a run. It
+    joins the cluster at `address`, or else starts one here. With a `shard` such as "3/8", only that part of the runs
+    is made, and other processes may make the rest in the same folder.
     """
+    spreading, part = Spreading(engine, address, workers, spread), None if shard is None else Shard.named(shard)
     base = Study.of(dict(study), Path()) if isinstance(study, Mapping) else Study.read(Path(study))
     options = Options(Progress(progress), overwrite, checkpoint_seconds)
-    return conduct_all(base.with_overrides(settings or {}), Path(out), options)
+    return conduct_all(base.with_overrides(settings or {}), Path(out), options, spreading, part)
 
 
 def _named(sites: Any) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from fedgeom.cli.demo import run_demo
 from fedgeom.core.errors import DivergedError, InputError
 from fedgeom.study.execute import CHECKPOINT_SECONDS
 from fedgeom.study.presets import preset_file
+from fedgeom.study.sharing import Shard
 from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
 
 # Arguments are explained in the docstrings, as typer 0.20 loses their help under click 8.5.
@@ -168,6 +169,17 @@ def run(
     study: Path,
     out: Annotated[Path | None, Option(metavar="DIR", help="Output folder. The same command on it resumes.")] = None,
     assignments: flags.Set = None,
+    engine: Annotated[str, Option(metavar="local|ray", help="Ray spreads the work over cores and machines.")] = "local",
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.", show_default="start one here")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Ray workers at once, at most.", show_default="one a core, or GPU")
+    ] = None,
+    spread: Annotated[
+        str | None, Option(metavar="runs|sites", help="What a Ray worker gets.", show_default="sites, for a lone run")
+    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Make only this part of the runs, in a job array.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the runs, the data needed and the time.")] = False,
     overwrite: flags.Overwrite = False,
     checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
@@ -178,11 +190,22 @@ def run(
     """
     settings = parse_assignments(assignments or ())
     if dry_run:
-        display.show_plan(Study.read(study).with_overrides(settings))
+        display.show_plan(Study.read(study).with_overrides(settings), None if shard is None else Shard.named(shard))
         return
     if out is None:
         raise InputError("Name an output folder with --out DIR, or only look with --dry-run.")
-    rows = training.run(study, out=out, settings=settings, overwrite=overwrite, checkpoint_seconds=checkpoint_seconds)
+    rows = training.run(
+        study,
+        out=out,
+        settings=settings,
+        engine=engine,
+        address=address,
+        workers=workers,
+        spread=spread,
+        shard=shard,
+        overwrite=overwrite,
+        checkpoint_seconds=checkpoint_seconds,
+    )
     display.show_study(rows, out)
     if failed := [row for row in rows if row["status"] == "failed"]:
         raise DivergedError(f"{len(failed)} of {len(rows)} runs failed. {failed[0]['run']}: {failed[0]['error']}")

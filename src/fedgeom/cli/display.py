@@ -17,6 +17,7 @@ from fedgeom.study.estimate import data_needed, estimate
 from fedgeom.study.folders import RunFolder, StudyFolder
 from fedgeom.study.growth import run_name
 from fedgeom.study.published import Published
+from fedgeom.study.sharing import Shard
 from fedgeom.study.study import Study
 
 _MOST_SITES = 30
@@ -49,16 +50,19 @@ def show_run(run: Run) -> None:
             f"{site['samples']:,}",
             f"{site['flagged']:,}" if "flagged" in site else "-",
             percent(site.get("noise_rate")),
+            site.get("trust", {}).get("verdict", "-"),
         ]
         for site in sites[:_MOST_SITES]
     ]
     known = {key for site in sites for key in site}
-    shown = 4 if "noise_rate" in known else 3 if "flagged" in known else 2
-    header = ["Site", "Rows", "Labels to check", "Estimated wrong"]
+    shown = 2 + len(known & {"flagged", "noise_rate", "trust"})
+    header = ["Site", "Rows", "Labels to check", "Estimated wrong", "Audit"]
     print(columns([row[:shown] for row in (header, *rows)]))
     if len(sites) > _MOST_SITES:
         print(f"... and {len(sites) - _MOST_SITES:,} more, in {files.summary}")
     print()
+    if remarks := [*plain_words.other_faults(sites), *plain_words.verdicts(sites)]:
+        print(*map(printable, remarks), sep="\n", end="\n\n")
     if by_site := summary["details"].get("accuracy_by_site"):
         alone = [[site["name"], percent(by_site[site["name"]])] for site in sites[:_MOST_SITES]]
         print(f"{columns([['Site', 'Its own model'], *alone])}\n")
@@ -107,6 +111,8 @@ def _show_test(test: Record) -> None:
 
 def show_study(rows: Sequence[Record], out: Path) -> None:
     """Means over the seeds, with their standard deviation."""
+    if not rows:  # A shard may have none.
+        return
     names = list(rows[0])
     keys = ["method", *names[names.index("seed") + 1 : names.index("accuracy")]]
     groups: dict[tuple[str, ...], list[Record]] = {}
@@ -189,12 +195,15 @@ def show_presets(presets: Sequence[Record]) -> None:
     print("\nSee one with `fedgeom presets NAME`, and what it needs with `fedgeom run NAME --dry-run`.")
 
 
-def show_plan(study: Study) -> None:
+def show_plan(study: Study, shard: Shard | None) -> None:
     """The runs go to standard output, one to a line, and the rest to standard error."""
     runs, progress = study.runs(), Progress(shown=True)
     Published.of(study)
     for warning in study.warnings(runs):
         progress.warn(warning)
+    if shard and not (runs := [runs[place] for place in shard.places(runs)]):
+        progress.say("This shard has no runs.")
+        return
     print(*map(run_name, runs), sep="\n", flush=True)
     progress.say("\n".join(["", "Data:", *(f"  {line}" for line in data_needed(runs))]))
     progress.say(f"\n{estimate(runs)}")

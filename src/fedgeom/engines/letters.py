@@ -1,5 +1,6 @@
 """What travels between a coordinator and a real site: a letter, and its answer. Both are records."""
 
+from functools import cache
 from importlib.metadata import version
 from typing import Literal, TypeAlias
 
@@ -24,6 +25,7 @@ PASSING = ("data", "memory", "diverged", "failed")
 """Faults that may pass, or that the site can mend. Any other is a refusal, and ends the run."""
 
 
+@cache
 def release() -> str:
     return version("fedgeom")
 

@@ -4,11 +4,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedgeom.core.record import Record
+from fedgeom.core import allotment, scratch
+from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.samples import Samples
 from fedgeom.core.site import Request, Response, Site
 from fedgeom.core.stage import Stage, Visit
 from fedgeom.core.store import Store, Twins, Versions
+
+_MEMORY_SHARE = 0.25
 
 
 class LocalEngine:
@@ -19,15 +22,17 @@ class LocalEngine:
         self._stack = stack
         self._samples = samples
         self.seconds: Mapping[str, float] = {}
-        twins = Twins()
+        twins, mapped = Twins(), scratch.is_large(sum(own.x.nbytes for own in samples.values()))
         self._sites = {
-            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", twins))
+            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", twins), mapped)
             for number, (name, own) in enumerate(samples.items())
         }
+        self._room, self._held = _MEMORY_SHARE * allotment.memory(), dict[str, int]()
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response]:
         waits, began = {}, time.monotonic()
         for request, response in zip(requests, self._answers(requests), strict=True):
+            self.memory(request.site, response.versions)  # Lets go of the versions that it started from.
             waits[request.site] = time.monotonic() - began
             yield response
             began = time.monotonic()
@@ -55,8 +60,18 @@ class LocalEngine:
             self._sites[site].store.prune(own)
 
     def memory(self, site: str, versions: Versions) -> dict[str, Record]:
-        """What a site's own operator can read there. The coordinator has no such access."""
-        return self._sites[site].store.checkout(versions)
+        """What a site's own operator can read there. The coordinator has no such access.
+
+        Afterwards the site is idle, so its records go to disk if the other sites' leave them no room.
+        """
+        store = self._sites[site].store
+        records = store.checkout(versions)
+        self._room += self._held.pop(site, 0)
+        if (size := size_in_bytes(records)) <= self._room:
+            self._room, self._held[site] = self._room - size, size
+        else:
+            store.release(versions)
+        return records
 
     def visit(self, site: str, stage: str, versions: Versions) -> Visit:
         """What that stage would be given there, with no message. For a simulation's figures."""

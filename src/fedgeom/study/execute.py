@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
+from fedgeom.core import allotment
 from fedgeom.core.checkpoint import Checkpoint
 from fedgeom.core.closing import Closing, audit_in
 from fedgeom.core.errors import DivergedError, FedgeomError
@@ -13,6 +14,7 @@ from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.runner import Runner
+from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Findings, model_of
 from fedgeom.data.dataset import Dataset
 from fedgeom.engines.local import LocalEngine
@@ -44,11 +46,18 @@ class Options:
     checkpoint_seconds: float = CHECKPOINT_SECONDS
 
 
-def execute(run: RunSettings, federation: Federation, folder: RunFolder, options: Options) -> None:
+def execute(
+    run: RunSettings,
+    federation: Federation,
+    folder: RunFolder,
+    options: Options,
+    make_engine: Callable[..., LocalEngine] = LocalEngine,
+) -> None:
+    allotment.keep_to_cores()
     task, corpus = federation.task(run), federation.corpus
     stages = run.recipe.stages(task)
     samples = {site: federation.samples(site) for site in task.sites}
-    engine = LocalEngine(samples, stages, run.seed, folder.checkpoint, run.train.stack)
+    engine = make_engine(samples, stages, run.seed, folder.checkpoint, run.train.stack)
     checkpoint = Checkpoint(folder.checkpoint)
     ledger, total = checkpoint.ledger, sum(stage.length for stage in stages)
     if ledger.exchanges:
@@ -85,8 +94,12 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
         for site, own in watcher.models(shared).items()
     }
     save_models(models, run, folder)
-    memories = watcher.memories()
-    audits = {site: audit for site, memory in memories.items() if (audit := audit_in(memory))}
+    audits, kept = dict[str, Audit](), 0
+    for site in task.sites:
+        memory = watcher.memory(site)
+        if audit := audit_in(memory):
+            audits[site] = audit
+        kept = max(kept, size_in_bytes(memory) - size_in_bytes(memory[Closing.name]))
     write_lists(folder, federation, audits)
     findings = [Findings(warnings=cautions), *(stage.findings(state) for stage in stages)]
     if None not in models:
@@ -94,7 +107,6 @@ def execute(run: RunSettings, federation: Federation, folder: RunFolder, options
     if None not in models and "test" in corpus.held_out:
         findings.append(Findings({"accuracy_by_site": evaluator.by_site(models)}))
     scores = evaluator.final_scores(models, ledger.rounds) | _representations(findings, blank, federation, evaluator)
-    kept = max(size_in_bytes(memory) - size_in_bytes(memory[Closing.name]) for memory in memories.values())
     sites = [site_entry(name, federation, audits.get(name)) for name in federation.rows]
     scores |= detection_of(federation, audits)
     summary = summarise(

@@ -36,13 +36,13 @@ def refusal(folder: Path, reason: str) -> InputError:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """Create the folder, and keep other fedgeom processes out of it. The lock dies with its process."""
     from filelock import FileLock, Timeout
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
+        lock = FileLock(folder / ".lock").acquire(timeout=-1 if wait else 0)
     except Timeout:
         raise FedgeomError(f"Another fedgeom process is using {folder}. Wait for it to end.") from None
     except OSError as error:
@@ -96,6 +96,11 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return self.manifest.exists() and self.summary.exists()
+
+    @property
+    def has_ended(self) -> bool:
+        """Finished, or failed."""
+        return self.finished or (self.rounds.exists() and "error" in self.read_manifest())
 
     @property
     def has_work(self) -> bool:

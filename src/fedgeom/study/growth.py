@@ -48,9 +48,6 @@ def assign_folders(
         as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
         if difference := identify(as_now).difference(manifest["identity"]):
             raise refusal(home.path, f"holds another study: {difference}")
-    for folder in home.runs():
-        if not folder.has_work:
-            home.remove_run(folder)
     return [folder or new_folder(run) for run, folder in zip(runs, found, strict=True)], list(unclaimed)
 
 

@@ -1,0 +1,140 @@
+"""Starting a cluster on this machine, or joining one. Nothing else imports Ray first."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core import allotment
+from fedgeom.core.errors import FedgeomError, InputError
+from fedgeom.core.record import Record
+from fedgeom.engines.letters import release
+
+ATTEMPTS = 4
+"""At one piece of work. If it kills so many workers, it is probably the cause."""
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Cluster:
+    ray: Any
+    most_workers: int | None
+
+    def workers(self, device: str | None) -> tuple[int, Record]:
+        """How many can work at once, and what each takes. `device` is the one that a network asks for, if any."""
+        resources = self.ray.cluster_resources()
+        if on_gpu := device is not None and device.partition(":")[0] in ("auto", "cuda") and "GPU" in resources:
+            count = min(resources["GPU"], resources.get("CPU", 1))
+        else:
+            count = resources.get("CPU", 1)
+        return max(1, int(min(count, self.most_workers or count))), {"num_cpus": 1, "num_gpus": int(on_gpu)}
+
+    @property
+    def losses(self) -> tuple[type[Exception], ...]:
+        """The errors that mean a worker is gone, and not that its work failed."""
+        errors = self.ray.exceptions
+        named = ("RayActorError", "WorkerCrashedError", "NodeDiedError", "ObjectLostError", "OutOfMemoryError")
+        return tuple(getattr(errors, name) for name in named)
+
+    def get(self, reference: Any) -> Any:
+        """A worker's result, or its own error."""
+        try:
+            return self.ray.get(reference)
+        except self.ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, FedgeomError | OSError | MemoryError):
+                raise error.cause from None
+            raise
+
+    def send_by_value(self, things: Iterable[Any]) -> None:
+        """A user's file is no module that a worker could import."""
+        for module in {sys.modules.get(getattr(thing, "__module__", "")) for thing in things}:
+            if module is not None and module.__name__.startswith("fedgeom_user_"):
+                self.ray.cloudpickle.register_pickle_by_value(module)
+
+
+def worn_out(work: str) -> FedgeomError:
+    return FedgeomError(
+        f"{ATTEMPTS} Ray workers in turn died on {work}. It may need more memory than one has: lower --workers. "
+        "The same command carries on."
+    )
+
+
+def ready_worker(expected_release: str) -> None:
+    if release() != expected_release:
+        raise InputError(f"{socket.gethostname()} has fedgeom {release()}, and this is {expected_release}. Match them.")
+    # Ray's shared arrays are read-only, and nothing writes to them.
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+
+
+@contextmanager
+def connected(address: str | None, most_workers: int | None) -> Iterator[Cluster]:
+    """A program that has called `ray.init` itself keeps that connection."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    with _environment({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):  # Binds to loopback.
+        import ray
+
+        if ray.is_initialized():
+            yield Cluster(ray, most_workers)
+            return
+        with tempfile.TemporaryDirectory() as home:
+            try:
+                _join(ray, address) if address else _start(ray, Path(home), most_workers)
+                yield Cluster(ray, most_workers)
+            finally:
+                ray.shutdown()
+
+
+def _start(ray: Any, home: Path, most_workers: int | None) -> None:
+    """Ray asks cloud metadata servers where it is, even with its statistics off, unless its home has this file."""
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    own_home = {name: os.environ.get(name) or str(Path.home()) for name in ("HOME", "USERPROFILE")}
+    with _environment(dict.fromkeys(own_home, str(home)) | {"PYTHONUSERBASE": _user_base()}):
+        ray.init(
+            address="local",
+            num_cpus=min(allotment.cores(), most_workers or allotment.cores()),
+            include_dashboard=False,
+            runtime_env={"env_vars": own_home},
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+
+
+def _join(ray: Any, address: str) -> None:
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes.
+            host, _, port = address.rpartition("://")[2].rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"No Ray cluster could be joined at '{address}', as HOST:PORT or auto: {cause}") from None
+
+
+def _user_base() -> str:
+    """Where `pip install --user` puts packages, which would otherwise move with the home."""
+    import site
+
+    return site.getuserbase()
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            with suppress(KeyError):
+                del os.environ[name]
+            if value is not None:
+                os.environ[name] = value

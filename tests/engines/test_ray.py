@@ -1,0 +1,101 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from helpers import blobs, cli, close, contents, rows_of, write_table
+from safetensors.torch import load_file
+
+FRAGILE = f"{Path(__file__).with_name('fragile_method.py')}:Fragile"
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two nodes of one core each, on loopback. Its home keeps Ray from asking cloud metadata servers."""
+    with tempfile.TemporaryDirectory(prefix="ray") as home, pytest.MonkeyPatch.context() as patch:
+        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        for name, value in (QUIET | {"RAY_TMPDIR": home}).items():
+            patch.setenv(name, value)
+        command = [sys.executable, Path(__file__).with_name("two_nodes.py")]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=os.environ | {"HOME": home}, **pipes) as nodes:
+            address = nodes.stdout.readline().strip()
+            assert address.startswith("127.0.0.1:")
+            yield address
+
+
+@pytest.fixture
+def study(tmp_path):
+    write_table(tmp_path / "train.parquet", blobs(300))
+    write_table(tmp_path / "test.parquet", blobs(100, seed=1))
+    (path := tmp_path / "study.toml").write_text(f"""
+        methods = ["{FRAGILE}", "fedjoint"]
+        seeds = [0, 1]
+        data = {{ train = "train.parquet", test = "test.parquet" }}
+        split = {{ kind = "dirichlet", sites = 5, alpha = 1.0 }}
+        noise = {{ kind = "symmetric", rate = 0.2 }}
+        train = {{ rounds = 4 }}
+        report = {{ pages = false, papers = false }}
+        method.fragile.fuse = "{tmp_path / "fuse"}"
+    """)
+    cli("run", path, "--out", tmp_path / "local")
+    return path
+
+
+def assert_same_results(first, second):
+    untimed = [[row | {"seconds": ""} for row in rows_of(own / "results.csv")] for own in (first, second)]
+    assert untimed[0] == untimed[1]
+    assert contents(first).keys() == contents(second).keys()
+    for path in first.rglob("weights.safetensors"):
+        for name, tensor in load_file(second / path.relative_to(first)).items():
+            close(tensor, load_file(path)[name], 1e-4)
+
+
+@pytest.mark.parametrize("spread", ["runs", "sites"])
+def test_two_nodes_give_the_local_results_though_a_worker_is_killed(cluster, study, tmp_path, spread):
+    (tmp_path / "fuse").touch()
+    on_ray = ["--engine", "ray", "--address", cluster, "--spread", spread]
+    done = cli("run", study, "--out", tmp_path / "ray", *on_ray, installed=True)
+    assert not (tmp_path / "fuse").exists()
+    assert ("A worker was lost" in done.stderr) == (spread == "runs")
+    assert_same_results(tmp_path / "local", tmp_path / "ray")
+
+
+def test_a_worker_without_the_folder_sends_the_files_back(study, tmp_path):
+    from fedgeom.core.progress import Progress
+    from fedgeom.study import spreading
+    from fedgeom.study.execute import Options
+    from fedgeom.study.federation import Federations
+    from fedgeom.study.folders import StudyFolder
+    from fedgeom.study.study import Study
+
+    run, folder = Study.read(study).runs()[1], StudyFolder(tmp_path / "local").run("fedjoint,seed=0")
+    job = spreading.Job(run, Federations(Progress(False)).of(run), folder)
+    errand = spreading._Errand.of(job, tmp_path / "unseen")
+    error, files = spreading._work(errand, Options(Progress(False)), job.federation.corpus, [])
+    assert error is None
+    assert files.keys() == contents(folder.path).keys()
+    assert files["sites/site-0/audit.csv"] == folder.audit("site-0").read_bytes()
+
+
+@pytest.mark.slow
+def test_it_starts_a_cluster_of_its_own(study, tmp_path):
+    cli("run", study, "--out", tmp_path / "ray", "--engine", "ray", "--workers", 2, installed=True)
+    assert_same_results(tmp_path / "local", tmp_path / "ray")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--engine", "rey"], "Did you mean 'ray'"),
+        (["--workers", "2"], "Add --engine ray"),
+        (["--engine", "ray", "--workers", "0"], "at least 1"),
+        (["--engine", "ray", "--spread", "site"], "Did you mean 'sites'"),
+        (["--engine", "ray", "--address", "127.0.0.1"], "as HOST:PORT"),
+    ],
+)
+def test_bad_flags_are_refused(study, tmp_path, flags, message):
+    assert message in cli("run", study, "--out", tmp_path / "out", *flags, status=2).stderr
