@@ -21,7 +21,7 @@ FEDRG_VARIANTS = {
 FEDRG_EXTREMES = {"threshold": (0.2, 0.8), "concentration": (1.0, 9.0), "noise_weight": (0.5, 1.5)}
 """The ends of the supplement's three sweeps."""
 
-_FIRST_ROWS = {"train_rows": 6000, "test_rows": 4000}
+FIRST_ROWS = {"train_rows": 6000, "test_rows": 4000}
 _HALF_THE_SITES = {"rounds": 100, "fraction": 0.5}
 _FILLED = {"ggeur": {"per_class": 200}}
 
@@ -43,9 +43,14 @@ class Case(NamedTuple):
 
 def cifar10(split: str, labels: str) -> Case:
     human = {"label_column": labels.replace("human ", "label_"), "truth_column": "label"}
-    own = {"data": _FIRST_ROWS, "noise": NOISES[labels]} if labels in NOISES else {"data": _FIRST_ROWS | human}
+    own = {"data": FIRST_ROWS, "noise": NOISES[labels]} if labels in NOISES else {"data": FIRST_ROWS | human}
     sites = SKEWED if split == "skewed" else {"kind": "iid", "sites": 10}
     return Case("cifar10", split, labels, own | {"split": sites, "train": _HALF_THE_SITES, "method": _FILLED})
+
+
+def by_domain(dataset: str, labels: str) -> Case:
+    tables = {"data": FIRST_ROWS, "split": BY_DOMAIN, "train": {"rounds": 50}, "noise": NOISES[labels]}
+    return Case(dataset, "by domain", labels, tables | {"method": _FILLED})
 
 
 def cases() -> Iterator[Case]:
@@ -57,9 +62,7 @@ def cases() -> Iterator[Case]:
         tables = {"data": {"train_rows": 10_000}, "split": SKEWED, "train": _HALF_THE_SITES, "noise": NOISES[labels]}
         yield Case("cifar100", "skewed", labels, tables | {"method": {"ggeur": {"per_class": 30}}})
     for name, noises in DOMAIN_SETS.items():
-        for labels in ("clean", *noises):
-            tables = {"data": _FIRST_ROWS, "split": BY_DOMAIN, "train": {"rounds": 50}, "noise": NOISES[labels]}
-            yield Case(name, "by domain", labels, tables | {"method": _FILLED})
+        yield from (by_domain(name, labels) for labels in ("clean", *noises))
 
 
 def fedrg_variants(bench: Bench) -> dict[str, Runs]:

@@ -18,7 +18,7 @@ from fedgeom.study.federation import Federation, Federations
 from fedgeom.study.study import Study
 
 INVERSE_PENALTIES = (0.3, 1, 3, 10, 30)
-"""The range that fedjoint chooses from, and one step further."""
+"""The range that fedjoint chooses from, and two steps further."""
 
 
 def cleanlab_runs(bench: Bench, title: str, dataset: str, tables: Tables) -> Runs:
@@ -55,12 +55,15 @@ def whitened(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarra
     strengths, directions = np.linalg.eigh(np.cov(train.T))
     gains = 1 / (strengths + 3 * strengths.mean())
     matrix = directions * np.sqrt(gains / (gains * strengths).sum())
+    mean, matrix = mean.astype(np.float32), matrix.astype(np.float32)  # Twice as fast, and what fedjoint uses.
     return (train - mean) @ matrix, (test - mean) @ matrix
 
 
 def out_of_fold(x: np.ndarray, y: np.ndarray, seed: int) -> dict[float, np.ndarray]:
+    """Each C starts from the fit of the one before, as scikit-learn's own cross-validation does."""
     probabilities = {c: np.zeros((len(y), y.max() + 1)) for c in INVERSE_PENALTIES}
     for fitted, held in StratifiedKFold(5, shuffle=True, random_state=seed).split(x, y):
+        model, inputs = LogisticRegression(max_iter=1000, warm_start=True), x[fitted]
         for c, own in probabilities.items():
-            own[held] = LogisticRegression(C=c, max_iter=1000).fit(x[fitted], y[fitted]).predict_proba(x[held])
+            own[held] = model.set_params(C=c).fit(inputs, y[fitted]).predict_proba(x[held])
     return probabilities

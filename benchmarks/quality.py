@@ -1,0 +1,198 @@
+"""How good fedjoint's model and audit are, on every set and kind of noise, beside pooled cleanlab and the baselines.
+
+    python benchmarks/quality.py DATA [--out DIR] [--only PART]... [--seeds N] [--peer-seeds N]
+
+DATA holds embeddings/<set>/{train,test}.parquet; docs/results.md says how to build it. It needs the extra `[peers]`.
+Finished runs are kept in --out, so the command resumes. --peer-seeds 0 leaves the peers out.
+
+The part `confirmation` is set aside. Look at it only to confirm a finished change, and never tune on it.
+"""
+
+import argparse
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import pyarrow.parquet as pq
+from cases import FIRST_ROWS, Case, by_domain, cifar10
+from common import NOISES, SKEWED, Bench, Runs, show
+from pooled_cleanlab import cleanlab_runs
+
+import fedgeom
+from fedgeom.core.progress import Progress
+from fedgeom.data.noise import NOISES as NOISE_MODELS
+from fedgeom.report.audits import read_audit
+from fedgeom.study.federation import Federations
+from fedgeom.study.folders import RunFolder
+from fedgeom.study.study import Study
+
+BASELINES = ["sce", "fedrg"]
+"""The best two of all baselines under noise; see docs/results.md."""
+GLOBAL = ("clean", "global symmetric", "global pairflip")
+Columns = dict[str, np.ndarray]
+
+
+def cifar100(labels: str) -> Case:
+    tables = {"split": SKEWED, "train": {"rounds": 100, "fraction": 0.5}, "noise": NOISES[labels]}
+    return Case("cifar100", "skewed whole", labels, tables)
+
+
+def main_cases() -> Iterator[Case]:
+    yield from (cifar10("skewed", labels) for labels in (*NOISES, "human worst"))
+    yield from (cifar10("even", labels) for labels in (*GLOBAL, "human worst", "human aggregate"))
+    yield from (by_domain(name, labels) for name in ("pacs", "digits") for labels in GLOBAL)
+
+
+def large_cases() -> Iterator[Case]:
+    yield from map(cifar100, GLOBAL)
+    first = cifar10("skewed", "global pairflip")
+    yield first._replace(split="skewed whole", tables=first.tables | {"data": {"test_rows": FIRST_ROWS["test_rows"]}})
+
+
+def confirmation_cases() -> Iterator[Case]:
+    """A set, a labeller and the kinds of noise that had no part in designing the method."""
+    yield from (by_domain("office_caltech10", labels) for labels in GLOBAL)
+    yield from (cifar10(split, "human random1") for split in ("skewed", "even"))
+    kinds = [kind for kind in NOISE_MODELS if kind not in ("none", "symmetric", "pairflip")]
+    for base in (cifar10("even", "clean"), by_domain("office_caltech10", "clean")):
+        yield from (base._replace(labels=kind, tables=base.tables | {"noise": {"kind": kind}}) for kind in kinds)
+
+
+def audited(bench: Bench, case: Case, runs: Runs) -> Iterator[list[tuple[float, bool, bool, str, str]]]:
+    """For each run, every row's p_wrong, flag, whether its label is wrong, and the verdicts on its site and class."""
+    federations = Federations(Progress(False))
+    for run, row in zip(Study(bench.study(case.dataset, case.tables), Path()).runs(), runs.rows, strict=True):
+        federation, folder = federations.of(run), RunFolder(runs.folder / "runs" / row["run"])
+        wrong = dict(zip(federation.corpus.train.text["id"], federation.labels != federation.truth, strict=True))
+        yield [
+            (
+                own["p_wrong"],
+                own["flagged"],
+                wrong[own["id"]],
+                trust["verdict"],
+                trust["classes"][own["label"]]["verdict"],
+            )
+            for site in folder.read_summary()["sites"]
+            for trust in [site["trust"]]
+            for own in read_audit(folder.audit(site["name"]))
+        ]
+
+
+def calibration_error(p_wrong: np.ndarray, wrong: np.ndarray) -> float:
+    """Over ten bins of equal width."""
+    return np.abs(np.bincount((10 * p_wrong).astype(int).clip(max=9), p_wrong - wrong)).sum() / len(wrong)
+
+
+def pair(runs: Runs) -> str:
+    if not runs.values("detection_f1"):
+        return f"{runs.mean():.1f}, {runs.mean('flagged_share'):.1f}% flagged"
+    return f"{runs.mean():.1f}, {runs.mean('detection_f1', 1):.3f}"
+
+
+def compare(bench: Bench, peers: Bench, cases: Iterator[Case]) -> None:
+    lines, flags = [], Counter()
+    for case in cases:
+        ours, errors = bench.run(case.title, case.dataset, ["fedjoint"], case.tables)["fedjoint"], []
+        for rows in audited(bench, case, ours):
+            p_wrong, _, wrong, *_ = map(np.array, zip(*rows, strict=True))
+            errors.append(calibration_error(p_wrong, wrong))
+            for _, flagged, is_wrong, of_site, of_class in rows:
+                flags.update([("site", of_site, is_wrong), ("class", of_class, is_wrong)] * flagged)
+        line = [*case[:3], pair(ours), f"{fmean(errors):.3f}"]
+        if peers.seeds:
+            others = peers.run(case.title, case.dataset, BASELINES, case.tables)
+            best = max(others, key=lambda name: others[name].mean())
+            line += [
+                pair(cleanlab_runs(peers, case.title, case.dataset, case.tables)),
+                f"{others[best].mean():.1f} {best}",
+            ]
+        lines.append(line)
+    header = ["Data", "Sites", "Labels", "fedjoint", "Its calibration error", "cleanlab, pooled", "Best baseline"]
+    show(header[: len(lines[0])], lines)
+    totals = {key[:2]: flags[*key[:2], True] + flags[*key[:2], False] for key in sorted(flags)}
+    show(
+        ["Verdict on the", "Verdict", "Flags", "Right"],
+        [[*key, f"{total:,}", f"{flags[*key, True] / total:.0%}"] for key, total in totals.items()],
+    )
+
+
+def columns_of(bench: Bench, dataset: str) -> Columns:
+    table = pq.read_table(bench.data / "embeddings" / dataset / "train.parquet")
+    embedding = table["embedding"].combine_chunks().flatten().to_numpy().reshape(len(table), -1).astype(np.float32)
+    labels = (name for name in ("label", "coarse_label") if name in table.column_names)
+    return {"embedding": embedding} | {name: np.array(table[name].to_pylist()) for name in labels}
+
+
+def audit_of(x: np.ndarray, labels: np.ndarray, sites: int) -> Columns:
+    """By `fit`, with the rows dealt out in turn. The columns are in the order of the rows."""
+    data = {"embedding": x, "label": labels, "site": np.arange(len(x)) % sites}
+    with tempfile.TemporaryDirectory() as out:
+        run = fedgeom.fit([data], out=out, site_column="site", settings={"report.pages": False}, progress=False)
+        rows = sorted((row for site in range(sites) for row in run.audit(str(site))), key=lambda row: int(row["id"]))
+    return {name: np.array([row[name] for row in rows]) for name in ("flagged", "fault")}
+
+
+def hard_cases(bench: Bench, _: Bench) -> None:
+    cifar, others = columns_of(bench, "cifar10"), columns_of(bench, "cifar100")
+    x, labels = cifar["embedding"], cifar["label"]
+    alike = ("vehicles", "carnivores", "mammals", "herbivores", "reptiles")
+    foreign = others["embedding"][[not any(word in group for word in alike) for group in others["coarse_label"]]]
+    found: dict[str, list[float]] = {}
+    for seed in range(bench.seeds):
+        rng = np.random.default_rng(100 + seed)
+        counts = {"cat": 2880, "dog": 120}
+        rows = rng.permutation(
+            np.concatenate([rng.choice(np.flatnonzero(labels == own), n, False) for own, n in counts.items()])
+        )
+        is_dog, wrong = labels[rows] == "dog", rng.random(len(rows)) < 0.05
+        flagged = audit_of(x[rows], np.where(is_dog ^ wrong, "dog", "cat"), 3)["flagged"]
+        small, mixed, strays = rng.choice(len(x), 180, False), x[:6000].copy(), rng.random(6000) < 0.03
+        mixed[strays] = rng.choice(foreign, strays.sum(), False)
+        marked = audit_of(mixed, labels[:6000], 10)["fault"] == "no-class"
+        figures = {
+            "Cat or dog, 4% positives, 5% noise: correct positives flagged": flagged[is_dog & ~wrong].mean(),
+            "The same: wrong labels flagged": flagged[wrong].mean(),
+            "Three sites of 60 clean rows: flagged": audit_of(x[small], labels[small], 3)["flagged"].mean(),
+            "3% of cifar10 replaced by other objects from cifar100: those marked": marked[strays].mean(),
+            "The same: other rows marked": marked[~strays].mean(),
+        }
+        for name, value in figures.items():
+            found.setdefault(name, []).append(value)
+    show(["Case", "Share"], [[name, f"{fmean(values):.2%}"] for name, values in found.items()])
+
+
+def detectors(bench: Bench, _: Bench) -> None:
+    lines = []
+    for case in (cifar10("skewed", labels) for labels in ("global symmetric", "global pairflip", "human worst")):
+        pooled = case.tables | {"method": {"fedrg": {"detector": "pooled"}}}
+        both = (
+            bench.run(title, case.dataset, ["fedrg"], own)["fedrg"]
+            for title, own in {case.title: case.tables, f"{case.title} pooled detector": pooled}.items()
+        )
+        lines.append([case.labels, *(f"{pair(own)}, {own.mean('detection_auc', 1):.2f}" for own in both)])
+    show(["FedRG on skewed cifar10: accuracy, F1, AUC", "As published", "Pooled detector"], lines)
+
+
+PARTS: dict[str, Callable[[Bench, Bench], None]] = {
+    "main": lambda *both: compare(*both, main_cases()),
+    "hard": hard_cases,
+    "detectors": detectors,
+    "large": lambda *both: compare(*both, large_cases()),
+    "confirmation": lambda *both: compare(*both, confirmation_cases()),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("benchmark-output"))
+    parser.add_argument("--only", action="append", choices=PARTS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peer-seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    ours = Bench(arguments.data, arguments.out / "comparison", arguments.seeds)  # It shares comparison.py's runs.
+    for part in arguments.only or PARTS:
+        PARTS[part](ours, replace(ours, seeds=arguments.peer_seeds))

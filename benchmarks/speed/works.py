@@ -1,0 +1,135 @@
+"""The other pieces of work that are timed. Each runs in a process of its own, in an empty folder."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from common import NOISES, SKEWED, Bench, Tables
+from measuring import Figures, timed
+
+import fedgeom
+from fedgeom.core.progress import Progress
+from fedgeom.study.federation import Federations
+from fedgeom.study.study import Study
+
+ENCODER = "facebook/dinov2-small"
+IMAGES = 96
+QUIET = {"report": {"pages": False, "papers": False}}
+
+
+def _noisy(data: str, dataset: str) -> Tables:
+    return Bench(Path(data), Path(), 1).study(dataset, {"split": SKEWED, "noise": NOISES["global pairflip"]})
+
+
+def fedjoint(data: str, dataset: str) -> Figures:
+    """From the whitening to the audits. Reading the files is left out on both sides."""
+    (row,) = fedgeom.run(_noisy(data, dataset), out="out", progress=False)
+    return {name: row[name] for name in ("seconds", "accuracy")}
+
+
+def cleanlab(data: str, dataset: str) -> Figures:
+    from pooled_cleanlab import scores
+
+    federation = Federations(Progress(False)).of(Study(_noisy(data, dataset), Path()).runs()[0])
+    seconds, found = timed(lambda: scores(federation, 0))
+    return {"seconds": seconds, "accuracy": found["accuracy"]}
+
+
+def _images(data: str, start: int, count: int) -> pa.Table:
+    return pq.read_table(Path(data, "images", "office_caltech10", "train.parquet")).slice(start, count)
+
+
+def embed(data: str) -> Figures:
+    """A first call makes the imports. The second still loads the encoder, checks it and fills the cache."""
+    for name, table in {"first": _images(data, IMAGES, 2), "images": _images(data, 0, IMAGES)}.items():
+        pq.write_table(table, f"{name}.parquet")
+    fedgeom.embed("first.parquet", out="out.parquet", encoder=ENCODER, progress=False)
+    seconds, _ = timed(lambda: fedgeom.embed("images.parquet", out="out.parquet", encoder=ENCODER, progress=False))
+    return {"seconds": seconds, "length": _mean_length(np.array(pq.read_table("out.parquet")["embedding"].to_pylist()))}
+
+
+def transformers_loop(data: str, batch_size: int) -> Figures:
+    import torch
+    from PIL import Image
+    from transformers import AutoImageProcessor, AutoModel
+
+    def encode(table: pa.Table) -> np.ndarray:
+        processor, model = AutoImageProcessor.from_pretrained(ENCODER), AutoModel.from_pretrained(ENCODER).eval()
+        found = []
+        for batch in table.to_batches(batch_size):
+            images = [Image.open(io.BytesIO(own["bytes"])).convert("RGB") for own in batch["image"].to_pylist()]
+            with torch.inference_mode():
+                found.append(model(**processor(images, return_tensors="pt")).pooler_output.clone())
+        return torch.cat(found).numpy()
+
+    encode(_images(data, IMAGES, 2))
+    seconds, vectors = timed(lambda: encode(_images(data, 0, IMAGES)))
+    return {"seconds": seconds, "length": _mean_length(vectors)}
+
+
+def _mean_length(vectors: np.ndarray) -> float:
+    return float(np.linalg.norm(vectors, axis=1).mean())
+
+
+def study_on_ray(data: str, workers: int) -> Figures:
+    """All of it: reading the data, starting Ray, and each worker's imports."""
+    tables = {"methods": ["fedavg", "sce", "fedrg", "fedjoint"], "data": {"train_rows": 6000}, "train": {"rounds": 100}}
+    study = Bench(Path(data), Path(), 6).study(
+        "cifar10", tables | {"split": SKEWED, "noise": NOISES["global pairflip"]}
+    )
+    seconds, rows = timed(lambda: fedgeom.run(study, out="out", engine="ray", workers=workers, progress=False))
+    return {"seconds": seconds, "accuracy": float(np.mean([row["accuracy"] for row in rows]))}
+
+
+def command(_: str, status: int, *arguments: str) -> Figures:
+    Path("study.toml").write_text('[data]\ntrain = "train.parquet"\n[train]\nrouns = 5\n')
+    seconds, done = timed(lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=False))
+    assert done.returncode == status, done.stderr
+    return {"seconds": seconds}
+
+
+def generated(_: str, method: str, rows: int, sites: int, classes: int, width: int) -> Figures:
+    """The whole of `run`, from a Parquet file to the audits, on Gaussian classes with a fifth of the labels wrong."""
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((classes, width), np.float32) * 5 / width**0.5
+
+    def part(count: int) -> pa.Table:
+        y = rng.integers(classes, size=count)
+        x = (centres[y] + rng.standard_normal((count, width), np.float32)).astype(np.float16)
+        return pa.table({"embedding": pa.FixedSizeListArray.from_arrays(x.ravel(), width), "label": y})
+
+    pq.write_table(test := part(5000), "test.parquet")
+    with pq.ParquetWriter("train.parquet", test.schema, use_dictionary=False) as writer:
+        for _block in range(rows // 10_000):
+            writer.write_table(part(10_000))
+    study = QUIET | {
+        "methods": [method],
+        "data": {"train": "train.parquet", "test": "test.parquet"},
+        "split": {"kind": "iid", "sites": sites},
+        "noise": {"kind": "symmetric", "rate": 0.2},
+        "train": {"rounds": 10},
+    }
+    seconds, (row,) = timed(lambda: fedgeom.run(study, out="out", progress=False))
+    return {"seconds": seconds, "training": row["seconds"], "accuracy": row["accuracy"]}
+
+
+def many_rounds(data: str, method: str) -> Figures:
+    """Resident memory in MB, after a tenth of the rounds and after all. It reads Linux's /proc."""
+    from fedgeom.study.watcher import Watcher
+
+    sizes, score = [], Watcher.score
+
+    def noting_the_size(*given: Any) -> Any:
+        sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) / 256)
+        return score(*given)
+
+    Watcher.score = noting_the_size
+    tables = {"methods": [method], "data": {"train_rows": 1000, "test_rows": 500}, "train": {"rounds": 1000}}
+    tables |= {"split": {"kind": "iid", "sites": 10}, "noise": NOISES["global pairflip"]}
+    fedgeom.run(Bench(Path(data), Path(), 1).study("cifar10", tables), out="out", progress=False)
+    return {"early": sizes[99], "late": sizes[-1]}
