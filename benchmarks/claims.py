@@ -8,7 +8,7 @@ from baselines import HOSTS, SCORE
 from cases import DOMAIN_SETS
 from common import NOISES, Runs, Tables
 
-from fedgeom.report.comparison import is_ahead
+from fedgeom.reports.comparison import is_ahead
 
 Results = Mapping[str, Mapping[str, Runs]]
 """By case, and then by method."""

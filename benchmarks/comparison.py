@@ -21,7 +21,7 @@ import claims
 from common import Bench, Runs, table
 
 from fedgeom.core.files import write_bytes
-from fedgeom.report.comparison import is_ahead
+from fedgeom.reports.comparison import is_ahead
 
 HERE = Path(__file__).parent
 JUDGES = ("fedrg", "fedjoint", cases.CLEANLAB)

@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from fedgeom.core.files import write_json
 from fedgeom.core.progress import Progress
-from fedgeom.report import metrics
+from fedgeom.reports import metrics
 from fedgeom.study.federation import Federation, Federations
 from fedgeom.study.study import Study
 

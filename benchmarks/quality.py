@@ -25,7 +25,7 @@ from pooled_cleanlab import cleanlab_runs
 import fedgeom
 from fedgeom.core.progress import Progress
 from fedgeom.data.noise import NOISES as NOISE_MODELS
-from fedgeom.report.audits import read_audit
+from fedgeom.reports.audits import read_audit
 from fedgeom.study.federation import Federations
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.study import Study
@@ -78,7 +78,7 @@ def audited(bench: Bench, case: Case, runs: Runs) -> Iterator[list[tuple[float, 
             )
             for site in folder.read_summary()["sites"]
             for trust in [site["trust"]]
-            for own in read_audit(folder.audit(site["name"]))
+            for own in read_audit(folder.audit(site["name"]), site["samples"])
         ]
 
 

@@ -15,7 +15,7 @@ from fedgeom.methods.registry import PARTS
 from fedgeom.models.architectures import ARCHITECTURES
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoders import EncoderSettings
-from fedgeom.report.settings import ReportSettings
+from fedgeom.reports.settings import ReportSettings
 from fedgeom.study.published import Figures
 from fedgeom.study.settings import DataSettings
 from fedgeom.train.settings import PixelSettings, TrainSettings

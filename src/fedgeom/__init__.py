@@ -11,6 +11,7 @@ from fedgeom.api.reporting import report
 from fedgeom.api.training import Run, fit, run
 from fedgeom.core.errors import DivergedError, FedgeomError, InputError
 
+__version__ = "0.1.0"
 __all__ = [
     "DivergedError",
     "FedgeomError",

@@ -6,7 +6,7 @@ import pytest
 from helpers import blobs, cli, contents, rows_of, summary_of, take, write_table
 
 import fedgeom
-from fedgeom.study.folders import locked
+from fedgeom.core.locks import locked
 
 
 @pytest.fixture(scope="module")

@@ -331,5 +331,5 @@ def test_a_model_with_no_encoder_exports_from_its_inputs(tmp_path):
 
 def test_a_missing_extra_names_the_command_that_installs_it(team, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(fedgeom.InputError, match=r"pip install '\.\[onnx\]'"):
+    with pytest.raises(fedgeom.InputError, match=r'-m pip install "fedgeom\[onnx\]"'):
         fedgeom.load(team[0] / "run").export(tmp_path / "model.onnx")

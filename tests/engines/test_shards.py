@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import blobs, cli, contents, rows_of, write_table
 
-from fedgeom.study.folders import locked
+from fedgeom.core.locks import locked
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from fedgeom.core.random import Key
 from fedgeom.core.stage import Visit
 from fedgeom.methods.ggeur import GGEUR, Filling
 from fedgeom.methods.ggeur_local import LocalGGEUR, PerturbedRounds
-from fedgeom.report.metrics import spread
+from fedgeom.reports.metrics import spread
 from fedgeom.stats import moments
 
 CROSS = np.array([[2, 0.5], [2, -0.5], [-2, 0.5], [-2, -0.5]])

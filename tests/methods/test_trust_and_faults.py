@@ -64,7 +64,7 @@ def test_a_rare_label_needs_higher_odds_to_be_flagged(tmp_path):
     assert any(not row["flagged"] for row in rare if row["p_wrong"] > 0.6)
 
 
-def test_strays_and_near_duplicates_are_marked_in_the_audit(tmp_path):
+def test_rows_of_no_class_and_near_duplicates_are_marked_in_the_audit(tmp_path):
     data = blobs(500, width=80, distance=6)
     x, labels = data["embedding"], data["label"]
     x[:4] = 2.5 * Key("strays").normal(4, 80).numpy() * (np.arange(80) >= 4)
@@ -85,19 +85,19 @@ def test_strays_and_near_duplicates_are_marked_in_the_audit(tmp_path):
     assert done.summary["sites"][0]["near_duplicates"] == 2
 
 
-def test_in_few_dimensions_only_copies_are_twins():
+def test_in_few_dimensions_only_copies_are_duplicates():
     z, y = Key("z").normal(300, 3), torch.arange(300) % 2
     z[1] = z[0]
-    found = oddities.twins(z, y, torch.zeros(2, 300))
+    found = oddities.near_duplicates(z, y, torch.zeros(2, 300))
     assert found[:2].tolist() == [1, 0]
     assert (found[2:] == -1).all()
 
 
-def test_twins_are_found_at_a_site_too_large_to_compare_whole(monkeypatch):
+def test_duplicates_are_found_at_a_site_too_large_to_compare_whole(monkeypatch):
     monkeypatch.setattr(oddities, "_BLOCK_ROWS", 100)
     z, y = Key("z").normal(1000, 100) / 10, torch.zeros(1000, dtype=torch.long)
     z[700], y[700] = z[5] + 1e-4, 1
-    assert oddities.twins(z, y, torch.zeros(2, 1000))[[5, 700]].tolist() == [700, 5]
+    assert oddities.near_duplicates(z, y, torch.zeros(2, 1000))[[5, 700]].tolist() == [700, 5]
 
 
 @pytest.mark.parametrize("stack", [False, True])

@@ -14,8 +14,8 @@ from PIL import Image
 
 import fedgeom
 from fedgeom.core.random import Key
-from fedgeom.report.review_page import ReviewPage
-from fedgeom.report.thumbnails import thumbnail
+from fedgeom.reports.review_page import ReviewPage
+from fedgeom.reports.thumbnails import thumbnail
 
 WRONG = 14
 
@@ -233,9 +233,8 @@ def large_page(rows, flagged):
     rng = np.random.default_rng(0)
     p, labels = rng.permutation(rows) / rows, rng.integers(100, size=rows)
     ids, classes = np.arange(rows).astype(str), [f"class {number}" for number in range(100)]
-    return ReviewPage(
-        "big", classes, ids, np.arange(rows), labels, labels[::-1], p, p >= 1 - flagged, True, -p, {}, Key(0)
-    )
+    audit = labels[::-1], p, p >= 1 - flagged, True, np.zeros(rows, bool), np.full(rows, -1), None
+    return ReviewPage("big", classes, ids, np.arange(rows), labels, *audit, -p, {}, Key(0))
 
 
 def test_the_document_does_not_grow_with_the_rows(page, tmp_path):

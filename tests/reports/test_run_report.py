@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
 
 import fedgeom
-from fedgeom.report.sketching import ticks
+from fedgeom.reports.sketching import ticks
 
 SITES = ["north.parquet", "south.parquet"]
 

@@ -10,9 +10,9 @@ from helpers import blobs, cli, rows_of
 from markdown_it import MarkdownIt
 
 import fedgeom
-from fedgeom.report.comparison import SCORES, Comparison
-from fedgeom.report.exports import as_latex, as_markdown, typeset
-from fedgeom.report.paper_charts import mixed_clusters, paper_charts
+from fedgeom.reports.comparison import SCORES, Comparison
+from fedgeom.reports.exports import as_latex, as_markdown, typeset
+from fedgeom.reports.paper_charts import mixed_clusters, paper_charts
 from fedgeom.stats import shapes
 
 

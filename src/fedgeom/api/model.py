@@ -11,6 +11,7 @@ from typing import Any
 from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
 from fedgeom.core.devices import choose_device
 from fedgeom.core.errors import InputError
+from fedgeom.core.extras import require_extra
 from fedgeom.core.files import write_bytes
 from fedgeom.core.progress import Progress
 from fedgeom.core.spreadsheet import write_csv
@@ -68,6 +69,7 @@ class Model:
 
     def export(self, out: str | os.PathLike[str], *, balanced: bool = False) -> None:
         """Write one ONNX file, as `fedgeom export` does."""
+        require_extra("onnx")
         prepare_output(Path(out), ".onnx")
         self._progress.say("Exporting and checking. This can take a minute or two.")
         from fedgeom.models.export import as_onnx

@@ -10,7 +10,7 @@ from fedgeom.api.model import Model, load
 from fedgeom.core.errors import InputError, unknown
 from fedgeom.core.progress import Progress
 from fedgeom.data.formats.in_memory import package_of
-from fedgeom.report.audits import read_audit
+from fedgeom.reports.audits import read_audit
 from fedgeom.study.conduct import conduct_all, conduct_one
 from fedgeom.study.execute import CHECKPOINT_SECONDS, Options
 from fedgeom.study.folders import RunFolder
@@ -44,7 +44,7 @@ class Run:
             raise unknown("site", site, sites)
         if "flagged" not in sites[site]:
             raise InputError(f"Method '{self.summary['method']}' does not judge labels. Use {DEFAULT_METHOD}.")
-        return read_audit(self._files.audit(site))
+        return read_audit(self._files.audit(site), sites[site]["samples"])
 
 
 def fit(

@@ -1,5 +1,6 @@
 """The command line: commands, and nothing else. Private."""
 
+import errno
 import io
 import sys
 
@@ -15,8 +16,14 @@ def main() -> None:
     try:
         app(prog_name="fedgeom")
     except (FedgeomError, OSError) as error:
-        lines = error._lines if isinstance(error, FedgeomError) else [str(error)]
+        lines = error._lines if isinstance(error, FedgeomError) else [_explained(error)]
         print("Error:", "\n".join(map(printable, lines)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except MemoryError:
         sys.exit("Error: This machine ran out of memory. Use less data, or smaller settings.")
+
+
+def _explained(error: OSError) -> str:
+    cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"{cause} Make room, and give the same command again." if is_full else cause

@@ -24,6 +24,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Its imports would take a fifth of the time of --help.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from fedgeom.api.training import Run, run
 from fedgeom.core.random import Key
 from fedgeom.core.text import columns
-from fedgeom.report.wording import percent
+from fedgeom.reports.wording import percent
 from fedgeom.study.folders import RunFolder, StudyFolder
 
 _STUDY = {

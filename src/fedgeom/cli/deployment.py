@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from fedgeom.api.training import Run
 from fedgeom.cli import display, flags
+from fedgeom.core.locks import locked
 from fedgeom.core.progress import Progress
 from fedgeom.core.text import printable
 from fedgeom.study.folders import folder_name
@@ -112,8 +113,6 @@ def revoke(folder: Folder, name: SiteName) -> None:
 @coordinator.command()
 def renew(folder: Folder) -> None:
     """Replace the certificate authority. Every site then needs a new invitation, and keeps its key."""
-    from fedgeom.study.folders import locked
-
     home = _home(folder)
     with locked(folder):
         home.renew()

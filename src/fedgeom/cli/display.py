@@ -11,8 +11,8 @@ from fedgeom.api.training import Run
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
 from fedgeom.core.text import columns, printable
-from fedgeom.report import plain_words
-from fedgeom.report.wording import duration, percent
+from fedgeom.reports import plain_words
+from fedgeom.reports.wording import duration, percent
 from fedgeom.study.estimate import data_needed, estimate
 from fedgeom.study.folders import RunFolder, StudyFolder
 from fedgeom.study.growth import run_name

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fedgeom.core.errors import InputError
+from fedgeom.core.errors import FedgeomError, InputError
 
 _PARTIAL_SUFFIX = ".fedgeom-partial"
 
@@ -26,7 +26,13 @@ def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if not partial.exists():
+            raise FedgeomError(f"Another process has begun to write {path}, so this one has stopped.")
         partial.replace(path)
+    except OSError as error:
+        if error.errno and str(error.filename or partial) == str(partial):
+            error.filename, error.filename2 = str(path), None  # The partial file's name would mean nothing to a user.
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

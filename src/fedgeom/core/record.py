@@ -93,10 +93,15 @@ def encode(record: Record) -> bytes:
 
 
 def decode(content: bytes) -> Record:
+    """A ValueError if it is damaged."""
+    from safetensors import SafetensorError
     from safetensors.torch import load
 
-    tensors = load(content)
-    record = json.loads(tensors.pop(_OUTLINE).numpy().tobytes())
+    try:
+        tensors = load(content)
+        record = json.loads(tensors.pop(_OUTLINE).numpy().tobytes())
+    except (SafetensorError, KeyError) as error:
+        raise ValueError(error) from None
     for name, tensor in tensors.items():
         *parents, key = json.loads(name)
         node = record

@@ -9,7 +9,7 @@ from fedgeom.core.record import Record
 from fedgeom.lazy import torch
 
 UNREVIEWED = -1
-NO_TWIN = -1
+NO_DUPLICATE = -1
 
 
 @dataclass(frozen=True)
@@ -68,23 +68,25 @@ class Audit:
     suggested: torch.Tensor
     calibrated: bool
     """Whether the mean of `p_wrong` estimates the site's noise rate."""
-    stray: torch.Tensor | None = None
+    no_class: torch.Tensor | None = None
     """Whether each row seems to be of no class at all, if the method looks for that."""
-    twin: torch.Tensor | None = None
-    """The place of a near-duplicate with another label, or `NO_TWIN`."""
+    duplicate_of: torch.Tensor | None = None
+    """The place of a near-duplicate with another label, or `NO_DUPLICATE`."""
     doubts: Record | None = None
     """Any reason not to believe this audit: a `Doubt` or None for the `site`, and for each of its `classes`."""
 
     def faults(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """`stray` and `twin`, whether or not the method looks for them."""
-        stray = torch.zeros_like(self.flagged) if self.stray is None else self.stray
-        return stray, torch.full_like(self.suggested, NO_TWIN) if self.twin is None else self.twin
+        """`no_class` and `duplicate_of`, whether or not the method looks for them."""
+        return (
+            torch.zeros_like(self.flagged) if self.no_class is None else self.no_class,
+            torch.full_like(self.suggested, NO_DUPLICATE) if self.duplicate_of is None else self.duplicate_of,
+        )
 
     def trusting_review(self, samples: Samples) -> Audit:
         certain = samples.certain
         p_wrong, suggested = self.p_wrong.masked_fill(certain, 0), torch.where(certain, samples.y, self.suggested)
-        stray = None if self.stray is None else self.stray & ~certain[: len(self.stray)]
-        return replace(self, p_wrong=p_wrong, flagged=self.flagged & ~certain, suggested=suggested, stray=stray)
+        no_class = None if self.no_class is None else self.no_class & ~certain[: len(self.no_class)]
+        return replace(self, p_wrong=p_wrong, flagged=self.flagged & ~certain, suggested=suggested, no_class=no_class)
 
 
 def suggest(belief: torch.Tensor, y: torch.Tensor, flagged: torch.Tensor) -> torch.Tensor:

@@ -13,7 +13,7 @@ Versions: TypeAlias = dict[str, int]
 """Which version of each named record belongs to one moment of a run."""
 
 
-class Twins:
+class Copies:
     """Lets the stores of one process hold a record once where it is the same in all, as a handed-out model is."""
 
     def __init__(self) -> None:
@@ -22,11 +22,11 @@ class Twins:
 
     def write(self, name: str, path: Path, content: bytes) -> None:
         digest = hashlib.sha256(content).digest()
-        known, twin = self._written.get(name, (None, path))
+        known, copy = self._written.get(name, (None, path))
         if known == digest:
-            with suppress(OSError):  # The twin may be gone, or the disk may have no hard links.
+            with suppress(OSError):  # The copy may be gone, or the disk may have no hard links.
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.hardlink_to(twin)
+                path.hardlink_to(copy)
                 return
         write_bytes(path, content)
         self._written[name] = digest, path
@@ -42,8 +42,8 @@ class Twins:
 class Store:
     """A new version never replaces an old one on disk, so whoever holds `Versions` can go back to them."""
 
-    def __init__(self, folder: Path, twins: Twins | None = None) -> None:
-        self._folder, self._twins = folder, twins or Twins()
+    def __init__(self, folder: Path, copies: Copies | None = None) -> None:
+        self._folder, self._copies = folder, copies or Copies()
         self._records: dict[tuple[str, int], Record] = {}
         self._unsaved: set[tuple[str, int]] = set()
 
@@ -61,7 +61,7 @@ class Store:
 
     def save(self, versions: Versions) -> None:
         for entry in self._unsaved & set(versions.items()):
-            self._twins.write(entry[0], self._path(*entry), encode(self._records[entry]))
+            self._copies.write(entry[0], self._path(*entry), encode(self._records[entry]))
             self._unsaved.remove(entry)
 
     def release(self, versions: Versions) -> None:
@@ -78,12 +78,10 @@ class Store:
         return self._folder / f"{name}.{version}.safetensors"
 
     def _read(self, name: str, version: int) -> Record:
-        from safetensors import SafetensorError
-
         path = self._path(name, version)
         try:
-            return self._twins.read(name, path)
-        except (FileNotFoundError, SafetensorError, KeyError, ValueError):
+            return self._copies.read(name, path)
+        except (FileNotFoundError, KeyError, ValueError):
             raise InputError(
                 f"The checkpoint file {path} is missing or damaged. Pass --overwrite to start again."
             ) from None

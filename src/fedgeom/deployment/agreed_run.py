@@ -24,14 +24,13 @@ from fedgeom.methods.alone import Alone
 from fedgeom.methods.base import Task
 from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder
 from fedgeom.models.saved import Classifier
-from fedgeom.report.evaluator import Evaluator
-from fedgeom.report.run_facts import RunFacts
+from fedgeom.reports.evaluator import Evaluator
+from fedgeom.reports.run_facts import RunFacts
 from fedgeom.study import evidence
 from fedgeom.study.corpus import load_held_out
-from fedgeom.study.execute import completed, save_models
+from fedgeom.study.finishing import completed, conclude, save_models
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.identity import Identity
-from fedgeom.study.reporting import report_run
 from fedgeom.study.summary import summarise
 
 _LEARNT_FROM = 20
@@ -145,11 +144,7 @@ class AgreedRun:
         summary["settings"] = known["settings"]
         known |= {"costs": ledger.by_site, "audited": any(isinstance(stage, Judge) for stage in self.stages)}
         known |= self.evaluator.tallies({None: model})
-        write_json(self.folder.evidence, known, indent=None)
-        self.folder.drop_reports()
-        if self.run.report.pages:
-            report_run(self.folder, RunFacts(known, ledger.rounds, summary))
-        write_json(self.folder.summary, summary)
+        conclude(self.folder, self.run, RunFacts(known, ledger.rounds, summary))
         self.folder.drop_checkpoint()
         for warning in summary["warnings"]:
             self.progress.warn(warning)

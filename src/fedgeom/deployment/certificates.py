@@ -69,9 +69,11 @@ def make_authority(certificate: Path, key_file: Path) -> None:
 
 def make_server(certificate: Path, key_file: Path, host: str, authority: Path, authority_key: Path) -> None:
     """For the public host, and for loopback, where the proxy and the coordinator reach Flower."""
-    signer, issuer = read_key(authority_key), x509.load_pem_x509_certificate(authority.read_bytes()).subject
+    signer, issuer = read_key(authority_key), x509.load_pem_x509_certificate(authority.read_bytes())
+    if signer.public_key() != issuer.public_key():
+        raise InputError(f"{authority} does not go with its key. Restore both, or run `fedgeom coordinator renew`.")
     names = x509.SubjectAlternativeName([*map(_general_name, dict.fromkeys([host, "localhost", "127.0.0.1"]))])
-    builder = _builder(_name("fedgeom coordinator"), new_key(key_file), issuer, _SERVER_DAYS)
+    builder = _builder(_name("fedgeom coordinator"), new_key(key_file), issuer.subject, _SERVER_DAYS)
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     for extension in (names, signed_by, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])):
         builder = builder.add_extension(extension, critical=False)

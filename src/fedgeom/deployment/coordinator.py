@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.files import require_writable
+from fedgeom.core.locks import locked
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
 from fedgeom.deployment import handshake
@@ -18,7 +19,7 @@ from fedgeom.deployment.status import Board
 from fedgeom.engines.remote import Post, Transport
 from fedgeom.models.encoders import Encoder
 from fedgeom.study.corpus import image_size
-from fedgeom.study.folders import RunFolder, StudyFolder, locked, refusal
+from fedgeom.study.folders import RunFolder, StudyFolder, refusal
 
 
 def coordinate(

@@ -10,7 +10,7 @@ from typing import Any
 from fedgeom.core.errors import InputError, listing
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
-from fedgeom.core.samples import NO_TWIN, Audit
+from fedgeom.core.samples import NO_DUPLICATE, Audit
 from fedgeom.core.settings import parse, require_known
 from fedgeom.core.trust import Doubt
 from fedgeom.deployment.papers import Invitation
@@ -112,8 +112,9 @@ class Holding:
         if audit.doubts is None:
             return {}
         trained = torch.from_numpy(np.flatnonzero(~self._kept_back))
-        own_stray, own_twin = audit.faults()
-        stray, twin = torch.zeros(len(y), dtype=torch.bool), torch.full_like(y, NO_TWIN)
-        stray[trained], twin[trained] = own_stray, torch.where(own_twin == NO_TWIN, NO_TWIN, trained[own_twin])
+        no_class, duplicate_of = torch.zeros(len(y), dtype=torch.bool), torch.full_like(y, NO_DUPLICATE)
+        no_class[trained], others = audit.faults()
+        duplicate_of[trained] = torch.where(others == NO_DUPLICATE, NO_DUPLICATE, trained[others])
         scarce = {self.classes[label]: Doubt.SCARCE_CLASS.value for label in y[self._kept_back].tolist()}
-        return {"stray": stray, "twin": twin, "doubts": audit.doubts | {"classes": audit.doubts["classes"] | scarce}}
+        doubts = audit.doubts | {"classes": audit.doubts["classes"] | scarce}
+        return {"no_class": no_class, "duplicate_of": duplicate_of, "doubts": doubts}

@@ -18,7 +18,7 @@ from fedgeom.deployment.papers import Invitation, JoinRequest
 from fedgeom.deployment.plan import SHARED_SECTIONS, settings_of, shared_tables
 from fedgeom.deployment.settings import FederationSettings
 from fedgeom.models.encoder_files import is_hub_name
-from fedgeom.report.run_page import study_file
+from fedgeom.reports.run_page import study_file
 from fedgeom.study.settings import RunSettings
 from fedgeom.study.study import Study
 

@@ -12,13 +12,14 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
 from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.files import require_writable
+from fedgeom.core.locks import locked
 from fedgeom.core.progress import Progress
 from fedgeom.deployment import certificates
 from fedgeom.deployment.holding import Holding, own_tables
 from fedgeom.deployment.member import Member
 from fedgeom.deployment.papers import Invitation, JoinRequest
 from fedgeom.engines.flower.spoke import CutOffError, connected
-from fedgeom.study.folders import RunFolder, StudyFolder, locked, refusal
+from fedgeom.study.folders import RunFolder, StudyFolder, refusal
 
 _BRISK, _IDLE, _IDLE_AFTER = 0.2, 2.0, 60
 """Seconds between looks for a letter, during a run and once it has been quiet for a while."""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import shutil
 import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from fedgeom.core.checkpoint import FORMAT
+from fedgeom.core.checkpoint import COSTS, FORMAT
 from fedgeom.core.closing import Closing, audit_in
 from fedgeom.core.errors import InputError, listing
 from fedgeom.core.files import read_json, write_bytes, write_json
 from fedgeom.core.progress import Progress
-from fedgeom.core.record import Record, decode, encode, is_finite
+from fedgeom.core.record import Record, decode, encode, is_finite, map_leaves, size_in_bytes
 from fedgeom.core.site import Request, Site, handout_name
 from fedgeom.core.store import Store
 from fedgeom.deployment import handshake
@@ -129,17 +131,17 @@ class _Part:
         """The answer is on disk before it is sent, so a letter that comes again gets the very same one."""
         self._require_same_data()
         latest = self._state / "answer.safetensors"
-        last: Record = decode(latest.read_bytes()) if latest.exists() else {"turn": -1}
+        last = _last_answer(latest)
         if letter["turn"] == last["turn"]:
             return last["body"], last["notes"]
         if letter["turn"] < last["turn"]:  # Its versions are gone, and pruning to them would take the current ones.
             return {"fault": "memory"}, {}
-        body, notes = self._work(self._checked(letter["request"]), letter)
+        body, notes = self._work(self._checked(letter["request"]), letter, last["notes"]["costs"])
         if "fault" not in body:
             write_bytes(latest, encode({"turn": letter["turn"], "body": body, "notes": notes}))
         return body, notes
 
-    def _work(self, request: Request, letter: Record) -> tuple[Record, Record]:
+    def _work(self, request: Request, letter: Record, spent: Record) -> tuple[Record, Record]:
         began, stage, store = time.monotonic(), self._stages[request.stage], self._site.store
         try:
             visit = self._site.receive(request)
@@ -157,9 +159,12 @@ class _Part:
             return {"fault": "diverged"}, notes | {"fewest_rows": None}
         store.save(versions)
         body = {"reply": reply, "versions": versions, "seconds": round(time.monotonic() - began, 3)}
+        received = size_in_bytes(request.message) + size_in_bytes(request.handouts)
+        cost = {"exchanges": 1, "bytes_up": size_in_bytes(reply), "bytes_down": received, "seconds": body["seconds"]}
+        notes["costs"] = costs = map_leaves(operator.add, spent, cost)
         if stage.name == Closing.name:
             memory = store.checkout(versions)
-            write_results(self._holding, self._run, self._task, memory, letter, self._folder, self._progress)
+            write_results(self._holding, self._run, self._task, memory, letter, costs, self._folder, self._progress)
             body["disclosed"] = disclosed(self._holding.policy, self.samples.y.numpy(), audit_in(memory))
         return body, notes
 
@@ -182,3 +187,11 @@ class _Part:
     def _lost(self) -> Refusal:
         remedy = "Use the --out that it began with, or ask the coordinator to start afresh with --overwrite."
         return Refusal("memory", f"The run is under way, but its state is not in {self._state}. {remedy}")
+
+
+def _last_answer(path: Path) -> Record:
+    """One that is damaged is worked out again, from the memory that its letter names."""
+    try:
+        return decode(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {"turn": -1, "notes": {"costs": dict.fromkeys(COSTS, 0)}}

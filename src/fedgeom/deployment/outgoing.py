@@ -32,7 +32,9 @@ def log_answer(path: Path, answer: Record, size: int, stage: str | None, fewest_
         "bytes": size,
         "fields": fields,
     }
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(line) + "\n")
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        was_cut_short = file.read(1) not in (b"", b"\n")  # As by a full disk. That line's message was never sent.
+        file.write(b"\n" * was_cut_short + json.dumps(line).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())

@@ -14,7 +14,7 @@ from fedgeom.methods.base import Task
 from fedgeom.models.decision import Threshold
 from fedgeom.models.saved import Classifier
 from fedgeom.study import evidence
-from fedgeom.study.execute import reading_of, save_models
+from fedgeom.study.finishing import reading_of, save_models
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.settings import RunSettings
 from fedgeom.study.site_files import ReviewPages, write_lists
@@ -27,6 +27,7 @@ def write_results(
     task: Task,
     memory: Mapping[str, Record],
     letter: Record,
+    costs: Record,
     folder: RunFolder,
     progress: Progress,
 ) -> None:
@@ -51,5 +52,5 @@ def write_results(
         typical = {name: evidence.typicality(model, own.x.numpy(), own.y.numpy())}
         ReviewPages(run, federation, audits, typical).write(folder, progress)
     sites, findings = [site_entry(name, federation, audits.get(name))], [Findings(warnings=holding.warnings)]
-    summary = summarise(run, model, sites, {"exchanges": letter["turn"] + 1}, findings, ending["scores"])
+    summary = summarise(run, model, sites, costs, findings, ending["scores"])
     write_json(folder.summary, summary | review_of(federation, before))

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedgeom.core.files import read_json, write_json
+from fedgeom.core.locks import is_locked
 from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record
 from fedgeom.deployment import certificates
 from fedgeom.deployment.home import FORMAT, Home
 from fedgeom.engines.remote import Transport
-from fedgeom.study.folders import is_locked
 
 _QUIET_SECONDS = 30
 """A site that is merely at work is not worth a line any sooner."""

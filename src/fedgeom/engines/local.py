@@ -9,7 +9,7 @@ from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.samples import Samples
 from fedgeom.core.site import Request, Response, Site
 from fedgeom.core.stage import Stage, Visit
-from fedgeom.core.store import Store, Twins, Versions
+from fedgeom.core.store import Copies, Store, Versions
 
 _MEMORY_SHARE = 0.25
 
@@ -22,9 +22,9 @@ class LocalEngine:
         self._stack = stack
         self._samples = samples
         self.seconds: Mapping[str, float] = {}
-        twins, mapped = Twins(), scratch.is_large(sum(own.x.nbytes for own in samples.values()))
+        copies, mapped = Copies(), scratch.is_large(sum(own.x.nbytes for own in samples.values()))
         self._sites = {
-            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", twins), mapped)
+            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", copies), mapped)
             for number, (name, own) in enumerate(samples.items())
         }
         self._room, self._held = _MEMORY_SHARE * allotment.memory(), dict[str, int]()

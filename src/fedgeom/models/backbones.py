@@ -7,6 +7,7 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,17 @@ class Backbone(torch.nn.Module):
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         """`pixels` are already of the right size."""
         return self.network(self.preprocessing.normalise(pixels)).flatten(1)
+
+    def ready_on(self, device: str) -> "Backbone":
+        """For encoding only. On a CPU, linear layers go to oneDNN, as MKL runs at half its speed on AMD's."""
+        if device == "cpu" and torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+            for layer in (own for own in self.modules() if type(own) is torch.nn.Linear):
+                layer.forward = partial(_linear_by_onednn, layer)  # type: ignore[method-assign]
+        return self.to(device)
+
+
+def _linear_by_onednn(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, "none", [], "")
 
 
 class _Transformers(torch.nn.Module):

@@ -1,6 +1,5 @@
 """One ONNX file, from an image's pixels to its class probabilities."""
 
-import importlib.util
 import json
 import logging
 import warnings
@@ -51,8 +50,6 @@ class _Graph(torch.nn.Module):
 
 def as_onnx(model: Classifier, balanced: bool) -> bytes:
     """A model that knows no images takes its embeddings or features instead."""
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise InputError("Exporting needs the onnx extra. In fedgeom's source folder, run: pip install '.[onnx]'")
     graph = _Graph(model, balanced).eval()
     if sum(weight.nbytes for weight in graph.parameters()) > _MOST_BYTES:
         raise InputError("This model is over 2 GB, which is more than one ONNX file can hold.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -97,8 +98,8 @@ class Classifier:
         for path in files_in(self.encoder.folder()) if bundle and self.encoder else ():
             with path.open("rb") as original, replacing(folder / BUNDLE / path.name) as copy:
                 shutil.copyfileobj(original, copy)
-        write_bytes(folder / WEIGHTS, save(seal(self.weights)))
-        write_json(folder / DESCRIPTION, self.description())
+        write_bytes(folder / WEIGHTS, content := save(seal(self.weights)))
+        write_json(folder / DESCRIPTION, self.description() | {"weights_sha256": sha256(content).hexdigest()})
 
     @classmethod
     def load(cls, folder: Path, module: Any = None) -> Classifier:
@@ -124,7 +125,9 @@ class Classifier:
         classes, shape = tuple(description["classes"]), tuple(description["shape"])
         architecture = _architecture(description["model"], shape, folder, module)
         network = architecture.build(shape, len(classes), Placement())
-        weights = seal(load((folder / WEIGHTS).read_bytes()))
+        if sha256(content := (folder / WEIGHTS).read_bytes()).hexdigest() != description["weights_sha256"]:
+            raise ValueError("The weights are damaged, or those of another model.")
+        weights = seal(load(content))
         shapes = {name: own.shape for name, own in network.initial_weights(Key(0)).items()}
         others = {"input.shift": shape[-1:], "input.scale": shape[-1:], "class_shares": (len(classes),)}
         if {name: own.shape for name, own in weights.items()} != shapes | others or not is_finite(weights):

@@ -6,11 +6,11 @@ from fedgeom.lazy import torch
 from fedgeom.stats.labelling import lead
 
 _FEWEST_ROWS = 50
-_STRAY_DEVIATIONS = 3.5
+_NO_CLASS_DEVIATIONS = 3.5
 _NEIGHBOUR = 6
-_TWIN_RATIO = 0.3
-"""Of squared distances: to the twin, against that to the sixth neighbour."""
-_TWIN_DISTANCE = 0.5
+_DUPLICATE_RATIO = 0.3
+"""Of squared distances: to the other row, against that to the sixth neighbour."""
+_DUPLICATE_DISTANCE = 0.5
 """Squared. Two rows at random are 2 apart."""
 _COPY_DISTANCE = 1e-5
 _FEWEST_FEATURES = 64
@@ -18,18 +18,18 @@ _FEWEST_FEATURES = 64
 _BLOCK_ROWS = 4096
 
 
-def strays(z: torch.Tensor, variances: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+def of_no_class(z: torch.Tensor, variances: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     """The rows that lie far from all data while no class claims them, by the standards of their own site."""
     if len(z) < _FEWEST_ROWS:
         return torch.zeros(len(z), dtype=torch.bool)
     distance = (z.square() @ (1 / variances.clamp(min=1e-4 * variances.mean()))).log()
-    return _deviations(_deviations(distance) - _deviations(lead(logits))) > _STRAY_DEVIATIONS
+    return _deviations(_deviations(distance) - _deviations(lead(logits))) > _NO_CLASS_DEVIATIONS
 
 
-def twins(z: torch.Tensor, y: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+def near_duplicates(z: torch.Tensor, y: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     """For each row, one that is nearly the same but has another label, or −1.
 
-    Twins look alike to a head, so one of them has a label that it does not predict, and only such rows are
+    They look alike to a head, so one of them has a label that it does not predict, and only such rows are
     looked up. At a large site they are compared with a block of rows of like prediction, not with all.
     """
     found, predicted = torch.full_like(y, -1), logits.argmax(0)
@@ -39,7 +39,7 @@ def twins(z: torch.Tensor, y: torch.Tensor, logits: torch.Tensor) -> torch.Tenso
         if len(rows) <= _NEIGHBOUR or not len(asked):
             continue
         distances, places = torch.cdist(z[asked], z[rows]).square_().topk(_NEIGHBOUR + 1, largest=False)
-        reach = (_TWIN_RATIO * distances[:, -1:]).clamp(max=_TWIN_DISTANCE) * (z.shape[1] > _FEWEST_FEATURES)
+        reach = (_DUPLICATE_RATIO * distances[:, -1:]).clamp(max=_DUPLICATE_DISTANCE) * (z.shape[1] > _FEWEST_FEATURES)
         neighbours = rows[places]
         clash = (distances <= reach.clamp(min=_COPY_DISTANCE)) & (y[neighbours] != y[asked, None])
         for rank in reversed(range(_NEIGHBOUR + 1)):  # So that the nearest prevails.

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from fedgeom.core.errors import InputError
 from fedgeom.core.files import require_writable
+from fedgeom.core.locks import locked
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
 from fedgeom.study.execute import Options, execute
 from fedgeom.study.federation import Federations
-from fedgeom.study.folders import RunFolder, StudyFolder, locked, refusal
+from fedgeom.study.folders import RunFolder, StudyFolder, refusal
 from fedgeom.study.identity import Identity
 from fedgeom.study.plan import Plan
 from fedgeom.study.published import Published

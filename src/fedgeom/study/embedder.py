@@ -127,7 +127,7 @@ class Embedder:
         from fedgeom.models.backbones import Backbone
 
         allotment.keep_to_cores()
-        return Backbone(self.encoder.folder(), self.encoder.preprocessing).to(self._device)
+        return Backbone(self.encoder.folder(), self.encoder.preprocessing).ready_on(self._device)
 
     @cached_property
     def _device(self) -> str:

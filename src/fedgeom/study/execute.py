@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from fedgeom.core import allotment
@@ -15,15 +15,15 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.runner import Runner
 from fedgeom.core.samples import Audit
-from fedgeom.core.stage import Findings, model_of
-from fedgeom.data.dataset import Dataset
+from fedgeom.core.stage import Findings, State, model_of
 from fedgeom.engines.local import LocalEngine
-from fedgeom.lazy import np, torch
+from fedgeom.lazy import torch
 from fedgeom.models.saved import Classifier
-from fedgeom.report.evaluator import Evaluator
-from fedgeom.report.run_facts import RunFacts
+from fedgeom.reports.evaluator import Evaluator
+from fedgeom.reports.run_facts import RunFacts
 from fedgeom.study import evidence
 from fedgeom.study.federation import Federation
+from fedgeom.study.finishing import completed, conclude, save_models
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.illustrations import Illustrator
 from fedgeom.study.reporting import report_run
@@ -88,75 +88,59 @@ def execute(
         finally:
             watcher.saved(ledger)
 
-    shared = replace(blank, weights=model_of(stages, state))
-    models = {
-        site: completed(own, run, corpus.held_out, corpus.train.text["label"])
-        for site, own in watcher.models(shared).items()
-    }
+    _write_results(run, watcher, state, known, options.progress)
+
+
+def _write_results(run: RunSettings, watcher: Watcher, state: State, known: Record, progress: Progress) -> None:
+    """`known` is the evidence as it stood at the start."""
+    federation, folder, ledger, evaluator = watcher.federation, watcher.folder, watcher.ledger, watcher.evaluator
+    corpus, shared = federation.corpus, replace(watcher.blank, weights=model_of(watcher.stages, state))
+    labels = corpus.train.text["label"]
+    models = {site: completed(own, run, corpus.held_out, labels) for site, own in watcher.models(shared).items()}
     save_models(models, run, folder)
-    audits, kept = dict[str, Audit](), 0
-    for site in task.sites:
+    audits, kept = _audits_and_most_kept(watcher)
+    write_lists(folder, federation, audits)
+
+    findings = [Findings(warnings=known["warnings"]), *(stage.findings(state) for stage in watcher.stages)]
+    if None not in models:
+        by_site = {"accuracy_by_site": evaluator.by_site(models)} if "test" in corpus.held_out else {}
+        findings.append(Findings(by_site, [_OWN_MODELS.format(next(iter(models)))]))
+    scores = evaluator.final_scores(models, ledger.rounds) | _representations(findings, watcher)
+    scores |= detection_of(federation, audits)
+    sites = [site_entry(name, federation, audits.get(name)) for name in federation.rows]
+    costs = ledger.costs() | {"bytes_kept": kept}
+    summary = summarise(run, next(iter(models.values())), sites, costs, findings, scores)
+    summary |= review_of(federation, folder.read_manifest().get("before"))
+
+    typical = {
+        site: evidence.typicality(models.get(site) or models[None], corpus.train.x[rows], federation.labels[rows])
+        for site, rows in federation.rows.items()
+    }
+    known = known | evidence.at_end(federation, ledger, audits, typical) | evaluator.tallies(models)
+    if run.report.papers and run.split is not None:  # They show single rows, which real sites keep to themselves.
+        illustrator = Illustrator(federation, watcher.stages, watcher.engine, ledger, Key(run.seed))
+        known["figures"] = illustrator.figures(shared.weights)
+    if run.report.pages:
+        ReviewPages(run, federation, audits, typical).write(folder, progress)
+    conclude(folder, run, RunFacts(known, ledger.rounds, summary))
+
+
+def _audits_and_most_kept(watcher: Watcher) -> tuple[dict[str, Audit], int]:
+    """In one pass, as the sites' memories may be on disk."""
+    audits, kept = {}, 0
+    for site in watcher.federation.rows:
         memory = watcher.memory(site)
         if audit := audit_in(memory):
             audits[site] = audit
         kept = max(kept, size_in_bytes(memory) - size_in_bytes(memory[Closing.name]))
-    write_lists(folder, federation, audits)
-    findings = [Findings(warnings=cautions), *(stage.findings(state) for stage in stages)]
-    if None not in models:
-        findings.append(Findings(warnings=[_OWN_MODELS.format(next(iter(models)))]))
-    if None not in models and "test" in corpus.held_out:
-        findings.append(Findings({"accuracy_by_site": evaluator.by_site(models)}))
-    scores = evaluator.final_scores(models, ledger.rounds) | _representations(findings, blank, federation, evaluator)
-    sites = [site_entry(name, federation, audits.get(name)) for name in federation.rows]
-    scores |= detection_of(federation, audits)
-    summary = summarise(
-        run, next(iter(models.values())), sites, ledger.costs() | {"bytes_kept": kept}, findings, scores
-    )
-    summary |= review_of(federation, folder.read_manifest().get("before"))
-
-    typical = {
-        site: evidence.typicality(models.get(site) or models[None], own.x.numpy(), own.y.numpy())
-        for site, own in samples.items()
-    }
-    known |= evidence.at_end(federation, ledger, audits, typical) | evaluator.tallies(models)
-    if run.report.papers and run.split is not None:  # They show single rows, which real sites keep to themselves.
-        known["figures"] = Illustrator(federation, stages, engine, ledger, Key(run.seed)).figures(shared.weights)
-    write_json(folder.evidence, known, indent=None)
-    folder.drop_reports()
-    if run.report.pages:
-        ReviewPages(run, federation, audits, typical).write(folder, options.progress)
-        report_run(folder, RunFacts(known, ledger.rounds, summary))
-    write_json(folder.summary, summary)  # Last, as it marks the run finished.
+    return audits, kept
 
 
-def completed(model: Classifier, run: RunSettings, held_out: Mapping[str, Dataset], labels: np.ndarray) -> Classifier:
-    """With its threshold, and the way that its tables are read. `labels` are those of the training."""
-    rows = held_out.get("validation") if run.decision.sensitivity else None
-    validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
-    threshold = run.decision.threshold_for(model.classes, model.weights["class_shares"].numpy(), labels, validation)
-    return replace(model, threshold=threshold, reading=reading_of(run))
-
-
-def reading_of(run: RunSettings) -> Record:
-    return run.data.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
-
-
-def save_models(models: Mapping[str | None, Classifier], run: RunSettings, folder: RunFolder) -> None:
-    first = next(iter(models.values()))
-    by_default = run.split is None and first.encoder is not None and first.encoder.is_folder_here
-    bundle = by_default if run.encoder.bundle is None else run.encoder.bundle
-    first.save(folder.model, bundle)
-    for site, model in models.items():
-        if site is not None:
-            model.save(folder.own_model(site), bundle)
-
-
-def _representations(
-    findings: Sequence[Findings], blank: Classifier, federation: Federation, evaluator: Evaluator
-) -> Record:
+def _representations(findings: Sequence[Findings], watcher: Watcher) -> Record:
+    federation = watcher.federation
     x, y = federation.corpus.train.x, federation.labels if federation.truth is None else federation.truth
     scores = {
-        name: evaluator.neighbour_scores(replace(blank, weights=weights), x, y)
+        name: watcher.evaluator.neighbour_scores(replace(watcher.blank, weights=weights), x, y)
         for each in findings
         for name, weights in each.representations.items()
     }

@@ -4,12 +4,12 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fedgeom.core.checkpoint import LEDGER
-from fedgeom.core.errors import FedgeomError, InputError
+from fedgeom.core.errors import InputError
 from fedgeom.core.files import read_json, remove_partial_copies, write_bytes, write_json
 from fedgeom.core.record import Record
 from fedgeom.models import saved
@@ -33,32 +33,6 @@ def folder_name(name: str) -> str:
 
 def refusal(folder: Path, reason: str) -> InputError:
     return InputError(f"{folder} {reason}. Choose another --out, or pass --overwrite to replace it.")
-
-
-@contextmanager
-def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Create the folder, and keep other fedgeom processes out of it. The lock dies with its process."""
-    from filelock import FileLock, Timeout
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(timeout=-1 if wait else 0)
-    except Timeout:
-        raise FedgeomError(f"Another fedgeom process is using {folder}. Wait for it to end.") from None
-    except OSError as error:
-        raise InputError(f"{folder} cannot be the output folder: {error.strerror}.") from None
-    with lock:
-        yield
-
-
-def is_locked(folder: Path) -> bool:
-    try:
-        with locked(folder):
-            return False
-    except InputError:
-        raise
-    except FedgeomError:
-        return True
 
 
 class RunFolder:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedgeom.core.errors import FedgeomError
 from fedgeom.core.record import Record
-from fedgeom.report.results import write_results
+from fedgeom.reports.results import write_results
 from fedgeom.study.federation import Federations
 from fedgeom.study.folders import RunFolder, StudyFolder
 from fedgeom.study.growth import assign_folders

@@ -9,11 +9,11 @@ from fedgeom.core import checkpoint
 from fedgeom.core.errors import InputError
 from fedgeom.core.files import read_json
 from fedgeom.core.record import Record
-from fedgeom.report.exports import files_of
-from fedgeom.report.results import figures
-from fedgeom.report.run_facts import RunFacts
-from fedgeom.report.run_page import write_run_page
-from fedgeom.report.study_page import write_study_page
+from fedgeom.reports.exports import files_of
+from fedgeom.reports.results import figures
+from fedgeom.reports.run_facts import RunFacts
+from fedgeom.reports.run_page import write_run_page
+from fedgeom.reports.study_page import write_study_page
 from fedgeom.study.folders import RunFolder, StudyFolder
 
 

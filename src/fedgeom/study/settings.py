@@ -24,7 +24,7 @@ from fedgeom.models.encoder_files import is_hub_name
 from fedgeom.models.encoders import EncoderSettings
 from fedgeom.models.heads import Head
 from fedgeom.models.network import Architecture
-from fedgeom.report.settings import ReportSettings
+from fedgeom.reports.settings import ReportSettings
 from fedgeom.train.settings import PixelSettings, TrainSettings
 
 SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "decision", "report")

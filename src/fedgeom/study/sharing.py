@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedgeom.core.errors import FedgeomError, InputError
-from fedgeom.study.folders import is_locked, locked
+from fedgeom.core.locks import is_locked, locked
 from fedgeom.study.settings import RunSettings
 
 

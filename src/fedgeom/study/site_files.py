@@ -10,14 +10,14 @@ from typing import Any
 
 from fedgeom.core.progress import Progress
 from fedgeom.core.random import Key
-from fedgeom.core.samples import NO_TWIN, Audit
+from fedgeom.core.samples import NO_DUPLICATE, Audit
 from fedgeom.core.spreadsheet import write_csv
 from fedgeom.core.trust import spelt_out
 from fedgeom.data.splits import rows_by_value
 from fedgeom.lazy import np
-from fedgeom.report.audits import write_audit
-from fedgeom.report.review_page import ReviewPage
-from fedgeom.report.thumbnails import side_for, thumbnail
+from fedgeom.reports.audits import write_audit
+from fedgeom.reports.review_page import ReviewPage
+from fedgeom.reports.thumbnails import side_for, thumbnail
 from fedgeom.study.federation import POOLED, Federation
 from fedgeom.study.folders import RunFolder
 from fedgeom.study.read_ahead import ahead
@@ -112,7 +112,7 @@ class ReviewPages:
             whole[used] = values
             return whole
 
-        stray, twin = (own.numpy() for own in audit.faults())
+        no_class, duplicate_of = (own.numpy() for own in audit.faults())
         return ReviewPage(
             site=site,
             classes=corpus.classes,
@@ -123,8 +123,8 @@ class ReviewPages:
             p_wrong=spread(audit.p_wrong, 0.0),
             flagged=spread(audit.flagged, False),
             calibrated=audit.calibrated,
-            stray=spread(stray, False),
-            twin=spread(np.where(twin == NO_TWIN, NO_TWIN, used[twin]), NO_TWIN),
+            no_class=spread(no_class, False),
+            duplicate_of=spread(np.where(duplicate_of == NO_DUPLICATE, NO_DUPLICATE, used[duplicate_of]), NO_DUPLICATE),
             trust=audit.doubts and spelt_out(audit.doubts),
             typicality=spread(self.typicality[site], -np.inf),
             earlier={place: decisions[row] for place, row in enumerate(rows.tolist()) if row in decisions},

@@ -8,12 +8,12 @@ from importlib.metadata import version
 
 from fedgeom.core.errors import listing
 from fedgeom.core.record import Record
-from fedgeom.core.samples import NO_TWIN, Audit
+from fedgeom.core.samples import NO_DUPLICATE, Audit
 from fedgeom.core.stage import Findings
 from fedgeom.core.trust import spelt_out
 from fedgeom.lazy import np
 from fedgeom.models.saved import Classifier
-from fedgeom.report import metrics
+from fedgeom.reports import metrics
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import FORMAT
 from fedgeom.study.settings import RunSettings
@@ -76,10 +76,10 @@ def site_entry(name: str, federation: Federation, audit: Audit | None) -> Record
         if audit.calibrated:
             site["noise_rate"] = round(float(audit.p_wrong.mean()), 6)
         if audit.doubts is not None:
-            stray, twin = audit.faults()
+            no_class, duplicate_of = audit.faults()
             site |= {
-                "no_class": int((stray & (twin == NO_TWIN)).sum()),
-                "near_duplicates": int((twin != NO_TWIN).sum()),
+                "no_class": int((no_class & (duplicate_of == NO_DUPLICATE)).sum()),
+                "near_duplicates": int((duplicate_of != NO_DUPLICATE).sum()),
             }
             site["trust"] = spelt_out(audit.doubts)
     if federation.truth is not None:

@@ -12,8 +12,8 @@ from fedgeom.core.store import Versions
 from fedgeom.engines.local import LocalEngine
 from fedgeom.lazy import np
 from fedgeom.models.saved import Classifier
-from fedgeom.report import metrics
-from fedgeom.report.evaluator import Evaluator
+from fedgeom.reports import metrics
+from fedgeom.reports.evaluator import Evaluator
 from fedgeom.study.federation import Federation
 from fedgeom.study.folders import RunFolder
 

@@ -18,7 +18,7 @@ from fedgeom.testing.tracing import build
 
 _SLOW_IMPORTS = [
     "fedgeom.testing",
-    "fedgeom.report.drawing",
+    "fedgeom.reports.drawing",
     "torch._dynamo",
     "sklearn.metrics",
     "sklearn.mixture",

@@ -58,7 +58,8 @@ def _unpack(path: Path) -> None:
                     zipped.extractall(scratch)
             else:
                 with tarfile.open(path) as tarred:
-                    tarred.extractall(scratch, filter="data")
+                    tarred.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python has none.
+                    tarred.extractall(scratch)
             for unpacked in Path(scratch).iterdir():
                 unpacked.rename(path.with_name(unpacked.name))
     except OSError as error:

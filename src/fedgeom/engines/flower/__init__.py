@@ -6,9 +6,8 @@ fetches or runs code. Those clients are not Flower's public API, which is why th
 """
 
 import os
-from importlib.util import find_spec
 
-from fedgeom.core.errors import InputError
+from fedgeom.core.extras import require_extra
 
 os.environ |= {  # Flower reads these as it is imported, and its processes inherit them.
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -17,5 +16,4 @@ os.environ |= {  # Flower reads these as it is imported, and its processes inher
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
 }
 
-if find_spec("flwr") is None:
-    raise InputError("This needs Flower. In fedgeom's source folder, run: pip install '.[flower]'")
+require_extra("flower")

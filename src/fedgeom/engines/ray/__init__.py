@@ -4,11 +4,9 @@ Ray runs whatever it is sent, so a cluster must be one trusted network. It is ne
 """
 
 import os
-from importlib.util import find_spec
 
-from fedgeom.core.errors import InputError
+from fedgeom.core.extras import require_extra
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
-if find_spec("ray") is None:
-    raise InputError("This needs Ray. In fedgeom's source folder, run: pip install '.[ray]'")
+require_extra("ray")

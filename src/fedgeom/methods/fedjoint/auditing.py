@@ -30,8 +30,8 @@ def audit_of(fit: SiteFit, brief: Record, classes: tuple[str, ...]) -> Audit:
         flagged,
         suggest(belief, samples.y, flagged),
         calibrated=True,
-        stray=oddities.strays(z, brief["variances"], logits) & brief["signal"],
-        twin=oddities.twins(z, y, logits),
+        no_class=oddities.of_no_class(z, brief["variances"], logits) & brief["signal"],
+        duplicate_of=oddities.near_duplicates(z, y, logits),
         doubts=_doubts(fit, brief, classes, 1 - float(belief.gather(1, y[:, None]).mean())),
     )
 

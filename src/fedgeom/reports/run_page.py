@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.core.record import Record
-from fedgeom.report import plain_words
-from fedgeom.report.charts import Lines, Series
-from fedgeom.report.exports import Exhibit, drawn
-from fedgeom.report.html import write_page
-from fedgeom.report.paper_charts import detection_charts, paper_charts
-from fedgeom.report.run_facts import RunFacts
-from fedgeom.report.sketching import sketch
+from fedgeom.reports import plain_words
+from fedgeom.reports.charts import Lines, Series
+from fedgeom.reports.exports import Exhibit, drawn
+from fedgeom.reports.html import write_page
+from fedgeom.reports.paper_charts import detection_charts, paper_charts
+from fedgeom.reports.run_facts import RunFacts
+from fedgeom.reports.sketching import sketch
 
 _MOST_LINES = 100
 """Of a shaded table, each way."""

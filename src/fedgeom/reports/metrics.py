@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fedgeom.core.record import Record
 from fedgeom.data.splits import rows_by_value
 from fedgeom.lazy import np, torch
-from fedgeom.report import intervals
+from fedgeom.reports import intervals
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:

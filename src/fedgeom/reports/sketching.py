@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from fedgeom.report.charts import COLOURS, Lines
-from fedgeom.report.html import rendered
+from fedgeom.reports.charts import COLOURS, Lines
+from fedgeom.reports.html import rendered
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 388, 10, 200
 _DASHES = ("none", "7 3", "2 2", "9 3 2 3")

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from fedgeom.core.record import Record
 from fedgeom.core.trust import TRUSTED, UNTRUSTWORTHY
-from fedgeom.report.intervals import wilson
-from fedgeom.report.run_facts import Part, RunFacts
-from fedgeom.report.wording import counted, percent, quoted, series
+from fedgeom.reports.intervals import wilson
+from fedgeom.reports.run_facts import Part, RunFacts
+from fedgeom.reports.wording import counted, percent, quoted, series
 
 _WIDE_INTERVAL = 0.1
 _SWING = 0.02
@@ -172,10 +172,10 @@ def verdicts(sites: Sequence[Record]) -> Iterator[str]:
 
 
 def other_faults(sites: Sequence[Record]) -> Iterator[str]:
-    if strays := sum(site.get("no_class", 0) for site in sites):
-        yield f"Marked as perhaps of no class: {counted(strays, 'row')}."
-    if twins := sum(site.get("near_duplicates", 0) for site in sites):
-        yield f"Marked as near-duplicates whose labels differ: {counted(twins, 'row')}."
+    if no_class := sum(site.get("no_class", 0) for site in sites):
+        yield f"Marked as perhaps of no class: {counted(no_class, 'row')}."
+    if duplicates := sum(site.get("near_duplicates", 0) for site in sites):
+        yield f"Marked as near-duplicates whose labels differ: {counted(duplicates, 'row')}."
 
 
 def _weak_parts(parts: Sequence[Part], overall: float, kind: str) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from fedgeom.core.record import Record
-from fedgeom.report.charts import COLOURS, Chart, Dots, Lines, Series
-from fedgeom.report.comparison import Cell, Comparison, Setting
+from fedgeom.reports.charts import COLOURS, Chart, Dots, Lines, Series
+from fedgeom.reports.comparison import Cell, Comparison, Setting
 
 MOST_SETTINGS = 12
 """A chart takes up to a second, so only the first settings get their own."""

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedgeom.core.text import printable
-from fedgeom.report.charts import COLOURS, Chart, Dots, Lines, Matrix, Points, Series
+from fedgeom.reports.charts import COLOURS, Chart, Dots, Lines, Matrix, Points, Series
 
 _MARKERS = "os^DvPX"
 """One fewer than the colours, so that 56 series differ in one or the other."""

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedgeom.core.record import Record
-from fedgeom.report import study_charts
-from fedgeom.report.charts import Chart
-from fedgeom.report.comparison import Comparison, Setting, comparisons, grouped
-from fedgeom.report.exports import Exhibit, drawn, typeset
-from fedgeom.report.html import write_page
-from fedgeom.report.paper_charts import detection_charts, paper_charts
-from fedgeom.report.run_facts import RunFacts
-from fedgeom.report.wording import quoted, series
+from fedgeom.reports import study_charts
+from fedgeom.reports.charts import Chart
+from fedgeom.reports.comparison import Comparison, Setting, comparisons, grouped
+from fedgeom.reports.exports import Exhibit, drawn, typeset
+from fedgeom.reports.html import write_page
+from fedgeom.reports.paper_charts import detection_charts, paper_charts
+from fedgeom.reports.run_facts import RunFacts
+from fedgeom.reports.wording import quoted, series
 
 _MOST_DETECTION_SETTINGS = 4
 

@@ -3,7 +3,7 @@
 import io
 from typing import Any
 
-from fedgeom.report.html import data_address
+from fedgeom.reports.html import data_address
 
 _LOSSLESS_SIDE = 64
 

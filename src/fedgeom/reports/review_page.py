@@ -10,14 +10,14 @@ from pathlib import Path
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
-from fedgeom.core.samples import NO_TWIN
+from fedgeom.core.samples import NO_DUPLICATE
 from fedgeom.core.trust import TRUSTED
 from fedgeom.data.corrections import hash_text
 from fedgeom.data.dataset import content_hash
 from fedgeom.data.retyped import Names
 from fedgeom.data.review import Decision
 from fedgeom.lazy import np
-from fedgeom.report.html import write_page
+from fedgeom.reports.html import write_page
 
 EXAMPLES = 4
 _RANDOM_EVERY = 10
@@ -39,8 +39,8 @@ class ReviewPage:
     p_wrong: np.ndarray
     flagged: np.ndarray
     calibrated: bool
-    stray: np.ndarray
-    twin: np.ndarray
+    no_class: np.ndarray
+    duplicate_of: np.ndarray
     trust: Record | None
     typicality: np.ndarray
     """How surely the model puts the row in the class of its label, or −∞ if it prefers another."""
@@ -55,7 +55,7 @@ class ReviewPage:
     @cached_property
     def wanted(self) -> np.ndarray:
         """The rows that are flagged, or have another fault."""
-        return self.flagged | ((self.stray | (self.twin != NO_TWIN)) & ~self.settled)
+        return self.flagged | ((self.no_class | (self.duplicate_of != NO_DUPLICATE)) & ~self.settled)
 
     @cached_property
     def random(self) -> np.ndarray:
@@ -88,8 +88,8 @@ class ReviewPage:
         count = min(most, max(_FEWEST_PICTURES, 3 * int(self.wanted.sum()) // 2 + _MOST_RANDOM, len(self.ids) // 5))
         examples = (row for own in self.examples.values() for row in own if most)
         queued = self.queue[:count]
-        twins = self.twin[queued][self.twin[queued] != NO_TWIN]
-        return [*dict.fromkeys([*queued.tolist(), *twins.tolist(), *examples])]
+        duplicates = self.duplicate_of[queued][self.duplicate_of[queued] != NO_DUPLICATE]
+        return [*dict.fromkeys([*queued.tolist(), *duplicates.tolist(), *examples])]
 
     def write(self, path: Path, pictures: Mapping[int, str], sites: Sequence[str], simulated: bool = False) -> None:
         ids, classes = self.ids.tolist(), Names(self.classes)
@@ -109,8 +109,8 @@ class ReviewPage:
             "random": self.random.tolist(),
             "unflagged": int((~self.wanted & ~self.settled).sum()),
             "flagged": np.flatnonzero(self.flagged).tolist(),
-            "strays": np.flatnonzero(self.stray).tolist(),
-            "twins": {row: twin for row, twin in enumerate(self.twin.tolist()) if twin != NO_TWIN},
+            "noClass": np.flatnonzero(self.no_class).tolist(),
+            "duplicateOf": {row: own for row, own in enumerate(self.duplicate_of.tolist()) if own != NO_DUPLICATE},
             "verdicts": {name: own for name, own in by_class.items() if own["verdict"] != TRUSTED},
             "examples": self.examples,
             "earlier": earlier,

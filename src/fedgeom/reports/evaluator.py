@@ -10,7 +10,7 @@ from fedgeom.core.record import Record
 from fedgeom.data.dataset import Dataset
 from fedgeom.lazy import np
 from fedgeom.models.saved import Classifier
-from fedgeom.report import metrics
+from fedgeom.reports import metrics
 
 _ROUND_SCORES = {"test": "accuracy", "validation": "validation_accuracy"}
 _LAST_ROUNDS = 10

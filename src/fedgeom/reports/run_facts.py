@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fedgeom.core.record import Record
-from fedgeom.report.intervals import wilson
+from fedgeom.reports.intervals import wilson
 
 
 class Part(NamedTuple):

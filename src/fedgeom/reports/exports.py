@@ -9,8 +9,8 @@ from typing import Any
 
 from fedgeom.core.spreadsheet import as_csv
 from fedgeom.core.text import printable
-from fedgeom.report.charts import Chart
-from fedgeom.report.comparison import Cell, Comparison
+from fedgeom.reports.charts import Chart
+from fedgeom.reports.comparison import Cell, Comparison
 
 FORMATS = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX", "svg": "SVG", "pdf": "PDF"}
 _LATEX = {
@@ -45,7 +45,7 @@ def files_of(exhibits: Iterable[Exhibit]) -> dict[str, bytes]:
 
 
 def drawn(charts: Iterable[Chart]) -> list[Exhibit]:
-    from fedgeom.report.drawing import draw
+    from fedgeom.reports.drawing import draw
 
     return [Exhibit(chart, draw(chart)) for chart in charts]
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fedgeom.core.record import Record
-from fedgeom.report.charts import Chart, Dots, Lines, Matrix, Points, Series
-from fedgeom.report.wording import percent, quoted
+from fedgeom.reports.charts import Chart, Dots, Lines, Matrix, Points, Series
+from fedgeom.reports.wording import percent, quoted
 
 PURE_SHARE = 0.8
 """A cluster is mixed unless one true class has this share of its rows."""

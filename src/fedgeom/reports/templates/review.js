@@ -4,7 +4,7 @@ const decisions = new Decisions(data, () => (byId("no-storage").hidden = false))
 const random = new Set(data.random);
 const toCheck = new Set(data.queue.slice(0, data.toCheck));
 const flagged = new Set(data.flagged);
-const strays = new Set(data.strays);
+const ofNoClass = new Set(data.noClass);
 const hasPictures = Object.keys(data.pictures).length > 0;
 const classOptions = [...data.classes.entries()];
 
@@ -121,12 +121,12 @@ function showRow(row) {
   const doubt = Object.hasOwn(data.verdicts, data.classes[given]) && data.verdicts[data.classes[given]];
   byId("class-trust").hidden = !doubt;
   byId("class-trust").textContent = doubt ? `For ${named(given)} the audit is ${doubt.verdict}. ${doubt.reason} ${doubt.remedy}` : "";
-  const twin = row in data.twins ? [sectionOf(`Nearly the same, but labelled ${named(data.given[data.twins[row]])}`, [data.twins[row]])] : [];
-  byId("examples").replaceChildren(...twin, ...[...new Set([given, suggested])].map((label) => examplesOf(label, row)));
+  const duplicate = row in data.duplicateOf ? [sectionOf(`Nearly the same, but labelled ${named(data.given[data.duplicateOf[row]])}`, [data.duplicateOf[row]])] : [];
+  byId("examples").replaceChildren(...duplicate, ...[...new Set([given, suggested])].map((label) => examplesOf(label, row)));
 }
 
 function faultsOf(row) {
-  const faults = { Flagged: flagged.has(row), "May be of no class": strays.has(row), "Has a near-duplicate": row in data.twins };
+  const faults = { Flagged: flagged.has(row), "May be of no class": ofNoClass.has(row), "Has a near-duplicate": row in data.duplicateOf };
   return Object.keys(faults).filter((name) => faults[name]).join(" · ");
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedgeom.core.files import replacing
-from fedgeom.report import wording
+from fedgeom.reports import wording
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -42,7 +42,7 @@ def _environment() -> Environment:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
-        loader=PackageLoader("fedgeom.report"),
+        loader=PackageLoader("fedgeom.reports"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
