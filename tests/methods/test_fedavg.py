@@ -72,6 +72,15 @@ def test_without_restarts_no_site_depends_on_another():
     assert same(weights_at_a(UNEQUAL), weights_at_a({"a": UNEQUAL["a"]}))
 
 
+def test_sites_with_their_own_learning_rates_keep_them_in_a_stack():
+    class BySize(Rounds):
+        def optimizer(self, visit):
+            return self.task.train.model_copy(update={"learning_rate": 1 / len(visit.samples)})
+
+    apart, stacked = (run_stages([BySize(task_for(UNEQUAL, 3, rounds=1))], UNEQUAL, stack=own) for own in (False, True))
+    close(stacked.model["classifier.weight"], apart.model["classifier.weight"])
+
+
 def test_a_second_softmax_bounds_the_loss():
     certain = torch.tensor([[100.0] + [0.0] * 9])
     losses = DoubleSoftmaxRounds(task_for(UNEQUAL, 10)).row_losses(certain, torch.tensor([0]))

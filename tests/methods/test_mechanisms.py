@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 import torch
-from helpers import FROM_PIXELS, NO_REPORTS, blobs, simulate, swatches, take
+from helpers import FROM_PIXELS, NO_REPORTS, blobs, samples_of, simulate, swatches, take, task_for
 
 import fedgeom
 from fedgeom import InputError
@@ -111,6 +111,11 @@ def test_a_combination_that_does_nothing_is_warned_of(tmp_path, capsys, method, 
     (row,) = fedgeom.run(study | {"report": NO_REPORTS}, out=tmp_path, settings=settings)
     assert warning in capsys.readouterr().err
     assert any(warning in own for own in fedgeom.Run(tmp_path / "runs" / row["run"]).summary["warnings"])
+
+
+@pytest.mark.parametrize("method", ["pooled", "solo"])
+def test_a_yardstick_is_not_warned_of_an_average_that_it_never_takes(method):
+    assert PARTS[method]().cautions(task_for({"a": samples_of([[0]], [0])}, 2, restart=False)) == []
 
 
 @pytest.mark.parametrize(

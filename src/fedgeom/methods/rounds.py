@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Self
 
 from fedgeom.core.random import Key
@@ -110,7 +111,7 @@ class Rounds(Stage, Learner):
         return Local(self.received(visit), rows={"x": visit.samples.x, "y": visit.samples.y})
 
     def optimizer(self, visit: Visit) -> TrainSettings:
-        """The settings of this round's local training."""
+        """The settings of this visit's local training."""
         return self.task.train
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
@@ -185,10 +186,11 @@ class Rounds(Stage, Learner):
         if self.task.from_pixels or not self.fixed_shapes:
             yield from super().stacked_steps(visits)
             return
-        for stack in _stacks((visit, self.begin(visit)) for visit in visits):
-            own_visits, starts = zip(*stack, strict=True)
-            batches = [*map(self.batches, own_visits, starts)]
-            yield from map(self.end, own_visits, train_stacked(self, self.optimizer(own_visits[0]), starts, batches))
+        for settings, alike in groupby(visits, self.optimizer):
+            for stack in _stacks((visit, self.begin(visit)) for visit in alike):
+                own_visits, starts = zip(*stack, strict=True)
+                batches = [*map(self.batches, own_visits, starts)]
+                yield from map(self.end, own_visits, train_stacked(self, settings, starts, batches))
 
 
 def size_of(visit: Visit, task: Task) -> int:

@@ -46,7 +46,11 @@ class JitteringRounds(Rounds):
     def __init__(self, task: Task, settings: FedFA) -> None:
         super().__init__(task)
         self.settings = settings
-        self.uploads = {**self.uploads, "statistics": Upload("sum", "running channel statistics, and their squares")}
+        self.uploads = {
+            **self.uploads,
+            "statistics": Upload("sum", "running channel statistics, and their squares"),
+            "sites": Upload("sum", "that it took part"),
+        }
 
     @cached_property
     def _widths(self) -> dict[str, int]:
@@ -57,7 +61,8 @@ class JitteringRounds(Rounds):
         return super().start(state, key) | {"running": running, "gamma": map_leaves(torch.ones_like, running)}
 
     def update(self, record: Record, number: int, means: Record) -> Record:
-        sites, totals = self.task.cohort_size, scaled(means["statistics"], means["share"])
+        """The sites are counted, as some of the cohort may have been absent."""
+        sites, totals = round(means["sites"] * means["share"]), scaled(means["statistics"], means["share"])
         running = {stage: (total[0] / sites).float() for stage, total in totals.items()}
         spreads = {stage: (own[1] - own[0].square() / sites) / max(1, sites - 1) for stage, own in totals.items()}
         return {"weights": means["weights"], "running": running, "gamma": map_leaves(emphasis, spreads)}
@@ -90,7 +95,7 @@ class JitteringRounds(Rounds):
         """Every site counts the same in the statistics."""
         reply, memory = super().end(visit, trained)
         powers = map_leaves(lambda own: torch.stack([own.double(), own.double().square()]), trained.carry["running"])
-        return Outcome(reply | {"statistics": powers}, memory)
+        return Outcome(reply | {"statistics": powers, "sites": 1}, memory)
 
 
 def jitter(x: torch.Tensor, noise: torch.Tensor, gamma: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -14,6 +14,9 @@ class Pooled(Method):
     needs = "all the data in one place"
     pools = True
 
+    def cautions(self, task: Task) -> list[str]:
+        return []  # Neither yardstick takes an average of several sites, so restarts make no difference.
+
     def passes(self, task: Task) -> float:
         return task.rounds * task.train.epochs
 
