@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
 
 from fedgeom.core.errors import InputError
 from fedgeom.core.random import Key
@@ -20,6 +22,8 @@ from fedgeom.stats.vmf import unit
 
 if TYPE_CHECKING:
     from fedgeom.models.clip_text import TextTower
+
+Prompts = Annotated[list[Annotated[str, Field(pattern=r"\{\}")]], Field(min_length=1)]
 
 
 class ClipMethod(Method):

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, audit_of_edits
-from fedgeom.core.stage import Judge, Outcome, State, Visit
+from fedgeom.core.stage import Judge, Outcome, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.rounds import Rounds, latest_weights, size_of, whole_model
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.rounds import Rounds, size_of
+from fedgeom.methods.scoring import Scoring
 from fedgeom.stats.gmm import low_posterior
 from fedgeom.train.batches import shuffled_places
 from fedgeom.train.learner import Local
@@ -60,7 +60,7 @@ class EditedRounds(Rounds, Judge):
         return audit_of_edits(y, kept["y"], (kept["y"] != y) | ~kept["active"], belief)
 
 
-class Relabelling(Survey):
+class Relabelling(Scoring):
     """Sends the model, with which each site edits its labels. Nothing comes back."""
 
     def __init__(self, task: Task, name: str, edit: Callable[[Visit, torch.Tensor], Tensors]) -> None:
@@ -68,12 +68,8 @@ class Relabelling(Survey):
         super().__init__(task)
         self.name, self._edit, self.uploads = name, edit, {}
 
-    def question(self, state: State) -> Record:
-        return {"weights": self.task.network.having("averaged", latest_weights(state))}
-
     def site_step(self, visit: Visit) -> Outcome:
-        logits = self.task.network.scores(whole_model(visit, visit.message["weights"]), visit.samples.x)
-        return Outcome({}, {"labels": self._edit(visit, logits.log_softmax(-1))})
+        return Outcome({}, {"labels": self._edit(visit, self.scores(visit).log_softmax(-1))})
 
 
 def largest(values: torch.Tensor, among: torch.Tensor, share: float) -> torch.Tensor:

@@ -10,8 +10,8 @@ from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.core.stage import Findings, Outcome, State, Upload, Visit
 from fedgeom.lazy import np, torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.rounds import Rounds, latest_weights, whole_model
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.scoring import Scoring
 from fedgeom.models.network import class_shares
 from fedgeom.stats import moments
 from fedgeom.train.learner import Local
@@ -42,21 +42,15 @@ def adjusted_log_probabilities(logits: torch.Tensor, shares: torch.Tensor) -> to
     return torch.where(shares > 0, (logits + shares.log().clamp(min=-1e9)).log_softmax(-1), 0)
 
 
-class SiteDetection(Survey):
+class SiteDetection(Scoring):
     name = "detection"
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.uploads = {"losses": Upload("each", "mean loss on each label, once. It shows which labels the site has")}
 
-    def question(self, state: State) -> Record:
-        return {"weights": self.task.network.having("averaged", latest_weights(state))}
-
     def site_step(self, visit: Visit) -> Outcome:
-        logits, y = (
-            self.task.network.scores(whole_model(visit, visit.message["weights"]), visit.samples.x),
-            visit.samples.y,
-        )
+        logits, y = self.scores(visit), visit.samples.y
         own = moments.class_sums(cross_entropy(logits, y)[:, None], y, len(self.task.classes))
         return Outcome({"losses": {"means": moments.class_means(**own)[:, 0], "held": own["counts"] > 0}})
 

@@ -73,11 +73,12 @@ class Evaluator:
 
     def neighbour_scores(self, model: Classifier, x: np.ndarray, y: np.ndarray) -> Record:
         """How good the model's features are, with the training rows `x` and their labels as the neighbours."""
-        known = model.represent(x) if self._held_out else None
+        if not self._held_out:
+            return {}
+        known = model.represent(x)
         return {
             role: metrics.accuracy(self._truth[role], metrics.by_neighbours(known, y, model.represent(data.x)))
             for role, data in self._held_out.items()
-            if known is not None
         }
 
     def _predict(self, models: Mapping[str | None, Classifier], role: str) -> tuple[np.ndarray, np.ndarray]:

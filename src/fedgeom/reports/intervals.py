@@ -6,6 +6,7 @@ _Z = 1.959964
 
 
 def wilson(successes: int, trials: int) -> list[float]:
+    """SciPy has it too, in `scipy.stats`, which is too slow an import for every page."""
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
     return [max(centre - half, 0.0), min(centre + half, 1.0)]

@@ -15,7 +15,7 @@ _AFFINITY_PRIOR = 0.5
 
 
 def unit(x: torch.Tensor) -> torch.Tensor:
-    return x / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp(min=1e-12)
+    return torch.nn.functional.normalize(x, dim=-1)
 
 
 def initial_mixture(directions: torch.Tensor, classes: int, concentration: float) -> dict[str, torch.Tensor]:
@@ -74,7 +74,7 @@ def fitted(sums: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     lengths, homes = torch.linalg.vector_norm(sums["sums"], dim=-1), sums["homes"] + _AFFINITY_PRIOR
     background_prior = 0.1 * _WEIGHT_PRIOR
     return {
-        "directions": sums["sums"] / lengths[:, None].clamp(min=1e-12),
+        "directions": unit(sums["sums"]),
         "concentrations": concentration_of(lengths / (mass + 1e-8), width).clamp(0.5, 100),
         "weights": (mass + _WEIGHT_PRIOR / clusters) / (mass.sum() + _WEIGHT_PRIOR),
         "background": (sums["mass"][:1] + background_prior) / (sums["mass"].sum() + background_prior),

@@ -10,8 +10,7 @@ from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import Stage, Visit
 from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.baselines.zeroshot import Prompts
-from fedgeom.methods.class_texts import ClassTexts, ClipMethod
+from fedgeom.methods.class_texts import ClassTexts, ClipMethod, Prompts
 from fedgeom.methods.rounds import Rounds
 from fedgeom.models.clip_heads import Gated
 from fedgeom.models.heads import Head

@@ -56,7 +56,8 @@ class GenerativeRounds(Rounds):
     def start(self, state: State, key: Key) -> Record:
         generator = {
             **linear_layer("first", len(self.task.classes) + _NOISE, _HIDDEN, key),
-            **{name: torch.full((_HIDDEN,), value) for name, value in (("scale", 1.0), ("shift", 0.0))},
+            "scale": torch.ones(_HIDDEN),
+            "shift": torch.zeros(_HIDDEN),
             **linear_layer("second", _HIDDEN, self.task.network.width, key),
         }
         server = {"moments": map_leaves(partial(initial_moments, _GENERATOR_ADAM), generator)}
@@ -76,20 +77,18 @@ class GenerativeRounds(Rounds):
 
     def update(self, record: Record, number: int, means: Record) -> Record:
         teachers = map_leaves(lambda *own: torch.stack(own), *means["teachers"].values())
-        generator, moments_of = dict(record["generator"]), dict(record["server"]["moments"])
+        generator, moments = dict(record["generator"]), dict(record["server"]["moments"])
         running, steps = map_leaves(torch.clone, record["running"]), self.settings.generator_steps
         adam = _GENERATOR_ADAM.model_copy(update={"learning_rate": _GENERATOR_ADAM.learning_rate * _DECAY**number})
         for step in range(number * steps + 1, (number + 1) * steps + 1):
             tracked = {name: own.detach().requires_grad_() for name, own in generator.items()}
             with torch.enable_grad():
                 loss = self._generator_loss(tracked, running, teachers, Key(record["server"]["seed"], step))
-            for (name, own), slope in zip(
-                generator.items(), torch.autograd.grad(loss, [*tracked.values()]), strict=True
-            ):
-                generator[name], moments_of[name] = descend(
-                    adam, own, slope + adam.weight_decay * own, moments_of[name], step
-                )
-        server = record["server"] | {"moments": moments_of}
+            gradients = torch.autograd.grad(loss, [*tracked.values()])
+            for name, gradient in zip(tracked, gradients, strict=True):
+                decayed = gradient + adam.weight_decay * generator[name]
+                generator[name], moments[name] = descend(adam, generator[name], decayed, moments[name], step)
+        server = record["server"] | {"moments": moments}
         return {"weights": means["weights"], "generator": generator, "running": running, "server": server}
 
     def _generator_loss(self, generator: Tensors, running: Tensors, teachers: Tensors, key: Key) -> torch.Tensor:

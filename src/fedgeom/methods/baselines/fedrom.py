@@ -84,5 +84,5 @@ def reliability(
 
 def nearest_gap(features: torch.Tensor, sums: torch.Tensor) -> torch.Tensor:
     """One less the cosine to the nearest centre, which points the way that its class's sum does."""
-    cosines = torch.nn.functional.normalize(features, dim=-1) @ unit(sums).T
+    cosines = unit(features) @ unit(sums).T
     return 1 - torch.where(sums.any(-1), cosines, -1).amax(-1)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
 from pydantic import Field
 
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Task
-from fedgeom.methods.class_texts import ClassTexts, ClipMethod
-
-Prompts = Annotated[list[Annotated[str, Field(pattern=r"\{\}")]], Field(min_length=1)]
+from fedgeom.methods.class_texts import ClassTexts, ClipMethod, Prompts
 
 
 class ZeroShot(ClipMethod):
