@@ -1,10 +1,15 @@
 """FedMix, FedFA and FedGen."""
 
+import math
+from operator import add
+
 import pytest
 import torch
 from helpers import FROM_PIXELS, blobs, build, close, run_stages, samples_of, simulate, take, task_for
 
 from fedgeom.core.random import Key
+from fedgeom.core.record import map_leaves
+from fedgeom.core.stage import Visit
 from fedgeom.methods.baselines import fedfa
 from fedgeom.methods.baselines.fedgen import FedGen
 from fedgeom.methods.baselines.fedmix import FedMix
@@ -77,6 +82,15 @@ def test_fedfas_emphasis_averages_one_and_is_largest_where_sites_disagree():
     close(run_stages(fedfa.FedFA(chance=1).stages(task_for(alone, 2, rounds=2)), alone).state["train"]["gamma"]["0"], 1)
 
 
+def test_fedfa_averages_over_the_sites_that_answered():
+    sites = {name: samples_of(Key(name).normal(rows, 3), [0, 1] * (rows // 2)) for name, rows in (("a", 8), ("b", 20))}
+    (stage,) = fedfa.FedFA(chance=1).stages(task_for(sites | {"absent": sites["a"]}, 2))
+    state = {"train": stage.start({}, Key(0))}
+    outcomes = [stage.site_step(Visit(own, state["train"], {}, {}, Key(0))) for own in sites.values()]
+    after = stage.apply(state, 0, map_leaves(add, *(outcome.reply for outcome in outcomes)))
+    close(after["running"]["0"], [0.01 * sum(own.x.mean(0) for own in sites.values()).numpy() / 2, [1, 1, 1]])
+
+
 @pytest.mark.parametrize(("name", "widths"), [("resnet-small", [32, 64, 128]), ("resnet18", [64, 128, 256, 512])])
 def test_a_networks_stages_are_found(name, widths):
     assert SmallImageResNet(name=name).build((32, 32, 3), 10, Placement()).stage_widths == widths
@@ -98,6 +112,27 @@ def test_fedgens_generated_rows_do_not_move_the_features():
     (with_term - without).backward()
     assert weights["classifier.weight"].grad.any()
     close(weights["hidden.weight"].grad, 0, 1e-7)
+
+
+def test_fedgen_distils_from_the_generated_features_to_the_real_row():
+    (stage,) = FedGen().stages(task_for(SITES, 2))
+    weights = {"classifier.weight": torch.eye(2), "classifier.bias": torch.zeros(2)}
+    batch = {"x": torch.zeros(1, 2), "y": torch.tensor([0]), "mask": torch.ones(1)}
+    batch |= {"echoes": torch.tensor([[0.75, 0.25]]).log(), "generated": batch["x"], "generated_y": batch["y"]}
+    loss, _ = stage.loss(weights, {"loss_weights": torch.tensor([0, 1.0])}, batch)
+    close(loss, math.log(2) + 0.75 * math.log(1.5) + 0.25 * math.log(0.5))
+
+
+def test_fedgen_weighs_each_teacher_by_its_share_of_the_class():
+    (stage,) = FedGen().stages(task_for(SITES, 2))
+    record = stage.start({}, Key(0))
+
+    def loss(second):
+        teachers = {"classifier.weight": torch.zeros(2, 2, 4), "labels": torch.tensor([[3, 0], [1, 0]])}
+        teachers["classifier.bias"] = torch.tensor([[0.5, 0.5], second]).log()
+        return stage._generator_loss(record["generator"], record["running"], teachers, Key(1))
+
+    close(loss([0.25, 0.75]) - loss([0.5, 0.5]), math.log(2) / 4)
 
 
 def test_fedgens_generator_learns_a_class_from_the_one_site_that_holds_it():

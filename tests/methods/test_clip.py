@@ -89,6 +89,13 @@ def test_fedtpgs_prompt_follows_the_set_of_classes_and_clip_never_moves(on_clip)
     assert done.memory("site-0")["train"]["visits"] == 2
 
 
+def test_fedtpg_at_a_site_reads_only_the_names_of_its_own_classes(on_clip):
+    done = on_clip("fedtpg", **{"train.rounds": 1})
+    weights, held = done.state["train"]["weights"] | done.state["texts"], torch.tensor([0, 1])
+    others = torch.cat([weights["classifier.weight"][:2], Key(0).normal(2, 8)])
+    close(*(done.stages[1].directions(own, held) for own in (weights, weights | {"classifier.weight": others})))
+
+
 def test_a_context_of_real_words_gives_what_the_words_would(on_clip):
     tower = on_clip("zeroshot").stages[0].tower
     words = tower._tokenizer("a b", add_special_tokens=False, return_tensors="pt")["input_ids"][0]

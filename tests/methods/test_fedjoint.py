@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import blobs, build, close, run_stages, simulate, take
+from helpers import blobs, build, close, run_stages, samples_of, simulate, take
 from sklearn.linear_model import LogisticRegression
 
 import fedgeom
@@ -169,6 +169,22 @@ def test_the_summed_gradient_is_autograd_on_the_cross_entropy_to_sharpened_belie
         objective.backward()
         assert heads.grad.abs().max() > 0.5
         close(sum(response.reply["gradients"][name] for _, response in third), heads.grad, 1e-3)
+
+
+def test_a_row_is_judged_by_the_head_that_leaves_its_fold_out():
+    heads = torch.arange(float(FOLDS)).view(FOLDS, 1, 1)
+    samples = samples_of(torch.ones(2 * FOLDS, 1), [0] * 2 * FOLDS)
+    close(SiteFit(samples, None, {"heads": heads}, None, 1).out_of_fold[0], samples.groups % FOLDS)
+
+
+def test_the_heads_rest_where_the_gradient_balances_the_penalty():
+    stages, sites = build(NOISY, {"method.fedjoint.exchanges": 6})
+    done, fit = run_stages(stages, sites), stages[1]
+    heads = {name: own["heads"] for name, own in done.state["fit"].items()}
+    balancing = {name: -fit.contest.named(name).penalty * own for name, own in heads.items()}
+    after = fit.apply(done.state, fit.length - 1, done.messages("fit")[-1][1].reply | {"gradients": balancing})
+    for name, own in heads.items():
+        close(after[name]["heads"], own)
 
 
 def test_with_one_site_the_two_likelihoods_coincide():

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.mixture import GaussianMixture
 
+from fedgeom.core.random import Key
 from fedgeom.core.record import leaves
+from fedgeom.core.stage import Visit
 from fedgeom.methods.fedrg import FedRG, GeometryRounds
 from fedgeom.stats import vmf
 from fedgeom.stats.gmm import low_posterior
@@ -81,11 +83,13 @@ def test_worked_loss():
     close(judged.loss(weights, {}, batch | {"p_clean": torch.ones(1)})[0], 3.745655 - 0.733969)
 
 
-def test_a_label_that_is_foreign_to_its_cluster_is_noisy():
-    z = torch.eye(3)[[0] * 6 + [1] * 6] + 0.01 * torch.arange(12)[:, None]
+def test_a_label_that_is_foreign_to_its_cluster_is_noisy_and_is_not_learnt_from():
+    z = vmf.unit(torch.eye(3)[[0] * 6 + [1] * 6] + 0.01 * torch.arange(12)[:, None])
     y = torch.tensor([0] * 5 + [1] + [1] * 5 + [0])
-    verdict, _ = stage(2).examine(MIXTURE, {"z": vmf.unit(z), "y": y})
+    verdict, after = stage(2).examine(MIXTURE, {"z": z, "y": y})
     assert (verdict["p_clean"] < 0.5).nonzero().flatten().tolist() == [5, 11]
+    gamma, clean = vmf.responsibilities(MIXTURE, z, torch.ones(12)), (torch.arange(12) % 6 < 5).float()
+    close(after["affinity"], vmf.updated(MIXTURE, z, gamma, y, clean)["affinity"])
 
 
 def test_padding_changes_nothing():
@@ -113,6 +117,12 @@ def test_without_its_loss_the_transition_stays_the_identity():
     assert (learnt - torch.eye(4)).abs().max() > 0.01
     assert learnt.min() > 0
     close(learnt.sum(1), 1)
+
+
+def test_a_visit_starts_from_the_sites_last_transition():
+    memory, handouts = {"train": {"transition": TRANSITION}}, {"scaling": {"centre": torch.zeros(3)}}
+    visit = Visit(samples_of(Z, Y), stage().start({}, Key(0)), memory, handouts, Key(0))
+    close(stage().begin(visit).weights["transition"], TRANSITION)
 
 
 def test_weight_decay_leaves_the_transition_alone():

@@ -193,6 +193,16 @@ def test_the_local_variant_perturbs_large_classes_in_twenty_directions():
     close(start.carry["factors"][0].square().sum(1), strongest + 1e-4)
 
 
+def test_the_local_variant_moves_each_row_along_its_own_classs_directions():
+    samples = samples_of(np.zeros((2, 2)), [0, 1])
+    weights = {"classifier.weight": torch.eye(2), "classifier.bias": torch.zeros(2)}
+    carry = {"factors": torch.tensor([[[1.0, 1]], [[1, 3]]]).log()}
+    batch = {"x": samples.x, "y": samples.y, "mask": torch.ones(2), "eligible": torch.ones(2)}
+    stage = PerturbedRounds(task_for({"a": samples}, 2), LocalGGEUR())
+    loss, _ = stage.loss(weights, carry, batch | {"noise": torch.ones(2, 1, 1)})
+    close(loss, np.log(2) + 0.5 * (np.log(2) + np.log(4 / 3)) / 2)
+
+
 def test_the_local_variant_with_no_weight_is_fedavg():
     data = blobs(600)
     fedavg = simulate("fedavg", data=data).model

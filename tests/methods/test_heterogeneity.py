@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import FROM_PIXELS, blobs, close, run_stages, samples_of, simulate, task_for
+from helpers import FROM_PIXELS, blobs, close, run_stages, same, samples_of, simulate, task_for
 
 from fedgeom.core.random import Key
 from fedgeom.methods.baselines import ccvr, fedntd, moon
@@ -21,7 +21,7 @@ PLAIN = {"rounds": 3, "epochs": 10, "learning_rate": 0.1, "momentum": 0, "weight
 
 def on_bowls(method, own=None, sites=BOWLS, start=(0.0,), stack=False, **train):
     """The method's real stages, with one weight `w` and a bowl for the loss."""
-    task = task_for(sites, 1, **PLAIN | train)
+    task = task_for(sites, 1, MLP(), **PLAIN | train)  # A stack of linear heads would bypass `loss`.
     task.network.roles, task.network.initial_weights = {}, lambda key: {"w": torch.tensor(start)}
     stages = PARTS[method](**own or {}).stages(task)
     for stage in stages:
@@ -64,6 +64,12 @@ def test_fedprox_with_a_stronger_spring_and_with_one_step():
 def test_moons_loss():
     close(moon.contrast(torch.tensor(1.0), torch.tensor(0.0), 0.5), 0.126928)
     close(moon.contrast(torch.tensor(0.3), torch.tensor(0.3), 0.5), math.log(2))
+    (stage,) = moon.MOON().stages(task_for(BOWLS, 2))
+    own, previous = (
+        {"classifier.weight": w, "classifier.bias": torch.zeros(2)} for w in (torch.eye(2), 1 - torch.eye(2))
+    )
+    batch = {"x": torch.tensor([[1.0, 0]]), "y": torch.tensor([0]), "mask": torch.ones(1)}
+    close(stage.loss(own, {"global": own, "previous": previous}, batch)[0], math.log(1 + 1 / math.e) + 0.126928)
 
 
 def test_moon_keeps_the_sites_own_model_with_its_statistics_and_acts_on_a_linear_head():
@@ -230,6 +236,9 @@ def test_fedntds_term():
     close(term, [0.462117])
     assert torch.autograd.grad(term, logits)[0][0, 0] == 0
     assert fedntd.not_true_divergence(logits[:, :2], torch.tensor([[-3.0, 0]]), y, 1) == 0
+    # From the teacher's (¾, ¼) to an even student, at the temperature 2. The other way round is larger.
+    warm = fedntd.not_true_divergence(torch.zeros(1, 3), torch.tensor([[0, 2 * math.log(3), 0]]), y, 2)
+    close(warm, [4 * (0.75 * math.log(1.5) + 0.25 * math.log(0.5))])
 
 
 def test_fed3r_scales_its_inputs_only_if_asked():
@@ -243,6 +252,11 @@ def test_pooled_is_one_site_with_the_sites_wrong_labels_and_solo_sends_nothing()
     assert torch.equal(pooled.state["scaling"]["labels"], solo.state["scaling"]["labels"])
     assert all(not request.message and set(reply) == {"share"} for request, (reply, _) in solo.messages("train"))
     assert type(pooled.stages[1]) is Rounds
+
+
+def test_solo_trains_as_fedavg_does_without_restarts():
+    solo, isolated = simulate("solo"), simulate("fedavg", {"train.restart": False})
+    assert same(solo.memory("site-0")["train"]["own"], isolated.memory("site-0")["train"]["weights"])
 
 
 @pytest.mark.parametrize("own", [{}, {"ridge": 0, "bias": False, "normalise": False}, {"gaussian": True, "ridge": 0}])

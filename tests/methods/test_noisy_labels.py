@@ -19,6 +19,7 @@ from fedgeom.methods.baselines.fedelc import FedELC
 from fedgeom.methods.baselines.fedlsr import FedLSR
 from fedgeom.methods.baselines.fednoro import FedNoRo
 from fedgeom.methods.edited_labels import EditedRounds
+from fedgeom.reports.audits import COLUMNS
 from fedgeom.train.learner import Local
 from fedgeom.train.mixup import mixed, mixed_losses
 
@@ -204,6 +205,12 @@ def test_fedcorrs_penalty(squared, expected):
     close(torch.func.grad(penalty)(torch.zeros(2)), 0)
 
 
+def test_a_sweep_flags_the_sites_of_high_dimension():
+    sweeps = fedcorr.FedCorr().stages(task_for(dict.fromkeys("abc", samples_of([[0]], [0])), 2))[0]
+    state = {"sweeps": {"weights": {}, "server": {"dimension": {"a": 1.0, "b": 4.0, "c": 1.2}}}}
+    assert [own["flagged"] for own in sweeps.plan(state, 3, Key(0)).private.values()] == [False, True, False]
+
+
 def test_a_sweep_edits_at_most_half_the_suspect_rows_and_none_at_an_unflagged_site():
     sweeps = fedcorr.FedCorr().stages(task_of(2))[0]
     memory = {"sweeps": {"losses": torch.arange(100) / 1000 + (torch.arange(100) >= 60)}}
@@ -227,7 +234,8 @@ def test_fedcorr_passes_the_model_from_site_to_site_and_then_trains_among_the_cl
 
 
 def test_fedcleans_first_correction():
-    p = torch.tensor([[0.1, 0.8, 0.1]] * 3 + [[0.4, 0.5, 0.1]] * 2 + [[0.01, 0.98, 0.01]])
+    """The third row gains as much as the first two, but the two models name different classes for it."""
+    p = torch.tensor([[0.1, 0.8, 0.1]] * 2 + [[0.05, 0.55, 0.4]] + [[0.4, 0.5, 0.1]] * 2 + [[0.01, 0.98, 0.01]])
     memory = {"private": {"inferred": torch.tensor([1, 1, 2, 1, 1, 0]), "labels": {"active": torch.arange(6) == 5}}}
     close(gain_of(p.log(), torch.ones(6).long(), torch.zeros(6).long())[0], 2.079442)
     for share, edited in ((1, [1, 1, 0, 0, 0, 0]), (0.5, [1, 0, 0, 0, 0, 0])):
@@ -278,6 +286,13 @@ def test_fedcni_flags_by_features_alone_and_spares_small_classes():
     many = stage.examine(h.repeat(5, 1), torch.zeros(15, dtype=torch.int64))
     assert (many.p_clean < 0.5).tolist() == [False, False, True] * 5
     close(many.prototypes, [[1, 0], [0, 0]])
+
+
+def test_fedcni_trains_a_suspect_row_under_its_nearest_prototypes_label():
+    (stage,) = FedCNI().stages(task_of(2))
+    start = stage.begin(visit_of([[1, 0]] * 8 + [[0, 1]] * 6, [0] * 10 + [1] * 4, {"weights": identity(2)}))
+    assert start.rows["y"].tolist() == [0] * 8 + [1] * 6
+    assert (~start.rows["clean"]).nonzero().flatten().tolist() == [8, 9]
 
 
 def test_fedcnis_curriculum_and_weights():
@@ -339,7 +354,7 @@ def test_a_method_that_judges_labels_writes_an_audit_with_the_wrong_ones_first(t
     train = {"train": {"rounds": 16, "batch_size": 32, "learning_rate": 0.05}}
     fedgeom.fit(sites, method=method, out=tmp_path, settings=train | settings)
     rows = rows_of(tmp_path / "sites/x/audit.csv")
-    assert list(rows[0]) == ["id", "label", "suggested", "p_wrong", "flagged"]
+    assert tuple(rows[0]) == COLUMNS
     right = [truth["x"][int(row["id"])] for row in rows]
     wrong = np.array([row["label"] for row in rows]) != right
     flags = [row["flagged"] == "true" for row in rows]
