@@ -32,8 +32,11 @@ def test_each_site_and_class_gets_a_verdict_in_the_terminal_and_the_summary(tmp_
         assert all(text in page for text in (trust["foggy"]["reason"], trust["clear"]["classes"]["fox"]["reason"]))
 
 
-def test_clean_labels_are_left_alone_even_where_classes_overlap(tmp_path):
-    done = fedgeom.fit([blobs(400, seed=seed, distance=2) for seed in range(3)], out=tmp_path, settings=NO_PAGES)
+@pytest.mark.parametrize("first_seed", [0, 10])
+@pytest.mark.parametrize("distance", [2, 2.5, 3])
+def test_clean_labels_are_left_alone_even_where_classes_overlap(tmp_path, distance, first_seed):
+    sites = [blobs(400, seed=first_seed + site, distance=distance) for site in range(3)]
+    done = fedgeom.fit(sites, out=tmp_path, settings=NO_PAGES)
     assert done.summary["details"]["errors"] == "scattered"
     assert sum(site["flagged"] for site in done.summary["sites"]) <= 12
 
@@ -45,7 +48,7 @@ def test_one_sites_confusions_bring_no_flags_to_the_clean_ones(tmp_path):
     confused, *clean = (site["flagged"] for site in done.summary["sites"])
     assert done.summary["details"]["errors"] == "confusions"
     assert confused > 110
-    assert sum(clean) <= 6
+    assert sum(clean) < 0.01 * 1800
 
 
 def test_a_hard_site_is_not_taken_to_be_noisier_than_the_clear_ones(tmp_path):

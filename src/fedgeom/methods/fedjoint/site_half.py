@@ -17,8 +17,8 @@ from fedgeom.stats.labelling import Confusions, Likelihood, Refit, Scattered, bl
 _SHARPENING = 1.5
 """Heads learn from beliefs that are surer than calibrated. Labels that are wrong near a border then pull less."""
 _BLUNDER = 0.9
-_SLACK = 0.7
-"""One step of the temperatures."""
+_SLACK = 0.68
+"""A little over one step of the temperatures. At exactly one, rounding could forbid that step for good."""
 _RECOUNTS = 3
 
 
