@@ -202,5 +202,5 @@ def test_a_network_that_every_site_is_handed_is_stored_and_read_once(tmp_path):
     done = simulate("fedjoint", FROM_PIXELS, folder=tmp_path, save_every=0)
     copies = list(tmp_path.glob("site-*/features.handout.*"))
     assert (len(copies), len({path.stat().st_ino for path in copies})) == (4, 1)
-    resumed = LocalEngine(dict.fromkeys(done.ledger.sites), done.stages, 0, tmp_path, stack=False)
+    resumed = LocalEngine(done.engine._samples, done.stages, 0, tmp_path, stack=False)
     assert len({id(resumed.memory(site, own)["features.handout"]) for site, own in done.ledger.sites.items()}) == 1

@@ -67,10 +67,10 @@ FIRST, SECOND = torch.tensor([[0.7, 0.2, 0.1]]).log(), torch.tensor([[0.5, 0.3, 
     [
         ({}, 1, 1.325764),
         ({"consistency": "js"}, 1, 1.280860),
-        ({"textbook": True}, 1, 0.812927),
+        ({"double_softmax": False}, 1, 0.812927),
         ({}, 0, 0.683531 + 0.6 * 0.984530),
         ({"entropy_weight": 0}, 0, 0.683531),
-        ({"textbook": True, "entropy_weight": 0}, 0, 0.211970),
+        ({"double_softmax": False, "entropy_weight": 0}, 0, 0.211970),
     ],
 )
 def test_fedlsrs_loss(own, ramp, expected):
@@ -186,7 +186,10 @@ def test_local_dimension():
 
 @pytest.mark.parametrize(("plain", "expected"), [(False, [0.767950, 1.367950]), (True, [0.356675, 2.302585])])
 def test_fedcorrs_row_losses(plain, expected):
-    sweeps, visit = fedcorr.FedCorr(plain_loss=plain).stages(task_of(3))[0], visit_of(FIRST.repeat(2, 1), [0, 2])
+    sweeps, visit = (
+        fedcorr.FedCorr(double_softmax=not plain).stages(task_of(3))[0],
+        visit_of(FIRST.repeat(2, 1), [0, 2]),
+    )
     close(sweeps.end(visit, Local(identity(3), {"y": visit.samples.y})).memory["losses"], expected)
 
 
@@ -239,7 +242,7 @@ def test_fedcleans_first_correction():
     memory = {"private": {"inferred": torch.tensor([1, 1, 2, 1, 1, 0]), "labels": {"active": torch.arange(6) == 5}}}
     close(gain_of(p.log(), torch.ones(6).long(), torch.zeros(6).long())[0], 2.079442)
     for share, edited in ((1, [1, 1, 0, 0, 0, 0]), (0.5, [1, 0, 0, 0, 0, 0])):
-        kept = FedClean(first_share=share).first_correction(visit_of(p, [0] * 6, memory=memory), p.log())
+        kept = FedClean(first_relabelled=share).first_correction(visit_of(p, [0] * 6, memory=memory), p.log())
         assert (kept["y"].tolist(), kept["active"].tolist()) == (edited, [*edited[:5], 1])
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from fedgeom.core.record import Record
 
 TRUSTED, DOUBTFUL, UNTRUSTWORTHY = "trusted", "doubtful", "untrustworthy"
+SMALL_SITE = 100
+"""With fewer rows, a site's figures say little."""
 
 
 class Doubt(StrEnum):

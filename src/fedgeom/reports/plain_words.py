@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from fedgeom.core.record import Record
-from fedgeom.core.trust import TRUSTED, UNTRUSTWORTHY
+from fedgeom.core.trust import SMALL_SITE, TRUSTED, UNTRUSTWORTHY
 from fedgeom.reports.intervals import wilson
 from fedgeom.reports.run_facts import Part, RunFacts
 from fedgeom.reports.wording import counted, percent, quoted, series
 
 _WIDE_INTERVAL = 0.1
 _SWING = 0.02
-_SMALL_SITE = 100
 _FEW_TEST_ROWS = 10
 _CLEAR_GAP = 0.05
 
@@ -146,8 +145,8 @@ def doubts(facts: RunFacts) -> Iterator[str]:
             yield "This method's scores put the labels in order, but are no probabilities."
         yield from verdicts(sites)
         unjudged = [site for site in sites if "trust" not in site and site.get("flagged", True)]
-        if small := [quoted(site["name"]) for site in unjudged if site["samples"] < _SMALL_SITE]:
-            yield f"The flags at {series(small)}: with under {_SMALL_SITE} rows, right labels look wrong more often."
+        if small := [quoted(site["name"]) for site in unjudged if site["samples"] < SMALL_SITE]:
+            yield f"The flags at {series(small)}: with under {SMALL_SITE} rows, right labels look wrong more often."
         yield "A flag is a suspicion. Hard cases get flagged too, and a mistake that is made every time is not."
     if "note" in scores:
         yield scores["note"]

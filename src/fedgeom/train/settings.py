@@ -47,8 +47,8 @@ class PixelSettings(Settings):
     cutout: bool = Field(True, description="Put a grey square in the strong view.")
     pretrain: Annotated[float, Field(ge=0, lt=1)] | None = Field(
         None,
-        description="Share of train.rounds given to Stage I, which needs no labels. By default 0.3 for fedrg and "
-        "fedjoint, and none for other methods or pretrained weights.",
+        description="Share of train.rounds given to Stage I, which needs no labels. By default 0.3 for fedrg, "
+        "fedjoint and fed3r, and none for other methods or pretrained weights.",
     )
     temperature: Positive = Field(0.07, description="Of Stage I's contrastive loss.")
     reuse: bool = Field(True, description="Keep Stage I's result in the cache, and take it from there.")

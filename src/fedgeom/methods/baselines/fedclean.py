@@ -31,8 +31,8 @@ class FedClean(Method):
     first_rounds: Share = Field(0.2, description="Share of the rounds before the first correction.")
     second_rounds: Share = Field(0.4, description="Share between the two corrections.")
     private_epochs: Count = Field(30, description="Of each site's own model. A third are its warm-up. Our guess.")
-    first_share: Share = Field(0.5, description="σ₁: share of the first candidates that are corrected. Our guess.")
-    second_share: Share = Field(0.5, description="σ₂: likewise for the second. Our guess.")
+    first_relabelled: Share = Field(0.5, description="σ₁: share of the first candidates to correct. Our guess.")
+    second_relabelled: Share = Field(0.5, description="σ₂: likewise for the second. Our guess.")
     confidence: Share = Field(0.5, description="ε: the least probability for the second correction. Our guess.")
     mixup: NonNegative = Field(1.0, description="α of Mixup.")
     supplement: bool = Field(
@@ -62,7 +62,7 @@ class FedClean(Method):
         kept, inferred = kept_labels(visit), visit.memory[PrivateLearning.name]["inferred"]
         gain = gain_of(log_p, inferred, kept["y"])
         candidates = in_high_component(gain, ~kept["active"] & (log_p.argmax(1) == inferred))
-        edited = largest(gain, candidates, self.first_share)
+        edited = largest(gain, candidates, self.first_relabelled)
         return {"y": torch.where(edited, inferred, kept["y"]), "active": kept["active"] | edited}
 
     def second_correction(self, visit: Visit, log_p: torch.Tensor) -> Tensors:
@@ -70,7 +70,7 @@ class FedClean(Method):
         losses, waiting = -at_label(log_p, kept["y"]), ~kept["active"]
         high = in_high_component(losses, waiting)
         admitted = waiting & (~high if high.any() else predicted == kept["y"])
-        edited = largest(losses, high, self.second_share) & (log_p.exp().amax(1) >= self.confidence)
+        edited = largest(losses, high, self.second_relabelled) & (log_p.exp().amax(1) >= self.confidence)
         return {"y": torch.where(edited, predicted, kept["y"]), "active": kept["active"] | admitted | edited}
 
     def filter(self, visit: Visit, log_p: torch.Tensor) -> Tensors:

@@ -37,7 +37,7 @@ class FedCNI(Method):
     threshold: Share = Field(0.5, description="The posterior above which a label is clean.")
     confidence: Share = Field(0.5, description="τ: the bar for relabelling into the easiest class.")
     mixup: NonNegative = Field(1.0, description="α of Mixup.")
-    switch: Share = Field(0.15, description="Share of the rounds after which sites weigh by their clean rows.")
+    warm_up: Share = Field(0.15, description="Share of the rounds after which sites weigh by their clean rows.")
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + task.idle_features("its pull to prototypes does nothing")
@@ -62,7 +62,9 @@ class CautiousRounds(Rounds, Judge):
         self.settings = settings
 
     def broadcast(self, state: State, number: int) -> Record:
-        return super().broadcast(state, number) | {"by_clean_rows": number >= round(self.settings.switch * self.length)}
+        return super().broadcast(state, number) | {
+            "by_clean_rows": number >= round(self.settings.warm_up * self.length)
+        }
 
     def examine(self, features: torch.Tensor, y: torch.Tensor) -> Verdict:
         members = one_hot(y, len(self.task.classes)).T

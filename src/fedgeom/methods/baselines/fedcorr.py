@@ -35,7 +35,9 @@ class FedCorr(Method):
     mixup_throughout: bool = Field(False, description="Keep Mixup in the later stages, as the official code does.")
     beta: NonNegative = Field(5.0, description="Times a site's estimated noise, the weight of its distance penalty.")
     squared: bool = Field(False, description="Square that distance, as the paper does and the official code does not.")
-    plain_loss: bool = Field(False, description="Rank rows by −ln p, without the official code's second softmax.")
+    double_softmax: bool = Field(
+        True, description="Rank rows by the loss of a second softmax, as the official code does."
+    )
     relabelled: Share = Field(0.5, description="Share of a site's suspect rows that a sweep may relabel.")
     confidence: Share = Field(0.5, description="The probability above which a prediction becomes the label.")
     clean_bound: Share = Field(0.1, description="The most estimated noise of a site that counts as clean.")
@@ -128,7 +130,7 @@ class Sweeps(EditedRounds):
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
         logits = self.task.network.scores(trained.weights, visit.samples.x)
-        losses = cross_entropy(logits if self.settings.plain_loss else logits.softmax(-1), trained.rows["y"])
+        losses = cross_entropy(logits.softmax(-1) if self.settings.double_softmax else logits, trained.rows["y"])
         reply, memory = super().end(visit, trained)
         dimension = float(local_dimensions(logits.softmax(-1)).mean())
         return Outcome(reply | {"dimension": dimension}, self.memory(visit) | (memory or {}) | {"losses": losses})

@@ -28,7 +28,7 @@ class FedELC(Method):
     needs = "some sites that are clean, and about 5 local epochs"
 
     warm_up: Share = Field(0.04, description="Share of the rounds before the sites are judged.")
-    confidence: Positive = Field(10.0, description="K: the logit of the given label at the start.")
+    label_logit: Positive = Field(10.0, description="K: the logit of the given label at the start.")
     label_rate: NonNegative = Field(1000.0, description="η: the rate of the labels' own steps.")
     alpha: NonNegative = Field(0.5, description="Weight of the pull toward the given label.")
     beta: NonNegative = Field(0.2, description="Weight of the predictions' entropy.")
@@ -72,7 +72,7 @@ class CorrectingRounds(DistanceAwareRounds, Judge):
         if not visit.message["noisy"]:
             return {}
         predicted = self.task.network.scores(trained.weights, visit.samples.x).softmax(-1)
-        return {"label_logits": self.settings.confidence * (trained.rows["label_logits"].softmax(-1) + predicted) / 2}
+        return {"label_logits": self.settings.label_logit * (trained.rows["label_logits"].softmax(-1) + predicted) / 2}
 
     def audit(self, visit: Visit) -> Audit:
         y, corrected = visit.samples.y, self._label_logits(visit).argmax(1)
@@ -80,5 +80,5 @@ class CorrectingRounds(DistanceAwareRounds, Judge):
         return audit_of_edits(y, corrected, corrected != y, belief)
 
     def _label_logits(self, visit: Visit) -> torch.Tensor:
-        given = self.settings.confidence * one_hot(visit.samples.y, len(self.task.classes))
+        given = self.settings.label_logit * one_hot(visit.samples.y, len(self.task.classes))
         return self.memory(visit).get("label_logits", given)

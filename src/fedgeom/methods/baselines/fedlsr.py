@@ -30,7 +30,7 @@ class FedLSR(Method):
     entropy_weight: NonNegative = Field(0.6, description="λ: weight of the predictions' entropy.")
     ramp: Share = Field(0.2, description="Share of the rounds over which γ rises from 0.")
     consistency: Literal["l1", "js"] = Field("l1", description="The distance between the views' predictions.")
-    textbook: bool = Field(False, description="Leave out the official code's second softmax in two terms.")
+    double_softmax: bool = Field(True, description="Take a second softmax in two terms, as the official code does.")
     view: Literal["colour", "rotation"] = Field("colour", description="From pixels. The second is for digits.")
 
     def passes(self, task: Task) -> float:
@@ -46,7 +46,7 @@ class FedLSR(Method):
         squares = (mix * first.softmax(-1) + (1 - mix) * second.softmax(-1)).square()
         sharpened = squares / squares.sum(-1, keepdim=True)
         p, q = ((3 * logits).softmax(-1).clamp(min=1e-6) for logits in (first, second))
-        if self.textbook:
+        if not self.double_softmax:
             fit, doubt = -at_label(sharpened, y).clamp(min=1e-30).log(), (entropy(first) + entropy(second)) / 2
         else:
             fit, doubt = cross_entropy(sharpened, y), entropy(p)
@@ -55,7 +55,7 @@ class FedLSR(Method):
         else:
             middle = ((p + q) / 2).log()
             distance = (divergence(p.log(), middle) + divergence(q.log(), middle)) / (
-                2 if self.textbook else 2 * p.shape[-1]
+                2 * p.shape[-1] if self.double_softmax else 2
             )
         return fit + self.consistency_weight * ramp * distance + self.entropy_weight * doubt
 

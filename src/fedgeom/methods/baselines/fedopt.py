@@ -21,7 +21,9 @@ class FedOpt(Method):
     paper = "Reddi et al., ICLR 2021; Hsu et al., 2019"
     basis = "description"
 
-    server: Literal["adam", "yogi", "adagrad", "momentum"] = Field("adam", description="None corrects its bias.")
+    server: Literal["adam", "yogi", "adagrad", "momentum"] = Field(
+        "adam", description="The coordinator's optimizer, with no correction of its bias."
+    )
     server_rate: Positive | None = Field(None, description="By default 0.1, or 1 for momentum. It needs tuning.")
     beta1: Annotated[float, Field(ge=0, lt=1)] = Field(0.9, description="Decay of the mean update.")
     beta2: Annotated[float, Field(ge=0, lt=1)] = Field(0.99, description="Decay of its square, for Adam and Yogi.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit, suggest
-from fedgeom.core.trust import Doubt
+from fedgeom.core.trust import SMALL_SITE, Doubt
 from fedgeom.lazy import torch
 from fedgeom.methods.fedjoint.candidates import UNRECOGNISED
 from fedgeom.methods.fedjoint.site_half import SiteFit, recognition
@@ -13,7 +13,7 @@ from fedgeom.stats import oddities
 _SOFTENING = 0.75
 """Confusions are estimated from sharpened heads, and their odds come out too extreme."""
 _BLURRED = 0.6
-_SMALL_SITE, _SCARCE_CLASS, _FEWEST_TO_TELL = 100, 50, 10
+_SCARCE_CLASS, _FEWEST_TO_TELL = 50, 10
 
 
 def audit_of(fit: SiteFit, brief: Record, classes: tuple[str, ...]) -> Audit:
@@ -59,7 +59,7 @@ def _doubts(fit: SiteFit, brief: Record, classes: tuple[str, ...], noise_rate: f
             Doubt.UNRECOGNISED: overall < (_BLURRED if noise_rate > 0.5 else UNRECOGNISED),
             Doubt.MOSTLY_WRONG: noise_rate > 0.5,
             Doubt.BLURRED: overall < _BLURRED,
-            Doubt.SMALL_SITE: fit.samples.real < _SMALL_SITE,
+            Doubt.SMALL_SITE: fit.samples.real < SMALL_SITE,
         }
     )
     held = fit.samples.y[: fit.samples.real].unique().tolist()
