@@ -44,25 +44,29 @@ def write_table(path, columns):
     return path
 
 
-def cli(*arguments, status=0, cwd=None, installed=False):
-    """The command in a process of its own. Unless `installed`, it is forked from one that has made the imports."""
+def cli(*arguments, status=0, cwd=None, installed=False, first=None):
+    """The command in a process of its own. Unless `installed`, it is forked from one that has made the imports,
+    and calls `first` before it begins. A `status` of None accepts any.
+    """
     command = [str(Path(sys.executable).with_name("fedgeom")), *map(str, arguments)]
     if installed:
         done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=600)
     else:
         with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
-            code = exit_status_of(_main, command, cwd, out.name, err.name)
+            code = exit_status_of(_main, command, cwd, first, out.name, err.name)
             done = subprocess.CompletedProcess(command, code, out.read(), err.read())
-    assert done.returncode == status, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr
+    assert status in (done.returncode, None), done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done
 
 
-def _main(command, cwd, *outputs):
+def _main(command, cwd, first, *outputs):
     for number, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY), number)
     os.chdir(cwd or ".")
     sys.argv = command
+    if first:
+        first()
     main()
 
 

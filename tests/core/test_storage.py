@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from helpers import blobs, contents, same
@@ -105,21 +103,3 @@ def test_a_crash_at_any_write_loses_nothing(tmp_path, monkeypatch):
         else:
             break
     assert 20 < write < 100
-
-
-def test_a_damaged_checkpoint_is_named(tmp_path, monkeypatch):
-    with pytest.raises(Crash):
-        fit(tmp_path, 20, monkeypatch)
-    for path in tmp_path.glob(".checkpoint/coordinator/*"):
-        path.write_bytes(path.read_bytes()[:-3])
-    with pytest.raises(fedgeom.InputError, match=r"checkpoint file .* damaged\. Pass --overwrite"):
-        fit(tmp_path)
-
-
-@pytest.mark.parametrize("name", ["run.json", "summary.json", "model/model.json"])
-def test_a_newer_format_is_refused(tmp_path, name):
-    fit(tmp_path)
-    (tmp_path / name).write_text(json.dumps(json.loads((tmp_path / name).read_text()) | {"format": 99}))
-    with pytest.raises(fedgeom.InputError, match="Upgrade fedgeom"):
-        again = fit(tmp_path)
-        assert again.summary and again.model

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pictures import encoded, picture
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from fedgeom.data.images import UnusableImageError, decode
 from fedgeom.data.strong_view import OPERATIONS, strong_view
@@ -119,3 +119,8 @@ def test_the_strong_view_has_fourteen_operations_and_follows_its_generator():
     first, again, other = (strong_view(COLOUR, np.random.default_rng(seed)) for seed in (0, 0, 1))
     assert first == again != other
     assert first.size == COLOUR.size
+
+
+def test_a_png_with_megabytes_of_metadata_is_read():
+    (notes := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", "history " * 2**18, zip=True)
+    assert np.array_equal(decode(encoded(COLOUR, pnginfo=notes)), COLOUR)

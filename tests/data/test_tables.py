@@ -6,6 +6,8 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -235,6 +237,25 @@ def test_any_text_is_read_or_refused(tmp_path_factory, form, body):
         assert len(read(path, {"csv": "x,label\n", "jsonl": '{"label":"a","x":'}[form] + body))
     except InputError as error:
         assert str(path) in str(error)
+
+
+def test_a_very_long_cell_is_read(folder):
+    assert len(read(folder / "list.csv", f"image,label,notes\na/1.png,007,{'x' * 200_000}\n")) == 1
+
+
+def test_parquet_that_python_cannot_represent_is_refused(tmp_path):
+    table = pa.table({"id": pa.array([2**60], pa.timestamp("ms")), "x": [1.0], "label": ["a"]})
+    pq.write_table(table.replace_schema_metadata({"huggingface": '{"info": {"features": null}}'}), tmp_path / "a.pq")
+    with pytest.raises(InputError, match=r"a\.pq cannot be read"):
+        list_rows(tmp_path / "a.pq", "", ReadOptions(), {"label": Wanted(["label"])})
+
+
+def test_parquet_that_miscounts_its_rows_is_not_cut_short(tmp_path):
+    pq.write_table(pa.table({"x": range(37), "label": ["a"] * 37}), path := tmp_path / "a.parquet")
+    total = b"\x16\x4a\x19\x1c"  # Thrift for the file's 37 rows, and then its one row group.
+    assert path.read_bytes().count(total) == 1
+    with pytest.raises(InputError, match="counts of rows disagree"):
+        read(path, path.read_bytes().replace(total, b"\x16\x48\x19\x1c"))
 
 
 def test_too_many_columns_are_refused(tmp_path):

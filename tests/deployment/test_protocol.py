@@ -132,7 +132,7 @@ def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, m
         at_step(1, "east", spoilt(lambda own: own * torch.nan)),
         at_step(1, "south", lambda answer: delayed.append(answer) or [None]),
         at_step(2, "south", lambda answer: [*delayed, answer, answer]),
-        at_step(2, "east", spoilt(lambda own: own[..., :1])),
+        at_step(2, "east", spoilt(lambda own: torch.atleast_1d(own)[..., :1])),
         at_step(3, "east", lambda answer: [answer[:-9]]),
         at_step(3, "south", coordinator_killed),
         at_step(0, "north", spoilt(lambda own: own[None])),
@@ -348,7 +348,8 @@ def test_the_report_shows_a_sites_figures_only_if_it_agrees(tmp_path, paths, pag
     federation = Federation(tmp_path, paths, own=consent)
     run = federation.start(**{"data.test": write_table(tmp_path / "test.npz", blobs(100, seed=9))})
     east, north, south = summary_of(run)["sites"]
-    assert (north, list(east), list(south)) == (summary_of(tmp_path / "north")["sites"][0], *[["name", "samples"]] * 2)
+    assert north == {key: summary_of(tmp_path / "north")["sites"][0][key] for key in (*east, "flagged", "noise_rate")}
+    assert list(east) == list(south) == ["name", "samples"]
     visit(page, run / "report.html")
     assert page.locator(".shaded >> nth=1 >> tbody th").all_inner_texts() == ["east"]
     assert page.inner_text("#sites").count("not shared") == 2
@@ -461,3 +462,12 @@ def test_a_site_with_one_class_or_other_spellings_joins_and_one_with_a_strange_c
         Federation(tmp_path / "b", {"east": only_cats | {"label": ["catt"] * 40}})
     with pytest.raises(fedgeom.InputError, match="No class here has 5 rows"):
         Federation(tmp_path / "c", {"east": blobs(12)}, policy={})
+
+
+def test_a_site_gets_the_verdict_that_fit_gives_and_keeps_it_to_itself(federation, tmp_path, paths):
+    coordinators, local = summary_of(federation.start()), summary_of(local_run(paths, "fedjoint", tmp_path / "local"))
+    for expected in local["sites"]:
+        own = summary_of(tmp_path / expected["name"])
+        assert own["sites"][0]["trust"] == expected["trust"]
+        assert min(own["exchanges"], own["bytes_up"]) > 0
+    assert not any("trust" in site for site in coordinators["sites"])

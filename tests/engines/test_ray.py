@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from secrets import token_hex
 
 import pytest
 from helpers import blobs, cli, close, contents, rows_of, write_table
@@ -17,7 +18,9 @@ def cluster():
     """Two nodes of one core each, on loopback. Its home keeps Ray from asking cloud metadata servers."""
     with tempfile.TemporaryDirectory(prefix="ray") as home, pytest.MonkeyPatch.context() as patch:
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-        for name, value in (QUIET | {"RAY_TMPDIR": home}).items():
+        for name, value in (
+            QUIET | {"RAY_TMPDIR": home, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token_hex()}
+        ).items():
             patch.setenv(name, value)
         command = [sys.executable, Path(__file__).with_name("two_nodes.py")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -80,6 +80,8 @@ def test_a_failed_download_says_how_to_supply_a_folder(monkeypatch):
         Encoder.named("nobody/nothing", None)
     with pytest.raises(fedgeom.InputError, match="timm has no pretrained model"):
         Encoder.named("timm:nothing", None)
+    with pytest.raises(fedgeom.InputError, match="no folder, nor a hub name"):
+        Encoder.named("nobody/no--thing", None)
 
 
 def test_pickled_or_incomplete_weights_are_refused(tmp_path, encoder):

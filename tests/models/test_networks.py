@@ -198,7 +198,7 @@ def test_a_pretrained_timm_model_keeps_its_weights_and_normalisation_and_needs_n
     weights = run.model._classifier.weights
     close(weights["input.shift"] / 255, [0.485, 0.456, 0.406])
     assert torch.equal(weights["backbone.conv1.weight"], timm.create_model("resnet18.a1_in1k", True).conv1.weight)
-    assert run.summary["exchanges"] == 21
+    assert run.summary["exchanges"] == 13
 
 
 @pytest.mark.parametrize(

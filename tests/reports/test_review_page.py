@@ -169,7 +169,8 @@ def test_filters(page, home):
 
 def test_random_rows_estimate_what_the_audit_misses(page, home):
     opened(page, home[0])
-    flagged, met = summary_of(home[0] / "run")["sites"][0]["flagged"], []
+    rows, met = rows_of(home[0] / "run/sites/north/audit.csv"), []
+    flagged = sum(row["flagged"] == "true" or bool(row["fault"]) for row in rows)
     for place in range(flagged + 10):
         if text(page, "reason") == "Picked at random":
             met.append(place)
@@ -177,7 +178,7 @@ def test_random_rows_estimate_what_the_audit_misses(page, home):
     assert (len(met), met[0]) == (10, 9)
     assert "last to check" in text(page, "message")
     missed = 120 - flagged
-    assert f"about {round(missed / 10)} of the {missed} unflagged" in text(page, "estimate")
+    assert f"about {int(missed / 10 + 0.5)} of the {missed} unflagged" in text(page, "estimate")
     assert f"{round(0.0179 * missed)} to {round(0.4042 * missed)}" in text(page, "estimate")
 
 
@@ -268,3 +269,20 @@ def test_a_thumbnail_is_small_upright_and_without_metadata(tmp_path):
     assert pixels(address).shape == (150, 100, 3)
     assert b"patient" not in base64.b64decode(address.partition(",")[2])
     assert thumbnail(tmp_path / "gone.jpg", 150) is None
+
+
+def test_verdicts_and_near_duplicates_are_shown(page, encoder, tmp_path):
+    rows = site_rows(80, seed=1)
+    rows += [("1/copy.png", "1", rows[0][2]), ("rare/0.png", "rare", encoded(picture((10, 10, 10))))]
+    fedgeom.fit([write_site(tmp_path / "north", rows)], encoder=encoder, out=tmp_path / "run", progress=False)
+    opened(page, tmp_path)
+    assert "doubtful" in text(page, "trust")
+    assert "too few rows" in text(page, "trust")
+    seen = {}
+    for _ in rows:
+        seen[text(page, "id")] = {name: text(page, name) for name in ("reason", "class-trust", "examples")}
+        page.keyboard.press("ArrowRight")
+    assert "near-duplicate" in seen["1/copy.png"]["reason"]
+    assert "Nearly the same, but labelled" in seen["1/copy.png"]["examples"]
+    assert "untrustworthy" in seen["rare/0.png"]["class-trust"]
+    assert [name for name, own in seen.items() if "near-duplicate" in own["reason"]] == ["1/copy.png", "007/0.png"]

@@ -58,9 +58,10 @@ def test_its_tables_hold_the_runs_own_figures(page, home):
     counts = [[int(cell or 0) for cell in row] for row in table_rows(page, ".shaded").values()]
     assert counts[:4] == confusion_matrix(test["label"], run.model.predict(test)).tolist()
     assert counts[4] == [100] * 4
-    rows, flagged, noise, _, exchanges, *_ = table_rows(page, "#sites")["south"]
+    rows, flagged, verdict, noise, _, exchanges, *_ = table_rows(page, "#sites")["south"]
     south = run.summary["sites"][1]
-    assert (rows, flagged, noise, exchanges) == ("300", str(south["flagged"]), f"{south['noise_rate']:.1%}", "20")
+    assert (rows, flagged, noise, exchanges) == ("300", str(south["flagged"]), f"{south['noise_rate']:.1%}", "12")
+    assert verdict == south["trust"]["verdict"]
 
     costs = json.loads((folder / "run/report.json").read_text())["costs"].values()
     assert all(sum(own[way] for own in costs) == run.summary[way] for way in ("bytes_up", "bytes_down"))

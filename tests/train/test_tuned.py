@@ -73,6 +73,9 @@ def assert_alike(first, second, tolerance):
     expected, actual = outcome(first), outcome(second)
     assert actual.keys() == expected.keys()
     for path, value in expected.items():
+        if isinstance(value, str | None):
+            assert actual[path] == value
+            continue
         value = torch.as_tensor(value).double()
         close(actual[path], value, tolerance * max(1, value.abs().max().item()))
 

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import typer.core
 from typer import Argument, Option
 
+from fedgeom import __version__
 from fedgeom.api import reporting, training
 from fedgeom.api.catalogue import list_methods, list_presets
 from fedgeom.api.embedding import embed as embed_images
@@ -18,6 +20,8 @@ from fedgeom.study.execute import CHECKPOINT_SECONDS
 from fedgeom.study.presets import preset_file
 from fedgeom.study.sharing import Shard
 from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
+
+typer.core.HAS_RICH = False  # Or plain help would still import it, and show "\[required]".
 
 # Arguments are explained in the docstrings, as typer 0.20 loses their help under click 8.5.
 app = typer.Typer(
@@ -31,9 +35,7 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"fedgeom {version('fedgeom')}")
+        print(f"fedgeom {__version__}")
         raise typer.Exit
 
 

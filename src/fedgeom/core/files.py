@@ -19,6 +19,8 @@ def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
+    if secret:
+        remove_partial_copies(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL_SUFFIX}")
     try:
         partial.touch(0o600 if secret else 0o666)
@@ -61,7 +63,7 @@ def parse_versioned(text: bytes, path: Path, newest_format: int) -> dict[str, An
     try:
         content = json.loads(text)
         newer = content["format"] > newest_format
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(
             f"{path} is damaged, or was not written by fedgeom. Restore it, or make it anew elsewhere."
         ) from None

@@ -13,14 +13,16 @@ class BusyError(FedgeomError):
 
 @contextmanager
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Create the folder, and keep other fedgeom processes out of it. The lock dies with its process."""
+    """Create the folder, and keep other processes out of it. Where the disk has flock, a lock dies with its process."""
     from filelock import FileLock, Timeout
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock").acquire(timeout=-1 if wait else 0)
     except Timeout:
-        raise BusyError(f"Another fedgeom process is using {folder}. Wait for it to end.") from None
+        raise BusyError(
+            f"Another fedgeom process is using {folder}. Wait for it to end, or if there is none, delete its .lock."
+        ) from None
     except OSError as error:
         raise InputError(f"{folder} cannot be the output folder: {error.strerror}.") from None
     with lock:

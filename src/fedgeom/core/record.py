@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ Record: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = "dict[str, torch.Tensor]"
 
 _ALIGNMENT = 64
-_OUTLINE = "json"
+_OUTLINE, _CHECKSUM = "json", "crc32"
 
 
 def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
@@ -84,12 +85,13 @@ def is_finite(value: Any) -> bool:
 
 
 def encode(record: Record) -> bytes:
-    """A safetensors file: each tensor under its path, and the rest of the record as JSON bytes."""
+    """A safetensors file: each tensor under its path, the rest of the record as JSON bytes, and a checksum."""
     from safetensors.torch import save
 
     tensors = {json.dumps(path): _copy(leaf) for path, leaf in leaves(record) if torch.is_tensor(leaf)}
     outline = json.dumps(map_leaves(lambda leaf: None if torch.is_tensor(leaf) else leaf, record))
-    return save({**tensors, _OUTLINE: torch.frombuffer(bytearray(outline.encode()), dtype=torch.uint8)})
+    tensors[_OUTLINE] = torch.frombuffer(bytearray(outline.encode()), dtype=torch.uint8)
+    return save(tensors | {_CHECKSUM: torch.tensor(_checksum(tensors))})
 
 
 def decode(content: bytes) -> Record:
@@ -99,6 +101,8 @@ def decode(content: bytes) -> Record:
 
     try:
         tensors = load(content)
+        if int(tensors.pop(_CHECKSUM).sum()) != _checksum(tensors):
+            raise ValueError("The checksum does not match.")
         record = json.loads(tensors.pop(_OUTLINE).numpy().tobytes())
     except (SafetensorError, KeyError) as error:
         raise ValueError(error) from None
@@ -109,3 +113,13 @@ def decode(content: bytes) -> Record:
             node = node[parent]
         node[key] = _copy(tensor)
     return record
+
+
+def _checksum(tensors: Tensors) -> int:
+    """safetensors notices a file that was cut short, but not one whose numbers have changed."""
+    total = 0
+    for name, own in sorted(tensors.items()):
+        total = zlib.crc32(f"{name} {own.dtype} {list(own.shape)}".encode(), total)
+        if own.numel():
+            total = zlib.crc32(own.reshape(-1).view(torch.uint8).numpy().data, total)
+    return total

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from fedgeom.data import limits
 from fedgeom.data.image_files import conversion_recipe
@@ -21,6 +21,7 @@ _WHITE = {1: 1, 64: 255, 255: 255, 1023: 4095, 4095: 4095, 16383: 65535, 65535: 
 that one hot pixel cannot darken a picture sixteenfold."""
 _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 262, 0
 
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**24)  # Editors leave megabytes of history there.
 # We have a limit of our own, and a broken EXIF block is no reason to stop.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.core.errors import InputError, unknown
-from fedgeom.core.files import read_json, require_writable, write_bytes, write_json
+from fedgeom.core.files import read_json, remove_partial_copies, require_writable, write_bytes, write_json
 from fedgeom.core.record import Record
 from fedgeom.core.settings import parse, require_known
 from fedgeom.data.names import in_natural_order, loosely, tidy
@@ -89,6 +89,8 @@ class Home:
 
     def renew(self) -> None:
         self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path in (self.authority, self.settings):
+            remove_partial_copies(path)
         certificates.make_authority(self.authority, self.authority_key)
 
     def terms(self, overrides: Mapping[str, Any] | None = None) -> Terms:

@@ -18,6 +18,7 @@ from fedgeom.deployment import certificates
 from fedgeom.deployment.holding import Holding, own_tables
 from fedgeom.deployment.member import Member
 from fedgeom.deployment.papers import Invitation, JoinRequest
+from fedgeom.engines.flower.proxies import require_usable_proxies
 from fedgeom.engines.flower.spoke import CutOffError, connected
 from fedgeom.study.folders import RunFolder, StudyFolder, refusal
 
@@ -50,6 +51,7 @@ def join(
     invitation, folder = Invitation.read(invitation_file), RunFolder(out)
     tables, policy = own_tables(settings_file, overrides)
     require_writable(out)
+    require_usable_proxies()
     with locked(out):
         earlier = folder.read_manifest() if folder.manifest.exists() else None
         if StudyFolder(out).manifest.exists() or (earlier and not isinstance(earlier.get("deployment"), str)):

@@ -15,6 +15,7 @@ from fedgeom.deployment.home import Home
 from fedgeom.deployment.servers import Servers
 from fedgeom.deployment.settings import FederationSettings
 from fedgeom.engines.flower.hub import Hub, HubError
+from fedgeom.engines.flower.proxies import require_usable_proxies
 from fedgeom.engines.remote import Presence
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ class Link:
         # An outbound proxy of this machine's must not be asked for the SuperLink.
         bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, [bypassed, "127.0.0.1"]))
+        require_usable_proxies()
 
     def __enter__(self) -> Link:
         self._open()

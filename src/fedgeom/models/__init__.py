@@ -1,1 +1,5 @@
 """Networks, and the model that a run saves. Private."""
+
+import os
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads it once, and timm imports that too.

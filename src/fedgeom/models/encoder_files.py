@@ -1,7 +1,6 @@
 """Finding a pretrained encoder's files, on this machine or on the Hugging Face hub."""
 
 import hashlib
-import os
 import re
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from fedgeom.core.errors import InputError
 _PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json", "model*.safetensors*")
 """Nothing else is fetched or read: other weight files are pickles, and other files may be code."""
 _TOKENIZER_PATTERNS = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
+_PATIENCE = 30
 _HUB_NAME = re.compile(r"(timm:[\w.-]+|\w[\w.-]*/\w[\w.-]*)(@[\w.-]+)?")
 
 
@@ -56,10 +56,12 @@ def with_tokenizer(folder: Path, repository: str, revision: str | None) -> Path:
 
 
 def _downloaded(repository: str, revision: str | None) -> Path | None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(repository, "config.json", revision=revision)
+    try:
+        config = try_to_load_from_cache(repository, "config.json", revision=revision)
+    except ValueError as error:
+        raise InputError(f"The encoder '{repository}' is no folder, nor a hub name. {error}") from None
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
@@ -69,9 +71,10 @@ def _downloaded(repository: str, revision: str | None) -> Path | None:
 
 
 def _download(repository: str, revision: str | None, patterns: tuple[str, ...] = _PATTERNS) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import HfApi, snapshot_download
 
     try:
+        HfApi().repo_info(repository, revision=revision, timeout=_PATIENCE)  # The download would wait for ever.
         return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
     except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
         cause = str(error).strip().partition("\n")[0]

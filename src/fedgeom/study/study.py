@@ -60,14 +60,15 @@ class Study:
             content = path.read_bytes()
             encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
             text = content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-            return cls.of(tomllib.loads(text), path.parent)
+            tables = tomllib.loads(text)
         except OSError as error:
             raise InputError(f"The study file {path} cannot be read: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
+        except (ValueError, RecursionError) as error:
             hint = ' Write Windows paths with "/", or between single quotes.' if "\\" in text else ""
             raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+        return cls.of(tables, path.parent)
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "Study":
         """Setting a swept key fixes it. A path given here starts at the working folder."""
@@ -201,7 +202,7 @@ def _from_here(method: Any) -> Any:
 def _value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return text
 
 

@@ -103,6 +103,9 @@ class MethodTests:
         actual = outcome(run_stages(*build(self._study(), shorter | tuned), stack=True))
         assert actual.keys() == expected.keys()
         for path, value in expected.items():
+            if isinstance(value, str | None):
+                assert actual[path] == value, f"They differ in {path}."
+                continue
             wanted, found = (torch.as_tensor(own).double() for own in (value, actual[path]))
             assert (wanted - found).abs().max() <= 1e-3 * wanted.abs().max().clamp(min=1), f"They differ in {path}."
 

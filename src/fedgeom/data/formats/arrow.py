@@ -49,6 +49,8 @@ class _Arrow(Table):
             yield batch[:rows]
             if (rows := rows - len(batch)) <= 0:
                 return
+        if rows > 0:
+            raise ValueError(f"its column '{name}' ends {rows:,} rows early")
 
     def _values(self, name: str, column: pa.Array) -> Any:
         if name in self._class_names and pa.types.is_integer(column.type):
@@ -61,7 +63,7 @@ class _Arrow(Table):
     def _readable(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise InputError(f"{self.origin} cannot be read as Parquet: {error}") from None
 
 
@@ -71,13 +73,16 @@ class Parquet(_Arrow):
         self.folder = path.parent
         with self._readable():
             # Buffered, so that a file of images that is one huge row group still streams.
-            self._file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+            self._file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
             self.names = self._file.schema_arrow.names
+            groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+            if sum(group.num_rows for group in groups) != len(self):
+                raise ValueError("its counts of rows disagree")
         metadata = self._file.schema_arrow.metadata or {}
         try:
             features = json.loads(metadata[b"huggingface"])["info"]["features"]
             self._class_names = {n: dict(enumerate(kind["names"])) for n, kind in features.items() if "names" in kind}
-        except (TypeError, KeyError, ValueError):
+        except (TypeError, KeyError, ValueError, AttributeError):
             self._class_names = {}
         if PROVENANCE_KEY in metadata:
             self.provenance = parse_versioned(metadata[PROVENANCE_KEY], path, EMBEDDINGS_FORMAT)
@@ -122,7 +127,8 @@ def write_embeddings(path: Path, parts: Iterator[Mapping[str, Any]], provenance:
     metadata = {PROVENANCE_KEY: json.dumps({"format": EMBEDDINGS_FORMAT, **provenance})}
     tables = (pa.table({name: column(own) for name, own in part.items()}, metadata=metadata) for part in parts)
     first = next(tables)
-    with replacing(path) as file, pq.ParquetWriter(file, first.schema, use_dictionary=False) as writer:
+    options = {"use_dictionary": False, "write_page_checksum": True}
+    with replacing(path) as file, pq.ParquetWriter(file, first.schema, **options) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 

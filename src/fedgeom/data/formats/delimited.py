@@ -19,6 +19,8 @@ _SEPARATORS = "\t;,|"
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
 """How exports keep Excel from turning 007 into 7."""
 
+csv.field_size_limit(max(csv.field_size_limit(), 2**24))  # A wide embedding, written out, is over the usual limit.
+
 
 class Delimited(Grid):
     def __init__(self, path: Path, expected: Collection[str], encoding: str | None) -> None:

@@ -54,7 +54,10 @@ class Npz(Table):
             raise InputError(f"{self.origin}: '{name}' has {self._shapes[name][0]:,} rows, not {len(self):,}.")
         try:
             with np.load(self._path, allow_pickle=False) as archive:
-                return archive[name][:rows]
+                column = archive[name][:rows]
+            if column.dtype.kind == "U":  # NumPy takes any number for a character, and Python then fails on it.
+                column.astype(column.dtype.newbyteorder("<")).tobytes().decode("utf-32-le", "surrogatepass")
+            return column
         except _DAMAGE as error:
             cause = f"is damaged ({error})."
             if "allow_pickle" in str(error):

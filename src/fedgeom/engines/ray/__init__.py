@@ -8,5 +8,6 @@ import os
 from fedgeom.core.extras import require_extra
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # Under `uv run` it uploads the working folder.
 
 require_extra("ray")

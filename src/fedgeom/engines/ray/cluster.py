@@ -42,8 +42,14 @@ class Cluster:
     def losses(self) -> tuple[type[Exception], ...]:
         """The errors that mean a worker is gone, and not that its work failed."""
         errors = self.ray.exceptions
-        named = ("RayActorError", "WorkerCrashedError", "NodeDiedError", "ObjectLostError", "OutOfMemoryError")
-        return tuple(getattr(errors, name) for name in named)
+        return (
+            errors.RayActorError,
+            errors.WorkerCrashedError,
+            errors.NodeDiedError,
+            errors.LocalRayletDiedError,
+            errors.ObjectLostError,
+            errors.OutOfMemoryError,
+        )
 
     def get(self, reference: Any) -> Any:
         """A worker's result, or its own error."""
@@ -89,6 +95,8 @@ def connected(address: str | None, most_workers: int | None) -> Iterator[Cluster
             try:
                 _join(ray, address) if address else _start(ray, Path(home), most_workers)
                 yield Cluster(ray, most_workers)
+            except (ray.exceptions.ObjectStoreFullError, ray.exceptions.OutOfDiskError):
+                raise FedgeomError("Ray has no room for the data. Set RAY_TMPDIR to a larger disk.") from None
             finally:
                 ray.shutdown()
 
@@ -115,7 +123,7 @@ def _join(ray: Any, address: str) -> None:
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:300]
+        cause = " ".join(str(error).split())[:800]
         raise InputError(f"No Ray cluster could be joined at '{address}', as HOST:PORT or auto: {cause}") from None
 
 
