@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-deployment lint
+.PHONY: demo test test-deployment test-slow lint docs
 
 demo: .venv/installed
 	$(BIN)/fedgeom demo
@@ -11,6 +11,12 @@ test: .venv/installed-dev
 
 test-deployment: .venv/installed-dev
 	$(BIN)/pytest tests/deployment -m "slow or not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

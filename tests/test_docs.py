@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -10,25 +11,32 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from helpers import close, rows_of, summary_of
 
 import fedgeom
+from fedgeom.cli.commands import app
 from fedgeom.study.study import Study, parse_assignments
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def follow(page, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(
+        ["bash", "-ec", "".join(blocks(page, "sh"))], cwd=folder, env=os.environ | {"PATH": path}, check=True
+    )
+
+
 @pytest.mark.usefixtures("default_encoder")
 def test_the_tutorial_goes_from_folders_to_predictions(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = "".join(blocks("docs/tutorial.md", "sh"))
-    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    follow("docs/tutorial.md", tmp_path)
     summary = summary_of(tmp_path / "run")
     assert summary["test"]["accuracy"] > 0.85
     assert all(0.05 < site["noise_rate"] < 0.25 for site in summary["sites"])
@@ -39,6 +47,26 @@ def test_the_tutorial_goes_from_folders_to_predictions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(blocks("docs/shipping.md", "python")[0], names := {})
     close(names["probabilities"][0], [float(first[f"p_{name}"]) for name in names["classes"]], 1e-4)
+
+
+def test_the_researchers_tutorial_ends_in_a_table(tmp_path):
+    follow("docs/first-study.md", tmp_path)
+    table = (tmp_path / "results/export/accuracy.tex").read_text()
+    assert all(word in table for word in ("capped", "fedrg", "pairflip", r"\pm"))
+    assert [row["status"] for row in rows_of(tmp_path / "results/results.csv")] == ["done"] * 36
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_shown_is_one_that_the_program_takes(page):
+    """The tutorials' commands are run above, and those of a federation in tests/deployment."""
+    code = "".join([*blocks(page, "sh"), *blocks(page, "text")]).replace("\\\n", " ")
+    for line in re.findall(r"^fedgeom (.*)", code, re.MULTILINE):
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        given = command.make_context("fedgeom", words).params
+        if command.name == "run" and not str(given["study"]).endswith((".toml", "STUDY")):
+            assert Study.read(Path(given["study"])).with_overrides(parse_assignments(given["assignments"] or ())).runs()
 
 
 def test_the_api_example_runs(tmp_path, monkeypatch):
@@ -76,9 +104,10 @@ def test_every_study_shown_is_valid():
         assert len(Study.read(path).with_overrides(parse_assignments(suggested)).runs()) > 1
 
 
-def test_the_settings_page_is_current():
-    made = subprocess.run([sys.executable, ROOT / "docs/make_settings.py"], capture_output=True, check=True)
-    assert made.stdout == (ROOT / "docs/settings.md").read_bytes()
+@pytest.mark.parametrize("name", ["settings", "commands"])
+def test_a_generated_page_is_current(name):
+    made = subprocess.run([sys.executable, ROOT / f"docs/make_{name}.py"], capture_output=True, check=True)
+    assert made.stdout == (ROOT / f"docs/{name}.md").read_bytes()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
