@@ -26,22 +26,27 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def follow(page, folder):
+def follow(page, folder, steps=slice(None)):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(
-        ["bash", "-ec", "".join(blocks(page, "sh"))], cwd=folder, env=os.environ | {"PATH": path}, check=True
+        ["bash", "-ec", "".join(blocks(page, "sh")[steps])], cwd=folder, env=os.environ | {"PATH": path}, check=True
     )
 
 
 @pytest.mark.usefixtures("default_encoder")
-def test_the_tutorial_goes_from_folders_to_predictions(tmp_path, monkeypatch):
+def test_the_tutorial_goes_from_folders_to_predictions(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    follow("docs/tutorial.md", tmp_path)
+    follow("docs/tutorial.md", tmp_path, slice(-1))
     summary = summary_of(tmp_path / "run")
     assert summary["test"]["accuracy"] > 0.85
     assert all(0.05 < site["noise_rate"] < 0.25 for site in summary["sites"])
 
-    # The ONNX example of another page, on the real encoder's export.
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("default_encoder")
+def test_the_tutorials_export_runs_as_the_page_on_shipping_shows(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    follow("docs/tutorial.md", tmp_path)
     first = rows_of(tmp_path / "labels.csv")[0]
     (tmp_path / "sites/new" / first["id"]).rename(tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)

@@ -63,10 +63,11 @@ def require_close(found: Mapping[str, Sequence[Figures]], figure: str, tolerance
         sys.exit(f"The contenders did not do the same work. Their {figure}: {values}")
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    began = time.perf_counter()
+def timed(work: Callable[[], Any], clock: Callable[[], float] = time.process_time) -> tuple[float, Any]:
+    """By default in this process's own time on the CPU, which other work on the machine disturbs least."""
+    began = clock()
     result = work()
-    return time.perf_counter() - began, result
+    return clock() - began, result
 
 
 if __name__ == "__main__":

@@ -89,9 +89,8 @@ def scaling(data: Path, repeats: int) -> None:
             {name: ("works.generated", data, method, *own.values(), WIDTH) for name, own in sizes.items()}, repeats
         )
         for name, own in found.items():
-            ratios = [ratio(own, found["nothing"], figure) for figure in ("seconds", "training")]
-            lines.append([method, name, f"{median(own, 'seconds'):.0f}", *ratios, _peak(own)])
-    show(["Method", "Ten times the", "Seconds", "Times the first", "In training alone", "Peak GB"], lines)
+            lines.append([method, name, f"{median(own, 'seconds'):.0f}", ratio(own, found["nothing"]), _peak(own)])
+    show(["Method", "Ten times the", "Seconds", "Times the first", "Peak GB"], lines)
 
 
 def memory(data: Path, _: int) -> None:

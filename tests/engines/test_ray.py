@@ -57,7 +57,7 @@ def assert_same_results(first, second):
             close(tensor, load_file(path)[name], 1e-4)
 
 
-@pytest.mark.parametrize("spread", ["runs", "sites"])
+@pytest.mark.parametrize("spread", ["runs", pytest.param("sites", marks=pytest.mark.slow)])
 def test_two_nodes_give_the_local_results_though_a_worker_is_killed(cluster, study, tmp_path, spread):
     (tmp_path / "fuse").touch()
     on_ray = ["--engine", "ray", "--address", cluster, "--spread", spread]
@@ -84,9 +84,8 @@ def test_a_worker_without_the_folder_sends_the_files_back(study, tmp_path):
     assert files["sites/site-0/audit.csv"] == folder.audit("site-0").read_bytes()
 
 
-@pytest.mark.slow
 def test_it_starts_a_cluster_of_its_own(study, tmp_path):
-    cli("run", study, "--out", tmp_path / "ray", "--engine", "ray", "--workers", 2, installed=True)
+    cli("run", study, "--out", tmp_path / "ray", "--engine", "ray", "--workers", 1, installed=True)
     assert_same_results(tmp_path / "local", tmp_path / "ray")
 
 

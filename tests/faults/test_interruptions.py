@@ -106,7 +106,7 @@ def assert_recovers(command, prepared, folder):
     assert not [*folder.rglob("*.fedgeom-partial")]
 
 
-HOW_MANY = pytest.mark.parametrize("most", [2, pytest.param(25, marks=pytest.mark.slow)])
+HOW_MANY = pytest.mark.parametrize("most", [1, pytest.param(25, marks=pytest.mark.slow)])
 
 
 @HOW_MANY

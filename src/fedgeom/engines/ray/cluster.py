@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import secrets
 import socket
 import sys
 import tempfile
@@ -85,7 +86,9 @@ def ready_worker(expected_release: str) -> None:
 def connected(address: str | None, most_workers: int | None) -> Iterator[Cluster]:
     """A program that has called `ray.init` itself keeps that connection."""
     address = address or os.environ.get("RAY_ADDRESS")
-    with _environment({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):  # Binds to loopback.
+    # Our own binds to loopback. Ray would keep its token in the home folder, where the workers do not look.
+    own = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    with _environment({} if address else own):
         import ray
 
         if ray.is_initialized():
