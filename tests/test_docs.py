@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
-from helpers import close, rows_of, summary_of
+from helpers import close, rows_of, same, simulate, summary_of
 
 import fedgeom
 from fedgeom.cli.commands import app
@@ -87,16 +87,26 @@ def test_the_example_of_an_own_module_runs(tmp_path, monkeypatch):
 
 
 def test_the_method_in_the_how_to_passes_the_tests_shown_there(tmp_path):
-    method, tests = blocks("docs/own-method.md", "python")
+    method, tests, _ = blocks("docs/own-method.md", "python")
     (tmp_path / "capped.py").write_text(method)
     (tmp_path / "test_capped.py").write_text(tests)
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
     assert "14 passed" in done.stdout, done.stdout
 
 
+def test_the_momentum_in_the_how_to_acts_and_stays_at_the_coordinator(tmp_path):
+    method, _, momentum = blocks("docs/own-method.md", "python")
+    (path := tmp_path / "own.py").write_text(
+        method.replace("[CappedRounds(task, self.cap)]", "[MomentumRounds(task)]") + momentum
+    )
+    ours, plain = simulate(f"{path}:Capped"), simulate("fedavg")
+    assert not same(ours.model, plain.model)
+    assert ours.ledger.bytes_down == plain.ledger.bytes_down
+
+
 def test_the_api_page_lists_every_public_name_and_argument():
     page = (ROOT / "docs/api.md").read_text()
-    assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == set(fedgeom.__all__)
+    assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == {*fedgeom.__all__, "__version__"}
     for function in (fedgeom.fit, fedgeom.run, fedgeom.embed, fedgeom.load, fedgeom.Model.predict):
         assert set(inspect.signature(function).parameters) - {"self"} <= set(re.findall(r"\w+", page))
 

@@ -204,3 +204,12 @@ def test_on_human_labels_the_audit_beats_chance_twice_over_and_the_second_fit_is
     second = fedgeom.fit([data], corrections=corrections, overwrite=True, **options).summary
     assert second["review"]["relabelled"] >= 2 * 400 * np.mean(truth != given)
     assert second["test"]["accuracy"] > second["review"]["before"]["accuracy"]
+
+
+def test_a_class_that_the_corrections_empty_is_pointed_out(tmp_path):
+    data = blobs(120)
+    truth, data["label"][:2] = data["label"][:2].tolist(), "yak"
+    corrections = {"site": ["a", "a"], "id": [0, 1], "label": truth}
+    run = fedgeom.fit({"a": data}, corrections=corrections, out=tmp_path, settings={"report.pages": False})
+    assert sum("leave no row labelled 'yak'" in warning for warning in run.summary["warnings"]) == 1
+    assert not any("Very rare" in warning for warning in run.summary["warnings"])

@@ -33,7 +33,7 @@ def test_a_study_names_a_file_beside_it_grows_and_notices_an_edit(tmp_path):
     assert fedgeom.Run(tmp_path / "out/runs/cautious,seed=0").summary["settings"]["method"]["cautious"]["q"] == 0.2
 
     code.write_text(code.read_text().replace("(1 - torch", "2 * (1 - torch"))
-    with pytest.raises(InputError, match=r"the content of method.cautious.code has changed"):
+    with pytest.raises(InputError, match=r"the file of method 'cautious' has changed"):
         fedgeom.run(study, out=tmp_path / "out")
     study.write_text(f'methods = ["fedavg"]\n{tables}')
     assert len(fedgeom.run(study, out=tmp_path / "out")) == 3

@@ -207,6 +207,7 @@ def test_a_setting_that_no_run_uses_is_warned_of(tmp_path, capsys):
     fedgeom.run({"data": {"train": blobs()}, "noise": {"rate": 0.2}, "model": {"name": "mlp"}}, out=tmp_path)
     said = capsys.readouterr().err
     assert "No run uses 'noise.rate'" in said
+    assert "No label is made wrong" in said
     assert "'fedjoint' fits a linear head" in said
 
 

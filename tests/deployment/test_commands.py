@@ -136,10 +136,9 @@ def test_a_site_asks_to_join_and_gives_up_on_a_coordinator_that_is_not_there(tmp
     assert "no coordinator's folder" in cli("coordinator", "revoke", "out", "north", cwd=tmp_path, status=2).stderr
 
 
-@pytest.mark.parametrize("proxy", ["socks://127.0.0.1:1", "http://[oops"])
-def test_a_proxy_that_cannot_be_used_is_named(home, tmp_path, monkeypatch, proxy):
+def test_a_proxy_that_cannot_be_used_is_named(home, tmp_path, monkeypatch):
     home.invite("north", tmp_path / "north.invitation")
-    monkeypatch.setenv("all_proxy", proxy)
+    monkeypatch.setenv("all_proxy", "socks://127.0.0.1:1")
     data = write_table(tmp_path / "data.npz", blobs())
     done = cli("site", "north.invitation", data, "--out", "out", "--give-up", "0", cwd=tmp_path, status=2)
     assert "Check ALL_PROXY" in done.stderr

@@ -273,7 +273,7 @@ def test_a_thumbnail_is_small_upright_and_without_metadata(tmp_path):
 
 def test_verdicts_and_near_duplicates_are_shown(page, encoder, tmp_path):
     rows = site_rows(80, seed=1)
-    rows += [("1/copy.png", "1", rows[0][2]), ("rare/0.png", "rare", encoded(picture((10, 10, 10))))]
+    rows += [("1/copy.png", "1", rows[0][2]), ("rare/0.png", "rare", encoded(picture(COLOURS["1"], seed=5)))]
     fedgeom.fit([write_site(tmp_path / "north", rows)], encoder=encoder, out=tmp_path / "run", progress=False)
     opened(page, tmp_path)
     assert "doubtful" in text(page, "trust")
@@ -285,4 +285,5 @@ def test_verdicts_and_near_duplicates_are_shown(page, encoder, tmp_path):
     assert "near-duplicate" in seen["1/copy.png"]["reason"]
     assert "Nearly the same, but labelled" in seen["1/copy.png"]["examples"]
     assert "untrustworthy" in seen["rare/0.png"]["class-trust"]
+    assert seen["rare/0.png"]["reason"] == "Its label is rare, and looks wrong"
     assert [name for name, own in seen.items() if "near-duplicate" in own["reason"]] == ["1/copy.png", "007/0.png"]

@@ -24,7 +24,7 @@ _MOST_SITES = 30
 _MOST_CLASSES = 12
 _STUDY_COLUMNS = {
     "accuracy, %": ("accuracy", 100, 1),
-    "last 10 rounds": ("last_rounds_accuracy", 100, 1),
+    "last rounds": ("last_rounds_accuracy", 100, 1),
     "published": ("published_accuracy", 100, 2),
     "mean of domains": ("domain_avg", 100, 1),
     "published mean": ("published_domain_avg", 100, 2),

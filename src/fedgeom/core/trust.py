@@ -42,7 +42,9 @@ _VERDICTS = {
         DOUBTFUL, "Over half the labels look wrong.", "Check that the classes are named alike at every site."
     ),
     Doubt.RARE_CLASS: Verdict(
-        UNTRUSTWORTHY, "Too few rows have this label, so none is flagged.", "Check them all, and add more."
+        UNTRUSTWORTHY,
+        "Too few rows have this label, so none is flagged.",
+        "Check them all. If the class is real, add more.",
     ),
     Doubt.BLURRED: Verdict(
         DOUBTFUL,

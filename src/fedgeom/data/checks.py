@@ -41,6 +41,14 @@ def rare_classes(counts: Counter[str]) -> Iterator[str]:
         yield f"Very rare, with under {_RARE} training rows in all: {listing(rare)}. Expect poor recall there."
 
 
+def emptied_classes(given: np.ndarray, corrected: np.ndarray) -> Iterator[str]:
+    if emptied := in_natural_order(set(given) - set(corrected)):
+        yield (
+            f"The corrections leave no row labelled {listing(emptied)}, but the model keeps the class. "
+            f'To remove it, add --rename-class "{emptied[0]}=OTHER".'
+        )
+
+
 def few_groups(train: Dataset) -> Iterator[str]:
     groups = train.text.get("group", ())
     if 0 < (count := len(set(groups))) < _FEW_GROUPS and all(groups):

@@ -63,6 +63,10 @@ class Review:
     def excluded(self) -> np.ndarray:
         return np.isin(np.arange(self.size), [row for row, own in self.decisions.items() if own.verdict == "exclude"])
 
+    def applied_to(self, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """The class names of the rows that remain."""
+        return np.where(self.settled, np.array(classes, object)[self.labels], labels)[~self.excluded]
+
     def digest(self) -> str:
         return f"{content_hash(repr([(row, *own) for row, own in self.decisions.items()]).encode()):014x}"
 

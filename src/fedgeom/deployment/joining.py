@@ -29,7 +29,7 @@ _LINGER = 600
 """With its results written, a site still waits this long to hear that its last answer arrived."""
 _CAUSES = {
     "network": "Cannot reach the coordinator at {address}: {detail}",
-    "key": "The coordinator does not accept this site's key. It is not approved yet, was revoked, or is still in use",
+    "key": "Waiting for the coordinator to approve this site's key. If it has, the key was revoked or is still in use",
     "clock": "The coordinator rejects this machine's time, which may be at most 5 s ahead of its own or 5 min behind",
     "certificate": "The server at {address} does not have the certificate that the invitation names. Ask for a new "
     "invitation, or have this address exempted from any inspection of TLS",

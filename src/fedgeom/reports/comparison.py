@@ -25,7 +25,7 @@ class Score(NamedTuple):
 
 SCORES = (
     Score("accuracy", "Test accuracy, %"),
-    Score("last_rounds_accuracy", "Test accuracy over the last ten rounds, %"),
+    Score("last_rounds_accuracy", "Test accuracy over the last rounds (at most ten), %"),
     Score("domain_avg", "Mean test accuracy of the domains, %"),
     Score("validation_accuracy", "Validation accuracy, %", rows="validation_rows"),
     Score("f1", "Macro F1 on the test data, %"),
@@ -131,7 +131,9 @@ class Comparison:
         if keys := self.settings[0].keys:
             parts.append(f"Columns: {', '.join(keys)}.")
         if seeds[-1] > 1:
-            parts.append(f"Mean ± standard deviation of {span} seeds. Bold: ahead of {self.rivals} by more than noise.")
+            parts.append(f"Mean ± standard deviation of {span} seeds.")
+            if any(cell.best for cell in self.cells.values()):
+                parts.append(f"Bold: ahead of {self.rivals} in Welch's test at {_LEVEL:.0%}.")
         elif seeds[-1]:
             parts.append("One seed, so no method is marked best.")
         if any(map(self.has_published, self.settings)):

@@ -80,7 +80,7 @@ def workload(facts: RunFacts) -> Iterator[str]:
         return
     sites = [site for site in facts.sites if "flagged" in site]
     if silent := [quoted(site["name"]) for site in facts.sites if "flagged" not in site]:
-        yield f"Each site has its own list. This figure is not shared by {series(silent)}."
+        yield f"Each site has its own list. Its length is not shared by {series(silent)}: see policy.share_noise_rate."
     if not sites:
         return
     yield from _flags(facts, sites)

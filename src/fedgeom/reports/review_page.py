@@ -11,7 +11,7 @@ from pathlib import Path
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
 from fedgeom.core.samples import NO_DUPLICATE
-from fedgeom.core.trust import TRUSTED
+from fedgeom.core.trust import TRUSTED, Doubt, verdict_of
 from fedgeom.data.corrections import hash_text
 from fedgeom.data.dataset import content_hash
 from fedgeom.data.retyped import Names
@@ -54,8 +54,11 @@ class ReviewPage:
 
     @cached_property
     def wanted(self) -> np.ndarray:
-        """The rows that are flagged, or have another fault."""
-        return self.flagged | ((self.no_class | (self.duplicate_of != NO_DUPLICATE)) & ~self.settled)
+        """The rows that are flagged, have another fault, or look wrong under a label that is too rare to flag."""
+        verdicts = self.trust["classes"] if self.trust else {}
+        is_rare = np.array([verdicts.get(name) == verdict_of(Doubt.RARE_CLASS) for name in self.classes])
+        others = self.no_class | (self.duplicate_of != NO_DUPLICATE) | (is_rare[self.given] & (self.p_wrong > 0.5))
+        return self.flagged | (others & ~self.settled)
 
     @cached_property
     def random(self) -> np.ndarray:

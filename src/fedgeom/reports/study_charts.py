@@ -74,7 +74,8 @@ def learning_curves(
 ) -> Iterator[Chart]:
     for number, (setting, runs) in enumerate(islice(groups.items(), MOST_SETTINGS), 1):
         curves = {method: own for method in runs if (own := _mean_curve(method, [*map(history, runs[method])]))}
-        levels = [y for own in curves.values() for y in own.y]
+        bands = (pair for own in curves.values() for pair in zip(own.y, own.spread or (), strict=True))
+        levels = [y + side * spread for y, spread in bands for side in (-1, 1)]
         for part, methods in enumerate(_panels(list(curves)), 1):
             yield Lines(
                 name=file_name("learning", number, part),

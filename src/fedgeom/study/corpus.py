@@ -80,20 +80,22 @@ def load_corpus(run: RunSettings, progress: Progress, agreed: Sequence[str] = ()
     train = concatenate([datasets[key] for key in sources.training])
     held_out = {role: datasets[role] for role in sources.held_out}
     _require_classes(train.text["label"], agreed)
+    classes = tuple(in_natural_order([*agreed, *train.text["label"], *train.text.get("truth", ())]))
+    review = Review.of(corrections, train, classes, run.data.rename_classes) if run.data.corrections else None
+    labels = review.applied_to(train.text["label"], classes) if review else train.text["label"]
 
     warnings = [
         *sources.warnings,
         *doubts,
         *(text for own in datasets.values() for text in checks.skipped_rows(own)),
-        *(() if agreed else checks.rare_classes(Counter(train.text["label"]))),
+        *(() if agreed else checks.rare_classes(Counter(labels))),
+        *(() if agreed else checks.emptied_classes(train.text["label"], labels)),
         *checks.few_groups(train),
         *checks.repeats_within_sites(train),
         *(text for role, own in held_out.items() for text in checks.overlaps(train, own, role)),
         *(checks.other_units(train, sources.features) if sources.features else ()),
     ]
-    classes = tuple(in_natural_order([*agreed, *train.text["label"], *train.text.get("truth", ())]))
     digests = {key: own.digest() for key, own in datasets.items()}
-    review = Review.of(corrections, train, classes, run.data.rename_classes) if run.data.corrections else None
     return Corpus(train, held_out, classes, sources.features, encoder, digests, warnings, review)
 
 

@@ -61,6 +61,8 @@ def _shaping(described: Record) -> Record:
 
 def _change(key: str, old: object, new: object) -> str:
     if all(str(value).startswith(_CONTENT) for value in (old, new)):
+        if key.startswith("method."):
+            return f"the file of method '{key.split('.')[1]}' has changed. To redo only its runs, delete their folders"
         return f"the content of {key} has changed"
     if key == CORRECTIONS:
         return f"it was made {'with' if old else 'without'} corrections"

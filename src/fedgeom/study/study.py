@@ -160,6 +160,8 @@ class Study:
             if _path(key)[0] in sections and not any(key in own for own in described)
         ]
         warnings = [f"No run uses {listing(idle)}: check the method, and the section's kind."] if idle else []
+        if any(key.startswith("noise.") for key in idle) and "noise.kind" not in given:
+            warnings.append('No label is made wrong, as noise.kind is not set. Add one, such as kind = "symmetric".')
         if self.tables.get("encoder", {}).get("name") and all(run.model.from_pixels for run in runs):
             warnings.append("No run uses the encoder: this model learns from the pixels themselves.")
         warnings += dict.fromkeys(

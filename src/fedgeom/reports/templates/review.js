@@ -127,7 +127,7 @@ function showRow(row) {
 
 function faultsOf(row) {
   const faults = { Flagged: flagged.has(row), "May be of no class": ofNoClass.has(row), "Has a near-duplicate": row in data.duplicateOf };
-  return Object.keys(faults).filter((name) => faults[name]).join(" · ");
+  return Object.keys(faults).filter((name) => faults[name]).join(" · ") || "Its label is rare, and looks wrong";
 }
 
 function examplesOf(label, except) {
