@@ -81,6 +81,7 @@ def test_every_method_gives_what_the_local_engine_does(tmp_path, paths, method):
 
 
 @pytest.mark.parametrize("method", EVERY_METHOD)
+@pytest.mark.slow
 def test_every_method_goes_on_with_a_quorum_wherever_it_says_it_can(tmp_path, paths, method):
     federation = Federation(tmp_path, paths, OPEN | {"report.pages": False}, **CHEAP)
 

@@ -57,7 +57,8 @@ def assert_same_results(first, second):
             close(tensor, load_file(path)[name], 1e-4)
 
 
-@pytest.mark.parametrize("spread", ["runs", pytest.param("sites", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("spread", ["runs", "sites"])
 def test_two_nodes_give_the_local_results_though_a_worker_is_killed(cluster, study, tmp_path, spread):
     (tmp_path / "fuse").touch()
     on_ray = ["--engine", "ray", "--address", cluster, "--spread", spread]
