@@ -44,18 +44,13 @@ PIXEL_VARIANTS = {
     "fedrg, by visit": {"method.fedrg.schedule": "visit", "method.fedrg.mask": "random"},
 }
 IN_FULL_FROM_PIXELS = {"fedavg", "sce", "fedrg", "fedjoint", "ggeur-local"}
+ON_THE_FAST_PATH = "test_sites_that_train_together_give_what_they_give_one_by_one"
 SAME_ON_EMBEDDINGS = (
     "test_test_data_changes_nothing_in_training",
     "test_a_site_step_gives_the_same_reply_and_memory_in_a_fresh_process",
     "test_no_message_grows_with_a_site",
 )
 """For the other methods these would run the same code again, and the suite must stay short."""
-
-
-def agrees_without_stage_one(self):
-    """Its temperatures are steps. Stage I rounds otherwise on the tuned path, which can tip a near tie."""
-    self.settings = {"pixels.pretrain": 0}
-    MethodTests.test_sites_that_train_together_give_what_they_give_one_by_one(self)
 
 
 def add(case, settings, from_pixels=False):
@@ -65,8 +60,11 @@ def add(case, settings, from_pixels=False):
     attributes = {"method": case.split(",")[0], "settings": settings, "from_pixels": from_pixels}
     if from_pixels and case.split(",")[0] not in IN_FULL_FROM_PIXELS:
         attributes |= dict.fromkeys(SAME_ON_EMBEDDINGS) | {"pytestmark": pytest.mark.slow}
-    if from_pixels and case == "fedjoint":
-        attributes["test_sites_that_train_together_give_what_they_give_one_by_one"] = agrees_without_stage_one
+    if from_pixels and case == "fedjoint":  # Its temperatures are steps, and Stage I's rounding can tip a near tie.
+        without = attributes | {"settings": {"pixels.pretrain": 0}}
+        only = {test: None for test in vars(MethodTests) if test.startswith("test_") and test != ON_THE_FAST_PATH}
+        globals()[f"{name}, without Stage I"] = type(name, (MethodTests,), without | only)
+        attributes[ON_THE_FAST_PATH] = None
     globals()[name] = type(name, (MethodTests,), attributes)
 
 
