@@ -5,6 +5,7 @@ Importing this module takes seconds, so it is imported only when an image must r
 
 import inspect
 import json
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -37,11 +38,16 @@ class Backbone(torch.nn.Module):
         return self.network(self.preprocessing.normalise(pixels)).flatten(1)
 
     def ready_on(self, device: str) -> "Backbone":
-        """For encoding only. On a CPU, linear layers go to oneDNN, as MKL runs at half its speed on AMD's."""
-        if device == "cpu" and torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        """For encoding only. On AMD's processors linear layers go to oneDNN, as MKL has half its speed there."""
+        if device == "cpu" and _is_amd() and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
             for layer in (own for own in self.modules() if type(own) is torch.nn.Linear):
                 layer.forward = partial(_linear_by_onednn, layer)  # type: ignore[method-assign]
         return self.to(device)
+
+
+def _is_amd() -> bool:
+    on_linux = Path("/proc/cpuinfo")
+    return "AuthenticAMD" in (on_linux.read_text() if on_linux.exists() else platform.processor())
 
 
 def _linear_by_onednn(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
