@@ -28,7 +28,7 @@ def answer_badly(self, content):
         case "nan":
             content = spoil(lambda own: own * float("nan"))
         case "shape":
-            content = spoil(lambda own: own[..., :1])
+            content = spoil(lambda own: own[..., :1] if own.ndim else own)
         case "slow":
             time.sleep(20)
     answer(self, content)
