@@ -84,7 +84,7 @@ class Home:
         terms = Terms(Study({}, Path()).with_overrides(overrides))
         self.renew()
         write_bytes(self.settings, study_file(terms.tables).encode())
-        write_json(self.roster, {"format": FORMAT, "sites": {}, "revoked_keys": []})
+        write_json(self.roster, {"format": FORMAT, "sites": {}, "revoked_keys": []}, secret=True)
         return terms
 
     def renew(self) -> None:
