@@ -1,27 +1,42 @@
 """What a method of your own is built from. The names in `__all__` are public; docs/own-method.md explains them."""
 
 from fedgeom.core.random import Key
-from fedgeom.core.samples import Audit
-from fedgeom.core.stage import Exchange, Judge, Outcome, Stage, Upload, Visit
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.samples import Audit, Samples
+from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, Stage, State, Suspicion, Upload, Visit
 from fedgeom.methods.base import AddOn, Method, Task
 from fedgeom.methods.rounds import Rounds
 from fedgeom.methods.survey import Survey
+from fedgeom.models.encoders import Encoder
+from fedgeom.models.network import Architecture, Network
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, masked_mean
+from fedgeom.train.settings import PixelSettings, TrainSettings
 
 __all__ = [
     "AddOn",
+    "Architecture",
     "Audit",
+    "Encoder",
     "Exchange",
+    "Findings",
     "Judge",
     "Key",
     "Local",
     "Method",
+    "Network",
     "Outcome",
+    "PixelSettings",
+    "Record",
     "Rounds",
+    "Samples",
     "Stage",
+    "State",
     "Survey",
+    "Suspicion",
     "Task",
+    "Tensors",
+    "TrainSettings",
     "Upload",
     "Visit",
     "cross_entropy",
