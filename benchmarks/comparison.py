@@ -20,8 +20,8 @@ import cases
 import claims
 from common import Bench, Runs, table
 
-from fedgeom.core.files import write_bytes
 from fedgeom.reports.comparison import is_ahead
+from fedgeom.utils.files import write_bytes
 
 HERE = Path(__file__).parent
 JUDGES = ("fedrg", "fedjoint", cases.CLEANLAB)

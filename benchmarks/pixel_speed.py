@@ -17,15 +17,15 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fedgeom.config.study import Study
 from fedgeom.core.checkpoint import Checkpoint
-from fedgeom.core.progress import Progress
 from fedgeom.core.record import size_in_bytes
 from fedgeom.core.runner import Runner
 from fedgeom.data.strong_view import OPERATIONS
 from fedgeom.engines.local import LocalEngine
-from fedgeom.study.federation import Federations
-from fedgeom.study.study import Study
+from fedgeom.pipeline.partition import Federations
 from fedgeom.train import views
+from fedgeom.utils.progress import Progress
 
 REPEATS = 7
 SITES = 2

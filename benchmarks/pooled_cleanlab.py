@@ -11,11 +11,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
-from fedgeom.core.files import write_json
-from fedgeom.core.progress import Progress
-from fedgeom.reports import metrics
-from fedgeom.study.federation import Federation, Federations
-from fedgeom.study.study import Study
+from fedgeom.config.study import Study
+from fedgeom.evaluation import metrics
+from fedgeom.pipeline.partition import Federation, Federations
+from fedgeom.utils.files import write_json
+from fedgeom.utils.progress import Progress
 
 INVERSE_PENALTIES = (0.3, 1, 3, 10, 30)
 """The range that fedjoint chooses from, and two steps further."""

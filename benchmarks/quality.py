@@ -23,12 +23,12 @@ from common import NOISES, SKEWED, Bench, Runs, show
 from pooled_cleanlab import cleanlab_runs
 
 import fedgeom
-from fedgeom.core.progress import Progress
-from fedgeom.data.noise import NOISES as NOISE_MODELS
-from fedgeom.reports.audits import read_audit
-from fedgeom.study.federation import Federations
-from fedgeom.study.folders import RunFolder
-from fedgeom.study.study import Study
+from fedgeom.config.study import Study
+from fedgeom.data.synthetic.noise import NOISES as NOISE_MODELS
+from fedgeom.outputs.audit_csv import read_audit
+from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.pipeline.partition import Federations
+from fedgeom.utils.progress import Progress
 
 BASELINES = ["sce", "fedrg"]
 """The best two of all baselines under noise; see docs/results.md."""

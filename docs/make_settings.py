@@ -7,18 +7,18 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from fedgeom.core.settings import Settings
-from fedgeom.data.noise import NOISES
-from fedgeom.data.splits import SPLITS
+from fedgeom.config.run import DataSettings
+from fedgeom.data.synthetic.noise import NOISES
+from fedgeom.data.synthetic.splits import SPLITS
 from fedgeom.deployment.settings import FederationSettings, Policy
 from fedgeom.methods.registry import PARTS
 from fedgeom.models.architectures import ARCHITECTURES
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoders import EncoderSettings
 from fedgeom.reports.settings import ReportSettings
-from fedgeom.study.published import Figures
-from fedgeom.study.settings import DataSettings
+from fedgeom.simulation.published import Figures
 from fedgeom.train.settings import PixelSettings, TrainSettings
+from fedgeom.utils.settings import Settings
 
 INTRODUCTION = """# Settings
 

@@ -27,7 +27,7 @@ USES = {
     "flower": "fedgeom coordinator init federation --address 127.0.0.1:8443 --classes a,b",
 }
 IMPORTS = {
-    "flower": "import fedgeom.deployment.joining, fedgeom.deployment.link",
+    "flower": "import fedgeom.deployment.site.join, fedgeom.deployment.coordinator.transport",
     "peers": "import cleanlab.filter, flwr.simulation",
     "datasets": "import datasets, fedgeom\n"
     "fedgeom.load('run').predict(datasets.Dataset.from_parquet('sites/east.parquet', cache_dir='cache'))",

@@ -31,10 +31,10 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import fedgeom
-from fedgeom.core.progress import Progress
-from fedgeom.deployment.papers import Invitation
-from fedgeom.study.federation import Federations
-from fedgeom.study.study import Study
+from fedgeom.config.study import Study
+from fedgeom.deployment.invitations import Invitation
+from fedgeom.pipeline.partition import Federations
+from fedgeom.utils.progress import Progress
 
 SECONDS, SPARE_BYTES = 20, 2 * 2**30
 STORED = Path(__file__).parents[1] / "tests" / "fixtures" / "format-1"

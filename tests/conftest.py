@@ -84,7 +84,7 @@ def page(chromium):
 
 @pytest.fixture(scope="session")
 def nginx():
-    from fedgeom.deployment.servers import find_nginx
+    from fedgeom.deployment.coordinator.servers import find_nginx
 
     try:
         find_nginx()

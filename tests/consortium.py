@@ -9,15 +9,15 @@ import numpy as np
 from helpers import ANIMALS, blobs, contents, write_table
 
 import fedgeom
-from fedgeom.core.progress import Progress
-from fedgeom.deployment.coordinator import coordinate
-from fedgeom.deployment.holding import Holding, own_tables
-from fedgeom.deployment.home import Home
-from fedgeom.deployment.member import Member
-from fedgeom.deployment.papers import Invitation
-from fedgeom.engines.letters import opened
-from fedgeom.engines.remote import Presence
-from fedgeom.study.folders import RunFolder
+from fedgeom.deployment.coordinator.home import Home
+from fedgeom.deployment.coordinator.start import coordinate
+from fedgeom.deployment.invitations import Invitation
+from fedgeom.deployment.site.local_data import LocalData, own_tables
+from fedgeom.deployment.site.request_handler import RequestHandler
+from fedgeom.engines.remote.engine import Presence
+from fedgeom.engines.remote.messages import opened
+from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.utils.progress import Progress
 
 SITES = ("east", "north", "south")
 CLASSES = ANIMALS[:4].tolist()
@@ -82,9 +82,9 @@ class Federation:
 
     def restart(self, name, overwrite=True):
         tables, policy = own_tables(None, self.overrides[name])
-        holding = Holding(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
+        holding = LocalData(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
         (self.folder / name).mkdir(exist_ok=True)
-        self.members[name] = Member(holding, RunFolder(self.folder / name), overwrite, QUIET)
+        self.members[name] = RequestHandler(holding, RunFolder(self.folder / name), overwrite, QUIET)
         self.connections[name] += 1
 
     def start(self, method="fedjoint", out="run", overwrite=False, **settings):

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 from fedgeom.cli import main
 from fedgeom.core.record import encode
 from fedgeom.core.samples import Samples
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.models.heads import Head
 from fedgeom.testing.processes import exit_status_of
 from fedgeom.testing.toys import ANIMALS, blobs, swatches
 from fedgeom.testing.tracing import build, contents, run_stages
 from fedgeom.train.settings import TrainSettings
+from fedgeom.utils.lazy import torch
 
 __all__ = ["ANIMALS", "blobs", "build", "contents", "run_stages", "swatches"]
 

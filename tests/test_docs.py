@@ -16,7 +16,7 @@ from helpers import close, rows_of, same, simulate, summary_of
 
 import fedgeom
 from fedgeom.cli.commands import app
-from fedgeom.study.study import Study, parse_assignments
+from fedgeom.config.study import Study, parse_assignments
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])

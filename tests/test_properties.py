@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from fedgeom import InputError
 from fedgeom.core.random import Key
 from fedgeom.core.record import decode, encode
-from fedgeom.core.settings import parse_choice
 from fedgeom.core.store import Store
-from fedgeom.data.listing import Wanted, list_rows
-from fedgeom.data.noise import NOISES, Population
-from fedgeom.data.options import ReadOptions
-from fedgeom.data.splits import SPLITS
+from fedgeom.data.readers.options import ReadOptions
+from fedgeom.data.readers.raw_dataset import ColumnSpec, read_dataset
+from fedgeom.data.synthetic.noise import NOISES, Population
+from fedgeom.data.synthetic.splits import SPLITS
+from fedgeom.utils.settings import parse_choice
 
 SEEDS = st.integers(0, 2**32)
 UNEVEN_LABELS = st.lists(st.integers(12, 60), min_size=2, max_size=6).map(lambda n: np.repeat(np.arange(len(n)), n))
@@ -91,7 +91,7 @@ AWKWARD_LABELS = st.from_regex(r'[0-9aNé猫]([0-9a.,;|" ]?[0-9A"]){0,3}', fullm
 def test_every_form_of_table_gives_back_its_labels(tmp_path_factory, form, labels):
     path = tmp_path_factory.mktemp("table") / f"a.{form}"
     write_rows(path, [{"width": number, "label": label} for number, label in enumerate(labels)])
-    assert list_rows(path, "A", ReadOptions(), {"label": Wanted(["label"])}).text["label"].tolist() == labels
+    assert read_dataset(path, "A", ReadOptions(), {"label": ColumnSpec(["label"])}).text["label"].tolist() == labels
 
 
 @given(st.data(), st.sampled_from([torch.float32, torch.bfloat16, torch.int64, torch.bool]), st.integers(0, 5))

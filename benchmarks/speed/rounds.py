@@ -13,10 +13,10 @@ from common import Bench, Tables
 from measuring import Figures
 
 import fedgeom
-from fedgeom.core.progress import Progress
-from fedgeom.study.federation import Federations
-from fedgeom.study.study import Study
-from fedgeom.study.watcher import Watcher
+from fedgeom.config.study import Study
+from fedgeom.pipeline.local_trainer import Watcher
+from fedgeom.pipeline.partition import Federations
+from fedgeom.utils.progress import Progress
 
 SITES = 100
 Pair = tuple[torch.Tensor, torch.Tensor]

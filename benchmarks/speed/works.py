@@ -15,9 +15,9 @@ from common import NOISES, SKEWED, Bench, Tables
 from measuring import Figures, timed
 
 import fedgeom
-from fedgeom.core.progress import Progress
-from fedgeom.study.federation import Federations
-from fedgeom.study.study import Study
+from fedgeom.config.study import Study
+from fedgeom.pipeline.partition import Federations
+from fedgeom.utils.progress import Progress
 
 ENCODER = "facebook/dinov2-small"
 IMAGES = 96
@@ -128,7 +128,7 @@ def generated(_: str, method: str, rows: int, sites: int, classes: int, width: i
 
 def many_rounds(data: str, method: str) -> Figures:
     """Resident memory in MB, after a tenth of the rounds and after all. It reads Linux's /proc."""
-    from fedgeom.study.watcher import Watcher
+    from fedgeom.pipeline.local_trainer import Watcher
 
     sizes, score = [], Watcher.score
 

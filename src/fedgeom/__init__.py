@@ -9,7 +9,7 @@ from fedgeom.api.embedding import embed
 from fedgeom.api.model import Model, load
 from fedgeom.api.reporting import report
 from fedgeom.api.training import Run, fit, run
-from fedgeom.core.errors import DivergedError, FedgeomError, InputError
+from fedgeom.utils.errors import DivergedError, FedgeomError, InputError
 
 __version__ = "0.1.0"
 __all__ = [

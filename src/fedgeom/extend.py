@@ -5,8 +5,8 @@ from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, Samples
 from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, Stage, State, Suspicion, Upload, Visit
 from fedgeom.methods.base import AddOn, Method, Task
-from fedgeom.methods.rounds import Rounds
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.stages.rounds import Rounds
+from fedgeom.methods.stages.survey import Survey
 from fedgeom.models.encoders import Encoder
 from fedgeom.models.network import Architecture, Network
 from fedgeom.train.learner import Local

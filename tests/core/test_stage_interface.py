@@ -10,7 +10,7 @@ from fedgeom import DivergedError
 from fedgeom.core.site import Site
 from fedgeom.core.stage import Exchange, Outcome, Stage, Upload
 from fedgeom.core.store import Store
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 
 # Two sites with the losses ½w² and 2(w − 1)², whose sum is least at 0.8. A row is (curvature, centre).
 BOWLS = {"a": samples_of([[0.5, 0]], [0]), "b": samples_of([[2, 1]], [0])}
@@ -38,7 +38,7 @@ def test_a_learner_may_opt_out_of_stacking():
 
 
 def test_a_large_cohort_is_trained_in_several_stacks(monkeypatch):
-    monkeypatch.setattr("fedgeom.methods.rounds._STACK_BYTES", 1)
+    monkeypatch.setattr("fedgeom.methods.stages.rounds._STACK_BYTES", 1)
     close(run_stages([Bowls(task_for(BOWLS, 1, **PLAIN))], BOWLS, stack=True).model["w"], 0.604126)
 
 

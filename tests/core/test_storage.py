@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedgeom
-from fedgeom.core import files
 from fedgeom.core.random import Key
 from fedgeom.core.record import decode, encode, seal
-from fedgeom.core.spreadsheet import defuse, read_csv, write_csv
-from fedgeom.study.folders import folder_name
+from fedgeom.outputs.run_folder import folder_name
+from fedgeom.utils import files
+from fedgeom.utils.spreadsheet import defuse, read_csv, write_csv
 
 TENSORS = st.builds(
     lambda shape, dtype: (Key(0).normal(*shape) * 9).to(dtype),

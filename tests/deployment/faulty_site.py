@@ -7,10 +7,10 @@ import time
 
 from fedgeom.cli import main
 from fedgeom.core.record import decode, encode, map_leaves
-from fedgeom.engines.flower import spoke
+from fedgeom.engines.remote.flower import site_client
 
 faults = {int(turn): fault for turn, fault in (pair.split("=") for pair in sys.argv.pop(1).split(","))}
-answer = spoke.Spoke.answer
+answer = site_client.Spoke.answer
 
 
 def answer_badly(self, content):
@@ -24,7 +24,7 @@ def answer_badly(self, content):
         case "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         case "lose":
-            raise spoke.httpx.ReadError("The line broke.")
+            raise site_client.httpx.ReadError("The line broke.")
         case "nan":
             content = spoil(lambda own: own * float("nan"))
         case "shape":
@@ -34,5 +34,5 @@ def answer_badly(self, content):
     answer(self, content)
 
 
-spoke.Spoke.answer = answer_badly
+site_client.Spoke.answer = answer_badly
 main()

@@ -7,10 +7,10 @@ from helpers import blobs, cli, write_table
 
 import fedgeom
 from fedgeom.deployment import certificates
-from fedgeom.deployment.holding import own_tables
-from fedgeom.deployment.home import Home
-from fedgeom.deployment.papers import Invitation, JoinRequest
+from fedgeom.deployment.coordinator.home import Home
+from fedgeom.deployment.invitations import Invitation, JoinRequest
 from fedgeom.deployment.settings import FederationSettings
+from fedgeom.deployment.site.local_data import own_tables
 
 BASE = {"federation.address": "127.0.0.1:1", "federation.classes": ["ant", "bee", "cat", "dog"]}
 

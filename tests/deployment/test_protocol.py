@@ -25,10 +25,10 @@ from pictures import COLOURS, save_tiny_encoder, site_rows, write_site
 import fedgeom
 from fedgeom.core.record import decode, encode, map_leaves
 from fedgeom.core.site import Site
-from fedgeom.engines import remote
-from fedgeom.engines.letters import opened
-from fedgeom.lazy import torch
+from fedgeom.engines.remote import engine
+from fedgeom.engines.remote.messages import opened
 from fedgeom.methods.registry import FAMILIES
+from fedgeom.utils.lazy import torch
 
 QUORUM = {"federation.missing": "quorum", "federation.patience": 5}
 EVERY_METHOD = [
@@ -45,7 +45,7 @@ CHEAP = {
 @pytest.fixture(autouse=True)
 def a_clock_that_only_pauses_move(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=lambda _: setattr(clock, "now", clock.now + 1))
-    monkeypatch.setattr(remote, "time", clock)
+    monkeypatch.setattr(engine, "time", clock)
 
 
 @pytest.fixture(scope="module")

@@ -20,10 +20,10 @@ from consortium import CLASSES, MARK, SHORT, SITES, assert_same_as, local_run, s
 from helpers import cli, rows_of, summary_of
 
 from fedgeom.deployment import certificates
-from fedgeom.deployment.home import Home
-from fedgeom.deployment.papers import JoinRequest
-from fedgeom.deployment.status import status_of
-from fedgeom.engines.flower.spoke import CutOffError, connected
+from fedgeom.deployment.coordinator.home import Home
+from fedgeom.deployment.coordinator.status import status_of
+from fedgeom.deployment.invitations import JoinRequest
+from fedgeom.engines.remote.flower.site_client import CutOffError, connected
 
 pytestmark = pytest.mark.usefixtures("nginx")
 slow = pytest.mark.slow
@@ -98,7 +98,7 @@ class Deployment:
         rows, found = [line.split(None, 2) for line in table.splitlines()], {self.running["coordinator"].pid: ""}
         for _ in range(3):
             found |= {int(pid): command for pid, parent, command in rows if int(parent) in found}
-        return {pid: command for pid, command in found.items() if command and "leash" not in command}
+        return {pid: command for pid, command in found.items() if command and "supervisor" not in command}
 
     def refusal_of(self, key):
         with pytest.raises(CutOffError) as refused, connected(self.address, self.home.authority.read_bytes(), key):

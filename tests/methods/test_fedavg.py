@@ -7,7 +7,7 @@ from helpers import blobs, close, run_stages, same, samples_of, simulate, task_f
 
 from fedgeom.core.random import Key
 from fedgeom.methods.fedavg import DoubleSoftmaxRounds
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.batches import shuffled_batches
 
 X = torch.tensor(blobs(50, classes=3)["embedding"])

@@ -11,8 +11,8 @@ from fedgeom.core.random import Key
 from fedgeom.methods.fedjoint.candidates import Contest
 from fedgeom.methods.fedjoint.site_half import SiteFit
 from fedgeom.methods.fedjoint.whitening import FOLDS
-from fedgeom.stats import labelling
-from fedgeom.stats.labelling import INVERSE_TEMPERATURES, Confusions, Likelihood, Scattered
+from fedgeom.stats import label_noise
+from fedgeom.stats.label_noise import INVERSE_TEMPERATURES, Confusions, Likelihood, Scattered
 from fedgeom.stats.softmax_heads import discriminant, newton_step
 
 COUNTS = torch.tensor([[[60.0, 2], [30, 8]], [[5, 10], [5, 80]]])
@@ -28,7 +28,7 @@ class TenImaginedRows(Confusions):
 
 
 def worked_sites(y):
-    mass = torch.stack([labelling.class_mass(own) for own in COUNTS])
+    mass = torch.stack([label_noise.class_mass(own) for own in COUNTS])
     shares, errors = mass / mass.sum(0), [TenImaginedRows(other) for other in COUNTS.flip(0)]
     return [Likelihood(torch.tensor(y), *own, False) for own in zip(COUNTS, errors, shares, strict=True)]
 
@@ -50,7 +50,7 @@ def test_worked_belief_and_likelihood():
 
 
 def test_initial_counts():
-    close(labelling.initial_counts(torch.tensor([3, 1])), [[2.775, 0.225], [0.225, 0.775]])
+    close(label_noise.initial_counts(torch.tensor([3, 1])), [[2.775, 0.225], [0.225, 0.775]])
 
 
 def test_scattered_errors_borrow_the_pooled_rate():
@@ -72,7 +72,7 @@ def test_a_score_leaves_its_own_row_out_of_the_counts():
 
 @pytest.mark.parametrize("conditional", [False, True])
 def test_all_temperatures_at_once_are_each_by_itself(conditional, monkeypatch):
-    monkeypatch.setattr(labelling, "_BLOCK", 1)
+    monkeypatch.setattr(label_noise, "_BLOCK", 1)
     own = replace(worked_sites([0, 1, 1] * 100)[0], conditional=conditional)
     logits, priors = Key("logits").normal(2, 300), Key("priors").normal(len(INVERSE_TEMPERATURES), 2)
     totals, forecasts = own.by_temperature(logits, priors)

@@ -11,7 +11,7 @@ import fedgeom
 from fedgeom.core.record import size_in_bytes
 from fedgeom.engines.local import LocalEngine
 from fedgeom.methods import fedrg
-from fedgeom.methods.pretraining import Pretraining
+from fedgeom.methods.stages.pretraining import Pretraining
 from fedgeom.stats import vmf
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from fedgeom import InputError
 from fedgeom.core.random import Key
 from fedgeom.core.stage import Visit
+from fedgeom.evaluation.metrics import spread
+from fedgeom.methods.baselines.ggeur_local import LocalGGEUR, PerturbedRounds
 from fedgeom.methods.ggeur import GGEUR, Filling
-from fedgeom.methods.ggeur_local import LocalGGEUR, PerturbedRounds
-from fedgeom.reports.metrics import spread
 from fedgeom.stats import moments
 
 CROSS = np.array([[2, 0.5], [2, -0.5], [-2, 0.5], [-2, -0.5]])

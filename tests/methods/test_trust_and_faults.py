@@ -7,7 +7,7 @@ from helpers import blobs, cli, rows_of, simulate, summary_of, take, write_table
 
 import fedgeom
 from fedgeom.core.random import Key
-from fedgeom.stats import oddities
+from fedgeom.stats import outliers
 
 NO_PAGES = {"report.pages": False}
 
@@ -91,16 +91,16 @@ def test_rows_of_no_class_and_near_duplicates_are_marked_in_the_audit(tmp_path):
 def test_in_few_dimensions_only_copies_are_duplicates():
     z, y = Key("z").normal(300, 3), torch.arange(300) % 2
     z[1] = z[0]
-    found = oddities.near_duplicates(z, y, torch.zeros(2, 300))
+    found = outliers.near_duplicates(z, y, torch.zeros(2, 300))
     assert found[:2].tolist() == [1, 0]
     assert (found[2:] == -1).all()
 
 
 def test_duplicates_are_found_at_a_site_too_large_to_compare_whole(monkeypatch):
-    monkeypatch.setattr(oddities, "_BLOCK_ROWS", 100)
+    monkeypatch.setattr(outliers, "_BLOCK_ROWS", 100)
     z, y = Key("z").normal(1000, 100) / 10, torch.zeros(1000, dtype=torch.long)
     z[700], y[700] = z[5] + 1e-4, 1
-    assert oddities.near_duplicates(z, y, torch.zeros(2, 1000))[[5, 700]].tolist() == [700, 5]
+    assert outliers.near_duplicates(z, y, torch.zeros(2, 1000))[[5, 700]].tolist() == [700, 5]
 
 
 @pytest.mark.parametrize("stack", [False, True])

@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 
 import fedgeom
-from fedgeom.reports.intervals import for_auroc, wilson
+from fedgeom.evaluation.intervals import for_auroc, wilson
 
 
 def skewed(rows, seed, classes=2):

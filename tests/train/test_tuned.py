@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from fedgeom.core.record import leaves
 from fedgeom.methods.registry import PARTS
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.stats import gmm
 from fedgeom.train import from_pixels, tuned
 from fedgeom.train.batches import cut_batch, image_steps
@@ -128,7 +128,7 @@ def test_a_step_needs_no_value_from_its_device_and_no_tensor_from_another(method
             checked.add(learner)
         return from_pixels.train_on_images(learner, settings, site, batches, views, pixels, hardware, key)
 
-    monkeypatch.setattr("fedgeom.methods.rounds.train_on_images", on_meta_too)
+    monkeypatch.setattr("fedgeom.methods.stages.rounds.train_on_images", on_meta_too)
     done = simulate(method, SETTINGS | {"train.batch_size": 64})
     assert checked == {stage for stage in done.stages if isinstance(stage, Rounds)}
 

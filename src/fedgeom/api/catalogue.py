@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+from fedgeom.config.study import Study
 from fedgeom.core.stage import Judge
 from fedgeom.methods.base import AddOn, Task
 from fedgeom.methods.recipe import Recipe
 from fedgeom.methods.registry import FAMILIES, Registry, installed
 from fedgeom.models.heads import Head
-from fedgeom.study.presets import preset_file, preset_names
-from fedgeom.study.study import Study
+from fedgeom.simulation.presets import preset_file, preset_names
 from fedgeom.train.settings import TrainSettings
 
 

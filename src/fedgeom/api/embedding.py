@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
-from fedgeom.core.errors import InputError
-from fedgeom.core.progress import Progress
-from fedgeom.data import cells
 from fedgeom.data.dataset import blocks
-from fedgeom.data.formats.table import Table, plain
-from fedgeom.data.inputs import HASH_COLUMN, VIEW_COLUMNS, Images
-from fedgeom.data.listing import Wanted, list_rows
-from fedgeom.lazy import np
+from fedgeom.data.readers import cells
+from fedgeom.data.readers.inputs import HASH_COLUMN, VIEW_COLUMNS, Images
+from fedgeom.data.readers.raw_dataset import ColumnSpec, read_dataset
+from fedgeom.data.readers.table import Table, plain
 from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder
-from fedgeom.study.embedder import Embedder
+from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import np
+from fedgeom.utils.progress import Progress
 
 
 def embed(
@@ -36,13 +36,13 @@ def embed(
     options, chosen = reading_settings(flags | dict(settings or {}))
     out, reporter = Path(out), Progress(progress)
     prepare_output(out, ".parquet", data)
-    listing = list_rows(data, "The data", options, {"label": Wanted([options.label_column], required=False)})
+    listing = read_dataset(data, "The data", options, {"label": ColumnSpec([options.label_column], required=False)})
     if not isinstance(listing.inputs, Images):
         raise InputError(f"{listing.origin} has no images to embed. It can be given to `fit` as it is.")
     for warning in listing.warnings:
         reporter.warn(warning)
     text = {"id": listing.text["id"], **dict(_other_columns(listing.table, listing.inputs.column))}
-    embedder = Embedder(Encoder.named(chosen.name or DEFAULT_ENCODER, chosen.image_size), chosen, reporter)
+    embedder = EncoderFeaturizer(Encoder.named(chosen.name or DEFAULT_ENCODER, chosen.image_size), chosen, reporter)
     skipped: list[tuple[str, str]] = []
 
     def parts() -> Iterator[dict[str, Any]]:
@@ -53,7 +53,7 @@ def embed(
                 hashes = np.array([f"{value:014x}" for value in block.hashes], object)
                 yield own | {HASH_COLUMN: hashes} | dict(zip(VIEW_COLUMNS, block.views, strict=False))
 
-    from fedgeom.data.formats.arrow import write_embeddings
+    from fedgeom.data.readers.arrow import write_embeddings
 
     write_embeddings(out, parts(), embedder.encoder.as_record())
     report_skipped(out, [*skipped, *listing.table.passed_over], reporter)

@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
-from fedgeom.core.devices import choose_device
-from fedgeom.core.errors import InputError
-from fedgeom.core.extras import require_extra
-from fedgeom.core.files import write_bytes
-from fedgeom.core.progress import Progress
-from fedgeom.core.spreadsheet import write_csv
 from fedgeom.data.dataset import Block, Embed, blocks
-from fedgeom.data.inputs import Images
-from fedgeom.data.listing import Listing, list_rows
-from fedgeom.lazy import np
+from fedgeom.data.readers.inputs import Images
+from fedgeom.data.readers.raw_dataset import RawDataset, read_dataset
+from fedgeom.models.classifier import Classifier
 from fedgeom.models.encoders import EncoderSettings
-from fedgeom.models.saved import Classifier
-from fedgeom.study.corpus import require_made_by
-from fedgeom.study.embedder import Embedder
-from fedgeom.study.resizer import Resizer
-from fedgeom.study.sources import features_of
+from fedgeom.pipeline.featurize import require_made_by
+from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer
+from fedgeom.pipeline.featurizers.pixels import PixelFeaturizer
+from fedgeom.pipeline.read import features_of
+from fedgeom.utils.devices import choose_device
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.extras import require_extra
+from fedgeom.utils.files import write_bytes
+from fedgeom.utils.lazy import np
+from fedgeom.utils.progress import Progress
+from fedgeom.utils.spreadsheet import write_csv
 
 
 class Model:
@@ -43,9 +43,9 @@ class Model:
         self._embed: Embed | None = None
         self._options = options.model_copy(update={"feature_columns": features and list(features)})
         if encoder:  # Nothing is added to the cache: a model in service would fill the disk with it.
-            self._embed = Embedder(encoder, machine, progress, remember=False)
+            self._embed = EncoderFeaturizer(encoder, machine, progress, remember=False)
         elif classifier.preprocessing:
-            self._embed = Resizer(classifier.preprocessing, progress)
+            self._embed = PixelFeaturizer(classifier.preprocessing, progress)
             classifier.network.move_to(choose_device(machine.device, "encoder.device"))
 
     @property
@@ -76,8 +76,8 @@ class Model:
 
         write_bytes(Path(out), as_onnx(self._classifier, balanced))
 
-    def _list(self, data: Any) -> Listing:
-        listing = list_rows(data, "The data", self._options, wanted={})
+    def _list(self, data: Any) -> RawDataset:
+        listing = read_dataset(data, "The data", self._options, wanted={})
         if self._classifier.architecture.from_pixels:
             if not isinstance(listing.inputs, Images):
                 raise InputError(f"{listing.origin} holds no images, and this model takes nothing else.")
@@ -94,7 +94,7 @@ class Model:
             self._progress.warn(warning)
         return listing
 
-    def _scored(self, listing: Listing, balanced: bool) -> Iterator[tuple[Block, np.ndarray]]:
+    def _scored(self, listing: RawDataset, balanced: bool) -> Iterator[tuple[Block, np.ndarray]]:
         for block in blocks(listing, self._embed):
             x = block.views[0] if block.usable else np.empty((0, *self._classifier.shape), np.float32)
             if x.shape[1:] != self._classifier.shape:

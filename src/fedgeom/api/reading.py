@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedgeom.core.errors import InputError
-from fedgeom.core.files import remove_partial_copies, require_writable
-from fedgeom.core.progress import Progress
-from fedgeom.core.settings import parse, require_known
-from fedgeom.core.spreadsheet import write_csv
-from fedgeom.data.options import ReadOptions
+from fedgeom.config.run import encoder_settings
+from fedgeom.config.study import Study
+from fedgeom.data.readers.options import ReadOptions
 from fedgeom.models.encoders import EncoderSettings
-from fedgeom.study.settings import encoder_settings
-from fedgeom.study.study import Study
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.files import remove_partial_copies, require_writable
+from fedgeom.utils.progress import Progress
+from fedgeom.utils.settings import parse, require_known
+from fedgeom.utils.spreadsheet import write_csv
 
 
 def reading_settings(settings: Mapping[str, Any]) -> tuple[ReadOptions, EncoderSettings]:

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from fedgeom.core.files import require_writable
-from fedgeom.study.reporting import rebuild
+from fedgeom.outputs.report_files import rebuild
+from fedgeom.utils.files import require_writable
 
 
 def report(folder: str | os.PathLike[str]) -> Path:

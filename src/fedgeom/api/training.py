@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.api.model import Model, load
-from fedgeom.core.errors import InputError, unknown
-from fedgeom.core.progress import Progress
-from fedgeom.data.formats.in_memory import package_of
-from fedgeom.reports.audits import read_audit
-from fedgeom.study.conduct import conduct_all, conduct_one
-from fedgeom.study.execute import CHECKPOINT_SECONDS, Options
-from fedgeom.study.folders import RunFolder
-from fedgeom.study.sharing import Shard
-from fedgeom.study.spreading import Spreading
-from fedgeom.study.study import DEFAULT_METHOD, Study
+from fedgeom.config.study import DEFAULT_METHOD, Study
+from fedgeom.data.readers.in_memory import package_of
+from fedgeom.outputs.audit_csv import read_audit
+from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS, RunOptions
+from fedgeom.simulation.executor import Executor
+from fedgeom.simulation.launch import conduct_all, conduct_one
+from fedgeom.simulation.shards import Shard
+from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.progress import Progress
 
 
 class Run:
@@ -84,7 +84,7 @@ def fit(
     }
     chosen = {} if model is None else {"model.name": model}
     study = Study(tables, Path()).with_overrides(chosen | dict(settings or {}))
-    finished = Run(conduct_one(study, Path(out), Options(Progress(progress), overwrite, checkpoint_seconds)).path)
+    finished = Run(conduct_one(study, Path(out), RunOptions(Progress(progress), overwrite, checkpoint_seconds)).path)
     finished._module = getattr(study.runs()[0].model, "source", None)
     return finished
 
@@ -112,9 +112,9 @@ def run(
     joins the cluster at `address`, or else starts one here. With a `shard` such as "3/8", only that part of the runs
     is made, and other processes may make the rest in the same folder.
     """
-    spreading, part = Spreading(engine, address, workers, spread), None if shard is None else Shard.named(shard)
+    spreading, part = Executor(engine, address, workers, spread), None if shard is None else Shard.named(shard)
     base = Study.of(dict(study), Path()) if isinstance(study, Mapping) else Study.read(Path(study))
-    options = Options(Progress(progress), overwrite, checkpoint_seconds)
+    options = RunOptions(Progress(progress), overwrite, checkpoint_seconds)
     return conduct_all(base.with_overrides(settings or {}), Path(out), options, spreading, part)
 
 

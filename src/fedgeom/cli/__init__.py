@@ -5,8 +5,8 @@ import io
 import sys
 
 from fedgeom.cli.commands import app
-from fedgeom.core.errors import FedgeomError, InputError
-from fedgeom.core.text import printable
+from fedgeom.utils.errors import FedgeomError, InputError
+from fedgeom.utils.text import printable
 
 
 def main() -> None:

@@ -15,11 +15,11 @@ from fedgeom.api.embedding import embed as embed_images
 from fedgeom.api.model import load, write_predictions
 from fedgeom.cli import deployment, display, flags
 from fedgeom.cli.demo import run_demo
-from fedgeom.core.errors import DivergedError, InputError
-from fedgeom.study.execute import CHECKPOINT_SECONDS
-from fedgeom.study.presets import preset_file
-from fedgeom.study.sharing import Shard
-from fedgeom.study.study import DEFAULT_METHOD, Study, parse_assignments
+from fedgeom.config.study import DEFAULT_METHOD, Study, parse_assignments
+from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS
+from fedgeom.simulation.presets import preset_file
+from fedgeom.simulation.shards import Shard
+from fedgeom.utils.errors import DivergedError, InputError
 
 typer.core.HAS_RICH = False  # Or plain help would still import it, and show "\[required]".
 
@@ -122,7 +122,7 @@ def predict(
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column p_CLASS for each class.")] = False,
     balanced: flags.Balanced = False,
     encoder: flags.EncoderCopy = None,
-    module: flags.OwnModule = None,
+    module: flags.UserModule = None,
     assignments: flags.Set = None,
 ) -> None:
     """Classify new data with a trained model.
@@ -157,7 +157,7 @@ def export(
     out: Annotated[Path, Option(metavar="FILE.onnx", help="One file, with the resizing and the encoder in it.")],
     balanced: flags.Balanced = False,
     encoder: flags.EncoderCopy = None,
-    module: flags.OwnModule = None,
+    module: flags.UserModule = None,
 ) -> None:
     """Write a model as ONNX, from pixels to class probabilities.
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from fedgeom.api.training import Run, run
 from fedgeom.core.random import Key
-from fedgeom.core.text import columns
+from fedgeom.outputs.run_folder import RunFolder, StudyFolder
 from fedgeom.reports.wording import percent
-from fedgeom.study.folders import RunFolder, StudyFolder
+from fedgeom.utils.text import columns
 
 _STUDY = {
     "methods": ["fedavg", "fedavg+ggeur", "sce", "fedrg", "fedjoint"],

@@ -10,14 +10,14 @@ from typer import Argument, Option
 
 from fedgeom.api.training import Run
 from fedgeom.cli import display, flags
-from fedgeom.core.locks import locked
-from fedgeom.core.progress import Progress
-from fedgeom.core.text import printable
-from fedgeom.study.folders import folder_name
-from fedgeom.study.study import parse_assignments
+from fedgeom.config.study import parse_assignments
+from fedgeom.outputs.run_folder import folder_name
+from fedgeom.utils.locks import locked
+from fedgeom.utils.progress import Progress
+from fedgeom.utils.text import printable
 
 if TYPE_CHECKING:
-    from fedgeom.deployment.home import Home
+    from fedgeom.deployment.coordinator.home import Home
 
 coordinator = typer.Typer(no_args_is_help=True, help="Run a federation whose sites are on other machines.")
 
@@ -27,12 +27,12 @@ Method = Annotated[str | None, Option(metavar="NAME", help="See `fedgeom methods
 
 
 def _require_flower() -> None:
-    import_module("fedgeom.engines.flower")
+    import_module("fedgeom.engines.remote.flower")
 
 
 def _home(folder: Path) -> "Home":
     _require_flower()
-    from fedgeom.deployment.home import Home
+    from fedgeom.deployment.coordinator.home import Home
 
     return Home.existing(folder)
 
@@ -57,7 +57,7 @@ def init(
 ) -> None:
     """Make a coordinator's folder, with its settings and certificates."""
     _require_flower()
-    from fedgeom.deployment.home import Home
+    from fedgeom.deployment.coordinator.home import Home
 
     shortcuts: dict[str, Any] = {
         "federation.address": address,
@@ -94,7 +94,7 @@ def approve(folder: Folder, requests: Annotated[list[Path], Argument(metavar="RE
     """Let in the sites that sent these files. It takes effect at once."""
     home = _home(folder)
     from fedgeom.deployment.certificates import fingerprint
-    from fedgeom.deployment.papers import JoinRequest
+    from fedgeom.deployment.invitations import JoinRequest
 
     for request in [*map(JoinRequest.read, requests)]:
         home.approve(request)
@@ -132,9 +132,9 @@ def start(
     """Wait for the invited sites, train with them, and write the model and the report."""
     home, progress = _home(folder), Progress(shown=True)
     terms = home.terms(_given(assignments, {"methods": method, "data.test": test, "seeds": seed}))
-    from fedgeom.deployment.coordinator import coordinate
-    from fedgeom.deployment.link import Link
-    from fedgeom.deployment.servers import find_nginx
+    from fedgeom.deployment.coordinator.servers import find_nginx
+    from fedgeom.deployment.coordinator.start import coordinate
+    from fedgeom.deployment.coordinator.transport import Link
 
     find_nginx()
     display.show_run(
@@ -146,7 +146,7 @@ def start(
 def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Show the sites, how far the run is, and whom it is waiting for."""
     home = _home(folder)
-    from fedgeom.deployment.status import status_of
+    from fedgeom.deployment.coordinator.status import status_of
 
     if as_json:
         print(json.dumps(status_of(home), indent=2))
@@ -181,7 +181,7 @@ def site(
     INVITATION is the file from the coordinator. DATA is a folder with a subfolder for each class, or a table.
     """
     _require_flower()
-    from fedgeom.deployment.joining import join
+    from fedgeom.deployment.site.join import join
 
     shortcuts: dict[str, Any] = {
         "data.corrections": corrections,

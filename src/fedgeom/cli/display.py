@@ -8,17 +8,17 @@ from operator import itemgetter
 from pathlib import Path
 
 from fedgeom.api.training import Run
-from fedgeom.core.progress import Progress
+from fedgeom.config.study import Study
 from fedgeom.core.record import Record
-from fedgeom.core.text import columns, printable
+from fedgeom.outputs.run_folder import RunFolder, StudyFolder
 from fedgeom.reports import plain_words
 from fedgeom.reports.wording import duration, percent
-from fedgeom.study.estimate import data_needed, estimate
-from fedgeom.study.folders import RunFolder, StudyFolder
-from fedgeom.study.growth import run_name
-from fedgeom.study.published import Published
-from fedgeom.study.sharing import Shard
-from fedgeom.study.study import Study
+from fedgeom.simulation.estimate import data_needed, estimate
+from fedgeom.simulation.published import Published
+from fedgeom.simulation.run_folders import run_name
+from fedgeom.simulation.shards import Shard
+from fedgeom.utils.progress import Progress
+from fedgeom.utils.text import columns, printable
 
 _MOST_SITES = 30
 _MOST_CLASSES = 12

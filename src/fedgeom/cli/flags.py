@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from fedgeom.core.errors import InputError
 from fedgeom.models.encoders import DEFAULT_ENCODER
+from fedgeom.utils.errors import InputError
 
 Out = Annotated[Path, Option(metavar="DIR", help="Output folder. The same command on it resumes.")]
 Set = Annotated[
@@ -18,7 +18,7 @@ EncoderName = Annotated[
 ]
 ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N. Smaller is faster.")]
 EncoderCopy = Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the model's encoder, to use offline.")]
-OwnModule = Annotated[
+UserModule = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="Your own network, if the model was trained with one.")
 ]
 Balanced = Annotated[bool, Option("--balanced", help="Treat all classes as equally common: favours rare ones.")]

@@ -5,11 +5,11 @@ import operator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from fedgeom.core.files import read_json, write_json
 from fedgeom.core.record import Record, map_leaves
 from fedgeom.core.site import Engine
 from fedgeom.core.stage import State
 from fedgeom.core.store import Store, Versions
+from fedgeom.utils.files import read_json, write_json
 
 FORMAT = 1
 LEDGER = "ledger.json"

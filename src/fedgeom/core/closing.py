@@ -7,7 +7,7 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Exchange, Judge, Outcome, Stage, State, Visit, model_of, own_tensors
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 
 class Closing(Stage):

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedgeom.lazy import np, torch
+from fedgeom.utils.lazy import np, torch
 
 
 class Key:

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 Record: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = "dict[str, torch.Tensor]"

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from fedgeom.core.aggregation import add_reply
 from fedgeom.core.checkpoint import COSTS, Checkpoint, Ledger
-from fedgeom.core.errors import DivergedError
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, is_finite, map_leaves, seal, size_in_bytes
-from fedgeom.core.replies import add_reply
 from fedgeom.core.site import Engine, Request, handout_name
 from fedgeom.core.stage import Exchange, Stage, State, model_of
+from fedgeom.utils.errors import DivergedError
 
 
 class Observer(Protocol):
@@ -25,7 +25,7 @@ class Observer(Protocol):
     def saved(self, ledger: Ledger) -> None: ...
 
 
-class Shelf(Protocol):
+class ResultCache(Protocol):
     """Keeps the results of reusable stages, from one run for another."""
 
     def find(self, stage: Stage) -> Record | None: ...
@@ -43,7 +43,7 @@ class Runner:
     observer: Observer
     save_every: float
     """Seconds between checkpoints. A simulated exchange is often quicker than saving it."""
-    shelf: Shelf | None = None
+    shelf: ResultCache | None = None
 
     def run(self) -> State:
         """Carry on from the checkpoint to the end of the last stage."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from fedgeom.core.record import Record
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 UNREVIEWED = -1
 NO_DUPLICATE = -1

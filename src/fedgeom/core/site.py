@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
-from fedgeom.core import scratch
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, seal
 from fedgeom.core.samples import Samples
 from fedgeom.core.stage import Outcome, Stage, Visit
 from fedgeom.core.store import Store, Versions
+from fedgeom.utils import scratch
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, Samples
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 State: TypeAlias = Mapping[str, Record]
 """The coordinator's records, by stage name. A stage reads any and writes only its own."""

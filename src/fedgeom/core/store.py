@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from fedgeom.core.errors import InputError
-from fedgeom.core.files import write_bytes
 from fedgeom.core.record import Record, decode, encode, seal
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.files import write_bytes
 
 Versions: TypeAlias = dict[str, int]
 """Which version of each named record belongs to one moment of a run."""

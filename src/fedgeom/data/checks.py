@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from fedgeom.core.errors import listing
-from fedgeom.core.text import columns
 from fedgeom.data.dataset import Dataset
+from fedgeom.data.groups import rows_by_value
 from fedgeom.data.names import in_natural_order
-from fedgeom.data.splits import rows_by_value
-from fedgeom.lazy import np
+from fedgeom.utils.errors import quote_names
+from fedgeom.utils.lazy import np
+from fedgeom.utils.text import columns
 
 _RARE = 20
 _FEW_GROUPS = 10
@@ -38,13 +38,13 @@ def census(holders: Mapping[str, Counter[str]]) -> str:
 
 def rare_classes(counts: Counter[str]) -> Iterator[str]:
     if rare := [name for name in in_natural_order(counts) if counts[name] < _RARE]:
-        yield f"Very rare, with under {_RARE} training rows in all: {listing(rare)}. Expect poor recall there."
+        yield f"Very rare, with under {_RARE} training rows in all: {quote_names(rare)}. Expect poor recall there."
 
 
 def emptied_classes(given: np.ndarray, corrected: np.ndarray) -> Iterator[str]:
     if emptied := in_natural_order(set(given) - set(corrected)):
         yield (
-            f"The corrections leave no row labelled {listing(emptied)}, but the model keeps the class. "
+            f"The corrections leave no row labelled {quote_names(emptied)}, but the model keeps the class. "
             f'To remove it, add --rename-class "{emptied[0]}=OTHER".'
         )
 
@@ -93,10 +93,10 @@ def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
     if groups:
         yield (
             f"{len(groups):,} groups are in both the training and the {role} data, so the {role} scores are "
-            f"too good: {listing(in_natural_order(groups))}."
+            f"too good: {quote_names(in_natural_order(groups))}."
         )
     if unseen := in_natural_order(set(held_out.text["label"]) - {*train.text["label"], *train.text.get("truth", ())}):
-        yield f"{held_out.origin}: no site trains on {listing(unseen)}, so those rows count as wrong."
+        yield f"{held_out.origin}: no site trains on {quote_names(unseen)}, so those rows count as wrong."
 
 
 def other_units(train: Dataset, features: Sequence[str]) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 
-from fedgeom.core.errors import listing, unknown
 from fedgeom.data.names import in_natural_order, loosely, tidy
+from fedgeom.utils.errors import quote_names, unknown
 
 _SEVERAL = re.compile(r"\s*(?:[,;|/+&\n]|\band\b)\s*")
 _LONGEST_COMPARED = 60
@@ -59,7 +59,7 @@ def suspicious_names(holders: Mapping[str, Counter[str]]) -> list[str]:
     del warnings[_MOST_SHOWN:]
     if several := [name for name in in_natural_order(counts) if _is_several(name, counts)]:
         warnings.append(
-            f"{listing(several)} may be several labels in one cell. Each row has one class, so each such text "
+            f"{quote_names(several)} may be several labels in one cell. Each row has one class, so each such text "
             "is a class of its own. Choose one label for those rows, or use --rename-class."
         )
     return warnings

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
-from fedgeom.core import scratch
-from fedgeom.core.errors import InputError
-from fedgeom.data.inputs import Images, Vectors
-from fedgeom.data.listing import Listing
-from fedgeom.lazy import np
+from fedgeom.data.readers.inputs import Images, Vectors
+from fedgeom.data.readers.raw_dataset import RawDataset
+from fedgeom.utils import scratch
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import np
 
 _BLOCK_ROWS = 1024
 
@@ -60,7 +60,7 @@ def content_hash(*parts: Any) -> int:
     return int.from_bytes(digest.digest())
 
 
-def blocks(listing: Listing, embed: Embed | None) -> Iterator[Block]:
+def blocks(listing: RawDataset, embed: Embed | None) -> Iterator[Block]:
     """The rows in order, a few at a time, so that any number of images can pass through."""
     problems, inputs = listing.problems, listing.inputs
     known = set(problems)
@@ -105,7 +105,7 @@ class Dataset:
     images: Sequence[ImageRows] = ()
 
     @classmethod
-    def of(cls, listing: Listing, embed: Embed | None) -> Dataset:
+    def of(cls, listing: RawDataset, embed: Embed | None) -> Dataset:
         every, usable, views = list[Block](), list[int](), list[np.ndarray]()
         for block in blocks(listing, embed):
             views = views or [scratch.empty((len(listing), *own.shape[1:]), own.dtype) for own in block.views]

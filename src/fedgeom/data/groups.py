@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
-from fedgeom.lazy import np
+from typing import TypeAlias
+
+from fedgeom.data.names import in_natural_order
+from fedgeom.utils.lazy import np
+
+SiteRows: TypeAlias = "dict[str, np.ndarray]"
+"""Each site's row numbers."""
+
+
+def rows_by_value(values: np.ndarray) -> SiteRows:
+    rows: dict[str, list[int]] = {}
+    for row, value in enumerate(values):
+        rows.setdefault(value, []).append(row)
+    return {value: np.array(rows[value]) for value in in_natural_order(rows)}
 
 
 def fold_groups(hashes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

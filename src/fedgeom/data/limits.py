@@ -2,7 +2,7 @@
 
 import zipfile
 
-from fedgeom.core.errors import InputError
+from fedgeom.utils.errors import InputError
 
 PIXELS = 150_000_000
 ASPECT_RATIO = 1_000

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedgeom.core.errors import InputError
-from fedgeom.core.files import write_bytes
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.files import write_bytes
 
 _CURVE = ec.SECP384R1()
 _AUTHORITY_DAYS, _SERVER_DAYS = 3650, 397

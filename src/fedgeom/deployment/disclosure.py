@@ -9,7 +9,7 @@ from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Findings
 from fedgeom.deployment.settings import Policy
-from fedgeom.lazy import np
+from fedgeom.utils.lazy import np
 
 
 def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None) -> Record:

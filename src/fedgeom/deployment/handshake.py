@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from fedgeom.core.errors import InputError, listing
 from fedgeom.core.record import Record
 from fedgeom.models.encoders import Encoder
-from fedgeom.study.corpus import Corpus
+from fedgeom.pipeline.featurize import Corpus
+from fedgeom.utils.errors import InputError, quote_names
 
 
 def about(corpus: Corpus, rows: int) -> Record:
@@ -35,7 +35,9 @@ def agree(told: Mapping[str, Record], own: Encoder | None) -> Record:
     _require_alike(
         "preprocessing", {site: _steps(each) for site, each in encoders.items()}, _steps(own) if own else None
     )
-    _require_alike("columns", {site: listing(each["features"] or (), 10_000) or "none" for site, each in told.items()})
+    _require_alike(
+        "columns", {site: quote_names(each["features"] or (), 10_000) or "none" for site, each in told.items()}
+    )
     _require_alike("shape of input", {site: str(each["shape"]) for site, each in told.items()})
     first = next(iter(told.values()))
     # A site that works offline knows the encoder only as a folder. Its name on the hub serves the model better.
@@ -60,6 +62,6 @@ def _steps(encoder: Encoder | None) -> str:
 def _require_alike(what: str, values: Mapping[str, str], coordinators: str | None = None) -> None:
     expected = coordinators or Counter(values.values()).most_common(1)[0][0]
     if odd := [site for site, value in values.items() if value != expected]:
-        agreeing = "the coordinator" if coordinators else listing([site for site in values if site not in odd])
+        agreeing = "the coordinator" if coordinators else quote_names([site for site in values if site not in odd])
         lines = [f"{agreeing}: {expected[:500]}", *(f"'{site}': {values[site][:500]}" for site in odd)]
-        raise InputError(f"The {what} must be the same everywhere, and differs at {listing(odd)}.", lines)
+        raise InputError(f"The {what} must be the same everywhere, and differs at {quote_names(odd)}.", lines)

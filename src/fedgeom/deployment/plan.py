@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedgeom.core.errors import InputError
+from fedgeom.config.run import RunSettings, resolve
 from fedgeom.core.record import Record
-from fedgeom.core.settings import require_known
 from fedgeom.methods.registry import Registry
-from fedgeom.models.architectures import OwnModule
-from fedgeom.study.identity import MACHINERY
-from fedgeom.study.settings import RunSettings, resolve
+from fedgeom.models.architectures import UserModule
+from fedgeom.outputs.identity import MACHINERY
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.settings import require_known
 
 SHARED_SECTIONS = ("model", "train", "pixels", "method")
 
@@ -28,7 +28,7 @@ def settings_of(method: str, seed: int, shared: Record, own: Record, folder: Pat
         raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
     tables = own | shared | {"pixels": shared_tables(shared)["pixels"] | own.get("pixels", {})}
     run = resolve(tables, folder, Registry(), method, seed, swept={})
-    if isinstance(run.model, OwnModule):
+    if isinstance(run.model, UserModule):
         raise InputError("A site runs no module from a file. Name a network that comes with fedgeom or timm.")
     if run.recipe.host.pools:
         raise InputError(f"{method} puts all data in one place, which only a simulation can.")

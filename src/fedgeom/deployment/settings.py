@@ -9,11 +9,11 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from fedgeom.core.settings import Count, Settings
 from fedgeom.data import limits
 from fedgeom.data.names import in_natural_order, loosely, tidy
-from fedgeom.engines.remote import MissingRule
+from fedgeom.engines.remote.engine import MissingRule
 from fedgeom.methods.registry import Registry
+from fedgeom.utils.settings import Count, Settings
 
 
 class Address(NamedTuple):

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedgeom.core import allotment, scratch
 from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.samples import Samples
 from fedgeom.core.site import Request, Response, Site
 from fedgeom.core.stage import Stage, Visit
 from fedgeom.core.store import Copies, Store, Versions
+from fedgeom.utils import resources, scratch
 
 _MEMORY_SHARE = 0.25
 
@@ -27,7 +27,7 @@ class LocalEngine:
             name: Site(name, own, stages, seed, Store(folder / f"site-{number}", copies), mapped)
             for number, (name, own) in enumerate(samples.items())
         }
-        self._room, self._held = _MEMORY_SHARE * allotment.memory(), dict[str, int]()
+        self._room, self._held = _MEMORY_SHARE * resources.memory(), dict[str, int]()
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response]:
         waits, began = {}, time.monotonic()

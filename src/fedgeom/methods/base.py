@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal
 
-from fedgeom.core.errors import InputError
 from fedgeom.core.record import Record
-from fedgeom.core.settings import Settings
 from fedgeom.core.stage import Stage
 from fedgeom.models.encoders import Encoder
 from fedgeom.models.heads import Head
 from fedgeom.models.network import Architecture, Network, Placement
 from fedgeom.train.from_pixels import Hardware
 from fedgeom.train.settings import PixelSettings, TrainSettings
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.settings import Settings
 
 
 @dataclass(frozen=True)

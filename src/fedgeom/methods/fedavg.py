@@ -5,10 +5,10 @@ from __future__ import annotations
 from pydantic import Field
 
 from fedgeom.core.stage import Stage
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.losses import cross_entropy
+from fedgeom.utils.lazy import torch
 
 
 class FedAvg(Method):

@@ -13,12 +13,10 @@ from pydantic import Field
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, suggest
-from fedgeom.core.settings import Count, NonNegative, Positive, Share
 from fedgeom.core.stage import Findings, Judge, Outcome, Stage, State, Suspicion, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.scaling import Scaling
-from fedgeom.methods.sce import SCE, SCERounds
+from fedgeom.methods.baselines.sce import SCE, SCERounds
+from fedgeom.methods.stages.scaling import Scaling
 from fedgeom.stats import vmf
 from fedgeom.stats.gmm import low_posterior
 from fedgeom.train import views
@@ -26,6 +24,8 @@ from fedgeom.train.batches import shuffled_places
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, forward_corrected, masked_mean
 from fedgeom.train.vectors import plus, scaled
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count, NonNegative, Positive, Share
 
 _FADING = 0.9
 _SHARP_START = 500.0

@@ -9,17 +9,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedgeom.core.errors import InputError, require_room
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.core.samples import UNREVIEWED, Samples
-from fedgeom.core.settings import Count, NonNegative, Positive
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import AddOn, Task
-from fedgeom.methods.scaling import Scaling
+from fedgeom.methods.stages.scaling import Scaling
 from fedgeom.models.network import class_shares
 from fedgeom.stats import moments
+from fedgeom.utils.errors import InputError, require_room
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count, NonNegative, Positive
 
 
 class GGEUR(AddOn):

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fedgeom.core.closing import Closing
-from fedgeom.core.errors import InputError
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import AddOn, Method, Part, Task
-from fedgeom.methods.pixel_scaling import PixelScaling
-from fedgeom.methods.pretraining import Pretraining
-from fedgeom.methods.rounds import Rounds
-from fedgeom.methods.scaling import Scaling
+from fedgeom.methods.stages.pixel_scaling import PixelScaling
+from fedgeom.methods.stages.pretraining import Pretraining
+from fedgeom.methods.stages.rounds import Rounds
+from fedgeom.methods.stages.scaling import Scaling
+from fedgeom.utils.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from fedgeom.core.errors import InputError, unknown
-from fedgeom.core.plugins import load_named
 from fedgeom.methods.base import AddOn, Method, Part
 from fedgeom.methods.baselines.ccvr import CCVR
 from fedgeom.methods.baselines.fed3r import Fed3R
@@ -32,17 +30,19 @@ from fedgeom.methods.baselines.fedprox import FedProx
 from fedgeom.methods.baselines.fedrom import FedROM
 from fedgeom.methods.baselines.fedsam import FedSAM
 from fedgeom.methods.baselines.fedtpg import FedTPG
+from fedgeom.methods.baselines.ggeur_local import LocalGGEUR
 from fedgeom.methods.baselines.moon import MOON
 from fedgeom.methods.baselines.scaffold import Scaffold
+from fedgeom.methods.baselines.sce import SCE
 from fedgeom.methods.baselines.yardsticks import Pooled, Solo
 from fedgeom.methods.baselines.zeroshot import ZeroShot
 from fedgeom.methods.fedavg import FedAvg
 from fedgeom.methods.fedjoint import FedJoint
 from fedgeom.methods.fedrg import FedRG
 from fedgeom.methods.ggeur import GGEUR
-from fedgeom.methods.ggeur_local import LocalGGEUR
-from fedgeom.methods.sce import SCE
 from fedgeom.train.settings import TrainSettings
+from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.plugins import load_named
 
 ENTRY_POINTS = "fedgeom.methods"
 FAMILIES: dict[str, tuple[type[Part], ...]] = {

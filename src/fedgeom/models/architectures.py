@@ -10,14 +10,14 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from fedgeom.core.errors import InputError, unknown
 from fedgeom.core.random import Key
-from fedgeom.core.settings import parse_choice
-from fedgeom.lazy import torch
 from fedgeom.models.clip_heads import CLIP_HEADS
 from fedgeom.models.heads import MLP, Head
 from fedgeom.models.network import Architecture, Network, Placement
 from fedgeom.models.preprocessing import Preprocessing
+from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import parse_choice
 
 _TIMM = "timm:"
 _FROM_PYTHON = "python:"
@@ -120,12 +120,12 @@ class Timm(ImageArchitecture):
         return (config or timm.models.PretrainedCfg()).to_dict()
 
 
-class OwnModule(ImageArchitecture):
+class UserModule(ImageArchitecture):
     source: Any = Field(None, exclude=True)
     """A module, a function that makes one, or where to find either. A saved model has none: it runs no code."""
 
     def backbone(self, size: int) -> torch.nn.Module:
-        from fedgeom.models.own_modules import instantiate
+        from fedgeom.models.user_modules import instantiate
 
         if self.source is None:
             raise InputError(
@@ -135,7 +135,7 @@ class OwnModule(ImageArchitecture):
         return instantiate(self.source, size)
 
     def fingerprint(self) -> str:
-        from fedgeom.models.own_modules import fingerprint
+        from fedgeom.models.user_modules import fingerprint
 
         with Key("fingerprint").as_global_generator():
             return fingerprint(self.backbone(self.size()), self.source)
@@ -160,7 +160,7 @@ def parse_architecture(table: Any, folder: Path | None) -> Architecture:
     name = (
         Path(given).name if isinstance(given, str) else _FROM_PYTHON + getattr(given, "__name__", type(given).__name__)
     )
-    own = parse_choice(ARCHITECTURES | {name: OwnModule}, {**table, "name": name}, "model", selector="name")
+    own = parse_choice(ARCHITECTURES | {name: UserModule}, {**table, "name": name}, "model", selector="name")
     return own.model_copy(update={"source": folder and located(given, folder)})
 
 

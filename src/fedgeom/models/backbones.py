@@ -16,9 +16,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fedgeom.core.errors import InputError
 from fedgeom.core.random import Key
 from fedgeom.models.preprocessing import Preprocessing
+from fedgeom.utils.errors import InputError
 
 
 class Backbone(torch.nn.Module):

@@ -8,9 +8,9 @@ from typing import Literal
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.lazy import torch
 from fedgeom.models.heads import Head, Linear
 from fedgeom.models.network import CLASSIFIER, Architecture, Network, Placement, Role, linear_layer, through
+from fedgeom.utils.lazy import torch
 
 
 class Cosine(Head):

@@ -9,9 +9,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedgeom.core.errors import InputError, unknown
-from fedgeom.core.settings import Settings
-from fedgeom.lazy import np
+from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.lazy import np
+from fedgeom.utils.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from fedgeom.core.errors import InputError
+from fedgeom.utils.errors import InputError
 
 _PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json", "model*.safetensors*")
 """Nothing else is fetched or read: other weight files are pickles, and other files may be code."""

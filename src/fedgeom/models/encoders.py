@@ -12,13 +12,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fedgeom.core.devices import Device
-from fedgeom.core.errors import InputError
-from fedgeom.core.files import cache_folder, read_json, write_json
 from fedgeom.core.record import Record
-from fedgeom.core.settings import Count, Settings, parse
 from fedgeom.models.encoder_files import digest_of, files_in, locate, with_tokenizer
 from fedgeom.models.preprocessing import Preprocessing
+from fedgeom.utils.devices import Device
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.files import cache_folder, read_json, write_json
+from fedgeom.utils.settings import Count, Settings, parse
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 _MEMO_FORMAT = 1

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.random import Key
+from fedgeom.models.classifier import Classifier
 from fedgeom.models.exact_resize import fit_pixels
 from fedgeom.models.image_network import ImageNetwork
 from fedgeom.models.network import rescale
-from fedgeom.models.saved import Classifier
+from fedgeom.utils.errors import FedgeomError, InputError
 
 TOLERANCE = 1e-4
 _MOST_BYTES = 2**31 - 2**24

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.lazy import torch
 from fedgeom.models.network import CLASSIFIER, Architecture, Network, Placement, linear_layer, through
+from fedgeom.utils.lazy import torch
 
 
 class Head(Architecture):

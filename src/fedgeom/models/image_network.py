@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.nn.modules.batchnorm import _NormBase
 
-from fedgeom.core.errors import FedgeomError, InputError, listing
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
 from fedgeom.models.network import CLASSIFIER, Network, Placement, Role, Tap, linear_layer, rescale
+from fedgeom.utils.errors import FedgeomError, InputError, quote_names
 
 _PREFIX = "backbone."
 _CPU_BLOCK_PIXELS = 128 * 32**2
@@ -164,13 +164,13 @@ def _roles(module: torch.nn.Module, local: Sequence[str], frozen: Sequence[str])
             else:
                 matches = {name for name in names if fnmatchcase(name, pattern)}
             if not matches:
-                raise InputError(f"'{pattern}' in model.{key} matches no tensor. They are {listing(names, 8)}.")
+                raise InputError(f"'{pattern}' in model.{key} matches no tensor. They are {quote_names(names, 8)}.")
             found |= matches
         return found
 
     kept, fixed = matching(local, "local"), matching(frozen, "frozen")
     if both := sorted(kept & fixed):
-        raise InputError(f"{listing(both)} cannot be both local and frozen.")
+        raise InputError(f"{quote_names(both)} cannot be both local and frozen.")
     parameters = {*CLASSIFIER, *(name for name, own in tensors.items() if isinstance(own, torch.nn.Parameter))}
     fixed |= {name for name, own in tensors.items() if not own.is_floating_point()}
     fixed |= {name for name, own in tensors.items() if name in parameters and not own.requires_grad}

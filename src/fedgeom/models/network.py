@@ -9,8 +9,8 @@ from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.core.settings import Settings
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Settings
 
 CLASSIFIER = ("classifier.weight", "classifier.bias")
 Tap: TypeAlias = "Callable[[int, torch.Tensor], torch.Tensor]"

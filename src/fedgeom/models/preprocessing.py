@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from fedgeom.core.settings import Count, Settings
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count, Settings
 
 if TYPE_CHECKING:
     from PIL.Image import Image

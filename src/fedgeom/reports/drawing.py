@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedgeom.core.text import printable
 from fedgeom.reports.charts import COLOURS, Chart, Dots, Lines, Matrix, Points, Series
+from fedgeom.utils.text import printable
 
 _MARKERS = "os^DvPX"
 """One fewer than the colours, so that 56 series differ in one or the other."""

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedgeom.core.spreadsheet import as_csv
-from fedgeom.core.text import printable
 from fedgeom.reports.charts import Chart
 from fedgeom.reports.comparison import Cell, Comparison
+from fedgeom.utils.spreadsheet import as_csv
+from fedgeom.utils.text import printable
 
 FORMATS = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX", "svg": "SVG", "pdf": "PDF"}
 _LATEX = {

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedgeom.core.files import replacing
 from fedgeom.reports import wording
+from fedgeom.utils.files import replacing
 
 if TYPE_CHECKING:
     from jinja2 import Environment

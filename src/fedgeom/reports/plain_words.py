@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fedgeom.core.record import Record
 from fedgeom.core.trust import SMALL_SITE, TRUSTED, UNTRUSTWORTHY
-from fedgeom.reports.intervals import wilson
+from fedgeom.evaluation.intervals import wilson
 from fedgeom.reports.run_facts import Part, RunFacts
 from fedgeom.reports.wording import counted, percent, quoted, series
 

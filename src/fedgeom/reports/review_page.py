@@ -12,12 +12,12 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record
 from fedgeom.core.samples import NO_DUPLICATE
 from fedgeom.core.trust import TRUSTED, Doubt, verdict_of
-from fedgeom.data.corrections import hash_text
+from fedgeom.data.corrections.reading import hash_text
+from fedgeom.data.corrections.review import Decision
+from fedgeom.data.corrections.spreadsheet_names import Names
 from fedgeom.data.dataset import content_hash
-from fedgeom.data.retyped import Names
-from fedgeom.data.review import Decision
-from fedgeom.lazy import np
 from fedgeom.reports.html import write_page
+from fedgeom.utils.lazy import np
 
 EXAMPLES = 4
 _RANDOM_EVERY = 10

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fedgeom.core.record import Record
-from fedgeom.reports.intervals import wilson
+from fedgeom.evaluation.intervals import wilson
 
 
 class Part(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedgeom.core.settings import Settings
+from fedgeom.utils.settings import Settings
 
 
 class ReportSettings(Settings):

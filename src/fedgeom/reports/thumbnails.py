@@ -15,7 +15,7 @@ def side_for(pictures: int) -> int:
 
 def thumbnail(source: Any, side: int) -> str | None:
     """As a page's picture, without the original's metadata. None if it can no longer be read."""
-    from fedgeom.data.images import UnusableImageError, decode
+    from fedgeom.data.images.decoding import UnusableImageError, decode
 
     try:
         picture = decode(source, enough=side).copy()

@@ -6,7 +6,7 @@ import math
 from functools import cache
 from typing import Any
 
-from fedgeom.lazy import np, torch
+from fedgeom.utils.lazy import np, torch
 
 _VARIANCE_FLOOR = 1e-6
 _TOLERANCE = 1e-3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 
 def class_sums(x: torch.Tensor, y: torch.Tensor, classes: int) -> dict[str, torch.Tensor]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fedgeom.lazy import np
+from fedgeom.utils.lazy import np
 
 AXES = 5
 _LEAST_ROWS, _MOST_ROWS = 20, 200

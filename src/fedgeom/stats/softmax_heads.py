@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 _DAMPING = 2
 """The curvature is taken class by class. That of all classes together is at most twice as much."""

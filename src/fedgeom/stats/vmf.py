@@ -6,7 +6,7 @@ The mixture is a record of `directions` (μ), `concentrations` (κ), `weights` (
 
 from __future__ import annotations
 
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 _MOMENTUM = 0.1
 _SOFTENING = 2

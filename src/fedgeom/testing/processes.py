@@ -9,12 +9,12 @@ from typing import Any
 from unittest import mock
 
 from fedgeom.api.training import run
-from fedgeom.core.files import write_json
 from fedgeom.core.record import Record, decode, encode
 from fedgeom.core.site import Request, Site
 from fedgeom.core.store import Store
-from fedgeom.lazy import torch
 from fedgeom.testing.tracing import build
+from fedgeom.utils.files import write_json
+from fedgeom.utils.lazy import torch
 
 _SLOW_IMPORTS = [
     "fedgeom.testing",

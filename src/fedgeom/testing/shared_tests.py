@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 from fedgeom.api.training import fit, run
 from fedgeom.core.record import Record, decode, encode, leaves
 from fedgeom.core.store import Store
-from fedgeom.lazy import torch
 from fedgeom.testing.processes import answer_afresh, die_while_saving, exit_status_of
 from fedgeom.testing.toys import Columns, blobs, swatches
 from fedgeom.testing.tracing import Trace, build, contents, run_stages
+from fedgeom.utils.lazy import torch
 
 _FROM_PIXELS = {"model.name": "fedgeom.testing.toys:with_batchnorm", "model.image_size": 8, "pixels.reuse": False}
 _NO_REPORTS = {"report.pages": False, "report.papers": False}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 ANIMALS = np.array(["ant", "bee", "cat", "dog", "eel", "fox"])
 Columns = dict[str, np.ndarray]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fedgeom.config.study import Study
 from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import audit_in
-from fedgeom.core.progress import Progress
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.runner import Runner
 from fedgeom.core.samples import Audit, Samples
@@ -16,8 +16,8 @@ from fedgeom.core.site import Request, Response
 from fedgeom.core.stage import Stage, State, model_of
 from fedgeom.core.store import Versions
 from fedgeom.engines.local import LocalEngine
-from fedgeom.study.federation import Federations
-from fedgeom.study.study import Study
+from fedgeom.pipeline.partition import Federations
+from fedgeom.utils.progress import Progress
 
 _TIMED = ("results.csv", "report.html")
 

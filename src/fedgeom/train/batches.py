@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.lazy import np, torch
 from fedgeom.train.settings import PixelSettings, TrainSettings
 from fedgeom.train.views import OfFirst, View, sent
+from fedgeom.utils.lazy import np, torch
 
 PADDING = -1
 _VIEW_BYTES = 2**22

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fedgeom.core.devices import choose_device
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors, map_leaves
-from fedgeom.lazy import torch
 from fedgeom.train.batches import image_steps
 from fedgeom.train.learner import Learner, Local
 from fedgeom.train.loop import PlainStepper, Stepper, train
 from fedgeom.train.settings import PixelSettings, TrainSettings
 from fedgeom.train.views import View
+from fedgeom.utils.devices import choose_device
+from fedgeom.utils.lazy import torch
 
 
 @dataclass(frozen=True)

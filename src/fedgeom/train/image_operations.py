@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 Operation: TypeAlias = "Callable[[torch.Tensor, torch.Tensor], torch.Tensor]"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fedgeom.core.record import Record, Tensors
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from operator import itemgetter
 from typing import Any, Protocol
 
 from fedgeom.core.record import Record, Tensors, map_leaves
-from fedgeom.lazy import torch
 from fedgeom.train.batches import cut_batch
 from fedgeom.train.learner import Learner, Local
 from fedgeom.train.optimizers import descend, initial_moments
 from fedgeom.train.settings import TrainSettings
 from fedgeom.train.stack import Stack
+from fedgeom.utils.lazy import torch
 
 
 class Stepper(Protocol):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 _LOG_OF_ZERO = math.log(1e-4)
 _PROBABILITY_FLOOR = 1e-7

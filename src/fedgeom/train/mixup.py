@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
-from fedgeom.lazy import torch
 from fedgeom.train.losses import cross_entropy
+from fedgeom.utils.lazy import torch
 
 
 def mixup_draws(batches: Tensors, alpha: float, key: Key) -> Tensors:

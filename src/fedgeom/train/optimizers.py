@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from fedgeom.core.record import Tensors
-from fedgeom.lazy import torch
 from fedgeom.train.settings import TrainSettings
+from fedgeom.utils.lazy import torch
 
 
 def initial_moments(settings: TrainSettings, weight: torch.Tensor) -> Tensors:

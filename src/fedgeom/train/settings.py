@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedgeom.core.devices import Device
-from fedgeom.core.settings import Count, NonNegative, Positive, Settings
+from fedgeom.utils.devices import Device
+from fedgeom.utils.settings import Count, NonNegative, Positive, Settings
 
 
 class TrainSettings(Settings):

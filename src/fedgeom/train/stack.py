@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from fedgeom.core.record import Tensors
-from fedgeom.lazy import torch
 from fedgeom.train.batches import PADDING
+from fedgeom.utils.lazy import torch
 
 _WIDE = 64
 """A column with more numbers to a row stays at its sites. Joining it would cost as much as the training."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fedgeom.core.record import Tensors
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
 
 
 def squared_length(tensors: Tensors) -> torch.Tensor:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from fedgeom.lazy import np, torch
 from fedgeom.train.image_operations import JITTERS, STRONG_OPERATIONS, Operation, colour, rotate, unchanged
 from fedgeom.train.settings import PixelSettings
+from fedgeom.utils.lazy import np, torch
 
 View: TypeAlias = "Callable[[torch.Tensor, PixelSettings, np.random.Generator], torch.Tensor]"
 

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fedgeom.core.errors import InputError
-from fedgeom.core.progress import Progress
 from fedgeom.data.public.catalogue import PUBLIC_SETS, Piece
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.progress import Progress
 
 __all__ = ["PUBLIC_SETS", "load_public", "prepared_files", "whereabouts"]
 

@@ -8,10 +8,10 @@ import urllib.request
 import zipfile
 from pathlib import Path
 
-from fedgeom.core.errors import InputError
-from fedgeom.core.files import remove_partial_copies, replacing
-from fedgeom.core.progress import Progress
 from fedgeom.data.public.catalogue import Piece
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.files import remove_partial_copies, replacing
+from fedgeom.utils.progress import Progress
 
 _PATIENCE_SECONDS = 60
 _CHUNK_BYTES = 2**20

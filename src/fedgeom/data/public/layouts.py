@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image
 
-from fedgeom.core.errors import InputError
 from fedgeom.core.random import Key
-from fedgeom.data.formats.folder import Folder
 from fedgeom.data.public.catalogue import OFFICE_CALTECH, OFFICE_HOME, PACS, Piece, plain_name
-from fedgeom.data.splits import floor
+from fedgeom.data.readers.folder import Folder
+from fedgeom.data.synthetic.splits import floor
+from fedgeom.utils.errors import InputError
 
 Columns: TypeAlias = dict[str, Any]
 Parts: TypeAlias = tuple[Columns, Columns]

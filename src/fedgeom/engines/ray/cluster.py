@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgeom.core import allotment
-from fedgeom.core.errors import FedgeomError, InputError
 from fedgeom.core.record import Record
-from fedgeom.engines.letters import release
+from fedgeom.utils import resources
+from fedgeom.utils.errors import FedgeomError, InputError
+from fedgeom.utils.version import installed_version
 
 ATTEMPTS = 4
 """At one piece of work. If it kills so many workers, it is probably the cause."""
@@ -76,8 +76,10 @@ def worn_out(work: str) -> FedgeomError:
 
 
 def ready_worker(expected_release: str) -> None:
-    if release() != expected_release:
-        raise InputError(f"{socket.gethostname()} has fedgeom {release()}, and this is {expected_release}. Match them.")
+    if installed_version() != expected_release:
+        raise InputError(
+            f"{socket.gethostname()} has fedgeom {installed_version()}, and this is {expected_release}. Match them."
+        )
     # Ray's shared arrays are read-only, and nothing writes to them.
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
@@ -111,7 +113,7 @@ def _start(ray: Any, home: Path, most_workers: int | None) -> None:
     with _environment(dict.fromkeys(own_home, str(home)) | {"PYTHONUSERBASE": _user_base()}):
         ray.init(
             address="local",
-            num_cpus=min(allotment.cores(), most_workers or allotment.cores()),
+            num_cpus=min(resources.cores(), most_workers or resources.cores()),
             include_dashboard=False,
             runtime_env={"env_vars": own_home},
             logging_level=logging.ERROR,

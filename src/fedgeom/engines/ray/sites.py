@@ -16,10 +16,10 @@ from fedgeom.core.samples import Samples
 from fedgeom.core.site import Request, Response
 from fedgeom.core.stage import Outcome, Stage
 from fedgeom.core.store import Versions
-from fedgeom.engines.letters import release
 from fedgeom.engines.local import LocalEngine
 from fedgeom.engines.ray.cluster import ATTEMPTS, Cluster, ready_worker, worn_out
-from fedgeom.lazy import torch
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.version import installed_version
 
 _WAVE = 64
 """Sites for each worker at a time. Their replies wait in memory, to be added up in the sites' order."""
@@ -56,7 +56,7 @@ class _Worker:
     holds: dict[str, Versions] = field(default_factory=dict)
 
 
-class Crew:
+class WorkerPool:
     """The workers of one run, and which of them has each site."""
 
     def __init__(self, cluster: Cluster, device: str | None, make_stages: Callable[[], Sequence[Stage]]) -> None:
@@ -86,7 +86,13 @@ class Crew:
 
 class RayEngine(LocalEngine):
     def __init__(
-        self, crew: Crew, samples: Mapping[str, Samples], stages: Sequence[Stage], seed: int, folder: Path, stack: bool
+        self,
+        crew: WorkerPool,
+        samples: Mapping[str, Samples],
+        stages: Sequence[Stage],
+        seed: int,
+        folder: Path,
+        stack: bool,
     ) -> None:
         super().__init__(samples, stages, seed, folder, stack)
         self._crew, self._seed = crew, seed
@@ -130,7 +136,7 @@ class RayEngine(LocalEngine):
             is_current = worker.holds.get(request.site, {}) == request.versions
             own = replace(request, message={name: own for name, own in request.message.items() if name not in common})
             sites[request.site] = vars(own) | {"records": {} if is_current else self.memory(own.site, own.versions)}
-        return worker.actor.answer.remote(encode({"message": common, "sites": sites}), release())
+        return worker.actor.answer.remote(encode({"message": common, "sites": sites}), installed_version())
 
 
 def _balanced(sizes: Mapping[str, int], count: int) -> list[list[str]]:

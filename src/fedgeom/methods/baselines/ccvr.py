@@ -6,21 +6,21 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from fedgeom.core.errors import InputError, require_room
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import Count
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, model_of
-from fedgeom.lazy import torch
-from fedgeom.methods.alone import Alone
 from fedgeom.methods.base import AddOn, Task
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.stages.alone import Alone
+from fedgeom.methods.stages.survey import Survey
 from fedgeom.models.network import CLASSIFIER, class_shares
 from fedgeom.stats import moments
 from fedgeom.train.batches import each_step, shuffled_batches
 from fedgeom.train.learner import Learner
 from fedgeom.train.loop import PlainStepper, train
 from fedgeom.train.losses import cross_entropy, masked_mean
+from fedgeom.utils.errors import InputError, require_room
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count
 
 
 class CCVR(AddOn):

@@ -6,15 +6,15 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import NonNegative
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.frozen_features import FrozenFeatures
-from fedgeom.methods.scaling import Scaling
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.stages.frozen_features import FrozenFeatures
+from fedgeom.methods.stages.scaling import Scaling
+from fedgeom.methods.stages.survey import Survey
 from fedgeom.models.network import CLASSIFIER, class_shares
 from fedgeom.stats import moments
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import NonNegative
 
 
 class Fed3R(Method):

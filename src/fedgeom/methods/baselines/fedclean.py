@@ -6,16 +6,16 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import Count, NonNegative, Share
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.edited_labels import EditedRounds, Relabelling, in_high_component, kept_labels, largest
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.edited_labels import EditedRounds, Relabelling, in_high_component, kept_labels, largest
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.batches import epoch_of_steps
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import at_label, entropy, masked_mean, one_hot
 from fedgeom.train.settings import TrainSettings
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count, NonNegative, Share
 
 _REMEMBERED = 15
 _PRIOR_WEIGHT = 1.2

@@ -8,14 +8,14 @@ from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import Stage, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.class_texts import ClassTexts, ClipMethod, Prompts
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.class_texts import ClassTexts, ClipMethod, Prompts
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.models.clip_heads import Gated
 from fedgeom.models.heads import Head
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import masked_mean
+from fedgeom.utils.lazy import torch
 
 
 class FedCLIP(ClipMethod):

@@ -11,16 +11,16 @@ from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, suggest
-from fedgeom.core.settings import NonNegative, Share
 from fedgeom.core.stage import Judge, Stage, State, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds, size_of
+from fedgeom.methods.stages.rounds import Rounds, size_of
 from fedgeom.stats.gmm import low_posterior
 from fedgeom.stats.vmf import unit
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cosine, masked_mean, one_hot
 from fedgeom.train.mixup import mixed, mixed_losses, mixup_draws
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import NonNegative, Share
 
 _LEAST_CLASS_ROWS = 5
 _TEMPERATURE = 0.1

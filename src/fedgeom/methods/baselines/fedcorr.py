@@ -9,15 +9,15 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import Count, NonNegative, Share
 from fedgeom.core.stage import Exchange, Findings, Outcome, Stage, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.edited_labels import EditedRounds, Relabelling, in_high_component, kept_labels, largest
+from fedgeom.methods.stages.edited_labels import EditedRounds, Relabelling, in_high_component, kept_labels, largest
 from fedgeom.train.batches import opens_epoch
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy
 from fedgeom.train.vectors import minus, squared_length
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count, NonNegative, Share
 
 _NEIGHBOURS = 20
 

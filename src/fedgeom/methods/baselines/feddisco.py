@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from pydantic import Field
 
 from fedgeom.core.record import Record
-from fedgeom.core.settings import NonNegative
 from fedgeom.core.stage import Outcome, Stage, State, Upload, Visit
-from fedgeom.lazy import np, torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds, size_of
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.stages.rounds import Rounds, size_of
+from fedgeom.methods.stages.survey import Survey
 from fedgeom.train.learner import Local
+from fedgeom.utils.lazy import np, torch
+from fedgeom.utils.settings import NonNegative
 
 
 class FedDisco(Method):

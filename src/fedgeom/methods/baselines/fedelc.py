@@ -6,11 +6,9 @@ from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, audit_of_edits
-from fedgeom.core.settings import NonNegative, Positive, Share
 from fedgeom.core.stage import Judge, Stage, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.site_detection import (
+from fedgeom.methods.stages.site_detection import (
     AdjustedRounds,
     DistanceAwareRounds,
     SiteDetection,
@@ -18,6 +16,8 @@ from fedgeom.methods.site_detection import (
 )
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import at_label, divergence, entropy, masked_mean, one_hot
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import NonNegative, Positive, Share
 
 
 class FedELC(Method):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import NonNegative
 from fedgeom.core.stage import Stage, State, Upload, Visit
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.vectors import minus, plus, scaled, squared_length
+from fedgeom.utils.settings import NonNegative
 
 
 class FedExP(Method):

@@ -7,17 +7,17 @@ from functools import cached_property
 
 from pydantic import Field
 
-from fedgeom.core.errors import InputError
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, map_leaves
-from fedgeom.core.settings import Share
 from fedgeom.core.stage import Outcome, Stage, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, masked_mean
 from fedgeom.train.vectors import scaled
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Share
 
 _VARIANCE_FLOOR = 1e-6
 

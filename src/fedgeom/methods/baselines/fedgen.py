@@ -9,16 +9,16 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, map_leaves
-from fedgeom.core.settings import Count, NonNegative
 from fedgeom.core.stage import Stage, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.models.network import CLASSIFIER, linear_layer, through
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, divergence, masked_mean, one_hot
 from fedgeom.train.optimizers import descend, initial_moments
 from fedgeom.train.settings import TrainSettings
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count, NonNegative
 
 _NOISE = 32
 _HIDDEN = 256

@@ -9,12 +9,12 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
-from fedgeom.core.settings import NonNegative
 from fedgeom.core.stage import Stage, State, Upload, Visit
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.vectors import minus, plus
+from fedgeom.utils.settings import NonNegative
 
 
 class FedInit(Method):

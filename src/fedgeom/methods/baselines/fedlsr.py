@@ -7,14 +7,14 @@ from typing import Literal
 from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import NonNegative, Share
 from fedgeom.core.stage import Stage, State, Visit
-from fedgeom.lazy import np, torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import at_label, cross_entropy, divergence, entropy, masked_mean
 from fedgeom.train.views import OfFirst, jittered, rotated, weak
+from fedgeom.utils.lazy import np, torch
+from fedgeom.utils.settings import NonNegative, Share
 
 _DROPPED = 0.1
 _JITTER = 0.1

@@ -6,16 +6,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedgeom.core.errors import InputError
 from fedgeom.core.record import Record, Tensors, map_leaves
-from fedgeom.core.settings import Count
 from fedgeom.core.stage import Outcome, Stage, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.stages.rounds import Rounds
+from fedgeom.methods.stages.survey import Survey
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, masked_mean, one_hot
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count
 
 
 class FedMix(Method):

@@ -7,11 +7,9 @@ import math
 from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import Share
 from fedgeom.core.stage import Stage, State, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.site_detection import (
+from fedgeom.methods.stages.site_detection import (
     AdjustedRounds,
     DistanceAwareRounds,
     SiteDetection,
@@ -19,6 +17,8 @@ from fedgeom.methods.site_detection import (
 )
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import at_label, divergence, masked_mean
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Share
 
 _TEACHER_TEMPERATURE = 0.8
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import NonNegative, Positive
 from fedgeom.core.stage import Stage, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, divergence, masked_mean
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import NonNegative, Positive
 
 
 class FedNTD(Method):

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedgeom.core.record import Record
-from fedgeom.core.settings import Positive
 from fedgeom.core.stage import Stage
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.vectors import minus
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Positive
 
 
 class FedOpt(Method):

@@ -6,15 +6,15 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import NonNegative, Share
 from fedgeom.core.stage import Outcome, Stage, State, Upload, Visit
-from fedgeom.lazy import torch
-from fedgeom.methods.alone import Alone
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.alone import Alone
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.stats import moments
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, masked_mean
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import NonNegative, Share
 
 
 class FedProto(Method):

@@ -6,16 +6,16 @@ from pydantic import Field
 
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, suggest
-from fedgeom.core.settings import NonNegative, Share
 from fedgeom.core.stage import Judge, Stage, State, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.sce import SCE, SCERounds
+from fedgeom.methods.baselines.sce import SCE, SCERounds
 from fedgeom.stats.gmm import low_posterior
 from fedgeom.stats.vmf import unit
 from fedgeom.train.batches import opens_epoch
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, masked_mean, one_hot
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import NonNegative, Share
 
 
 class FedROM(SCE):

@@ -10,16 +10,16 @@ from pydantic import Field
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import Stage, State, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.class_texts import ClassTexts, ClipMethod
-from fedgeom.methods.rounds import Rounds, whole_model
+from fedgeom.methods.stages.class_texts import ClassTexts, ClipMethod
+from fedgeom.methods.stages.rounds import Rounds, whole_model
 from fedgeom.models.network import linear_layer, through
 from fedgeom.stats.vmf import unit
 from fedgeom.train.learner import Local
 from fedgeom.train.losses import cross_entropy, masked_mean
 from fedgeom.train.settings import TrainSettings
 from fedgeom.train.vectors import plus, zeros_like
+from fedgeom.utils.lazy import torch
 
 _HEADS = 4
 

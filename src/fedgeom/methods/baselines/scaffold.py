@@ -8,14 +8,14 @@ from pydantic import Field
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.settings import Positive
 from fedgeom.core.stage import Stage, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.census import Census
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.census import Census
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.vectors import minus, plus, scaled, zeros_like
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Positive
 
 
 class Scaffold(Method):

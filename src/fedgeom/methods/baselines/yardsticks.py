@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from fedgeom.core.stage import Stage
-from fedgeom.methods.alone import Alone
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.alone import Alone
+from fedgeom.methods.stages.rounds import Rounds
 
 
 class Pooled(Method):

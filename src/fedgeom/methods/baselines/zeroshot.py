@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Task
-from fedgeom.methods.class_texts import ClassTexts, ClipMethod, Prompts
+from fedgeom.methods.stages.class_texts import ClassTexts, ClipMethod, Prompts
 
 
 class ZeroShot(ClipMethod):

@@ -9,14 +9,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedgeom.core.settings import Count, Positive
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Method, Task
 from fedgeom.methods.fedjoint.candidates import Contest
 from fedgeom.methods.fedjoint.fine_tuning import FineTuning
 from fedgeom.methods.fedjoint.fit import JointFit
 from fedgeom.methods.fedjoint.whitening import Whitening
-from fedgeom.methods.frozen_features import FrozenFeatures
+from fedgeom.methods.stages.frozen_features import FrozenFeatures
+from fedgeom.utils.settings import Count, Positive
 
 
 class FedJoint(Method):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit, suggest
 from fedgeom.core.trust import SMALL_SITE, Doubt
-from fedgeom.lazy import torch
 from fedgeom.methods.fedjoint.candidates import UNRECOGNISED
 from fedgeom.methods.fedjoint.site_half import SiteFit, recognition
-from fedgeom.stats import oddities
+from fedgeom.stats import outliers
+from fedgeom.utils.lazy import torch
 
 _SOFTENING = 0.75
 """Confusions are estimated from sharpened heads, and their odds come out too extreme."""
@@ -30,8 +30,8 @@ def audit_of(fit: SiteFit, brief: Record, classes: tuple[str, ...]) -> Audit:
         flagged,
         suggest(belief, samples.y, flagged),
         calibrated=True,
-        no_class=oddities.of_no_class(z, brief["variances"], logits) & brief["signal"],
-        duplicate_of=oddities.near_duplicates(z, y, logits),
+        no_class=outliers.of_no_class(z, brief["variances"], logits) & brief["signal"],
+        duplicate_of=outliers.near_duplicates(z, y, logits),
         doubts=_doubts(fit, brief, classes, 1 - float(belief.gather(1, y[:, None]).mean())),
     )
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import State, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint.fit import JointFit
-from fedgeom.methods.rounds import Rounds
+from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.learner import Local
 from fedgeom.train.vectors import clipped
+from fedgeom.utils.lazy import torch
 
 _LONGEST_GRADIENT = 1.0
 

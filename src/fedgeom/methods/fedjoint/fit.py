@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import math
 
-from fedgeom.core.errors import listing
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint.auditing import audit_of
 from fedgeom.methods.fedjoint.candidates import Candidate, Contest
 from fedgeom.methods.fedjoint.site_half import SiteFit
 from fedgeom.methods.fedjoint.whitening import Whitening, as_linear_layer, fewest_outside_a_fold
 from fedgeom.models.network import class_shares
-from fedgeom.stats import labelling
-from fedgeom.stats.labelling import CLASS_PRIOR, INVERSE_TEMPERATURES
+from fedgeom.stats import label_noise
+from fedgeom.stats.label_noise import CLASS_PRIOR, INVERSE_TEMPERATURES
 from fedgeom.stats.softmax_heads import discriminant, newton_step
+from fedgeom.utils.errors import quote_names
+from fedgeom.utils.lazy import torch
 
 _MOMENTUM = 0.65
 _NO_SIGNAL = 0.5
@@ -51,7 +51,7 @@ class JointFit(Judge):
         opening = {
             "heads": heads,
             "previous": heads,
-            "counts": labelling.initial_counts(features["labels"]),
+            "counts": label_noise.initial_counts(features["labels"]),
             "offsets": torch.zeros(temperatures, len(self.task.classes)),
             "scores": scores | {"by_temperature": torch.zeros(temperatures)},
         }
@@ -91,7 +91,7 @@ class JointFit(Judge):
     def model(self, state: State) -> Tensors:
         own, t = state[self.name][self.winner(state).name], self._inverse_temperature(state)
         nearest = int((torch.tensor(INVERSE_TEMPERATURES) / t).log().abs().argmin())
-        prior = labelling.class_mass(own["counts"], len(self.task.sites)).log() + own["offsets"][nearest]
+        prior = label_noise.class_mass(own["counts"], len(self.task.sites)).log() + own["offsets"][nearest]
         layer = as_linear_layer(t * own["heads"].mean(0), prior - prior.mean(), state, self.task)
         return layer | class_shares(own["counts"].sum(0))
 
@@ -115,7 +115,7 @@ class JointFit(Judge):
             )
         elif rare := [name for name, rare in zip(self.task.classes, brief["rare"], strict=True) if rare]:
             warnings.append(
-                f"No row labelled {listing(rare)} is flagged: with under {self._min_class_rows} "
+                f"No row labelled {quote_names(rare)} is flagged: with under {self._min_class_rows} "
                 "rows in all, right labels look wrong too often."
             )
         return Findings(

@@ -8,11 +8,11 @@ from functools import cached_property
 
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Samples
-from fedgeom.lazy import torch
 from fedgeom.methods.fedjoint.candidates import FEWEST_BLUNDERS, Candidate
 from fedgeom.methods.fedjoint.whitening import FOLDS
-from fedgeom.stats import labelling
-from fedgeom.stats.labelling import Confusions, Likelihood, Refit, Scattered, blocks, normalised, softmax
+from fedgeom.stats import label_noise
+from fedgeom.stats.label_noise import Confusions, Likelihood, Refit, Scattered, blocks, normalised, softmax
+from fedgeom.utils.lazy import torch
 
 _SHARPENING = 1.5
 """Heads learn from beliefs that are surer than calibrated. Labels that are wrong near a border then pull less."""
@@ -34,7 +34,7 @@ class SiteFit:
 
     @cached_property
     def class_mass(self) -> torch.Tensor:
-        return labelling.class_mass(self.estimates["counts"], self.sites)
+        return label_noise.class_mass(self.estimates["counts"], self.sites)
 
     @cached_property
     def out_of_fold(self) -> torch.Tensor:
@@ -45,7 +45,7 @@ class SiteFit:
     def refit(self) -> Refit:
         priors = self.class_mass.log() + self.estimates["offsets"]
         pooled, least = self.estimates["by_temperature"], self._least_inverse_temperature()
-        return labelling.refit(self._likelihood(), self.out_of_fold, priors, pooled, least)
+        return label_noise.refit(self._likelihood(), self.out_of_fold, priors, pooled, least)
 
     @cached_property
     def blunders(self) -> torch.Tensor:
@@ -101,7 +101,7 @@ class SiteFit:
 
     @cached_property
     def _leads(self) -> torch.Tensor:
-        return labelling.lead(self.out_of_fold)
+        return label_noise.lead(self.out_of_fold)
 
     def _least_inverse_temperature(self) -> float:
         """Hard inputs and careless labels fit alike. A site may plead the first only as far as its inputs show it."""
@@ -113,11 +113,11 @@ class SiteFit:
     def _likelihood(self) -> Likelihood:
         samples, pooled = self.samples, self.estimates["counts"]
         y, possible = samples.first_labels, None
-        counts = labelling.initial_counts(y.bincount(minlength=len(pooled))) if self.counts is None else self.counts
+        counts = label_noise.initial_counts(y.bincount(minlength=len(pooled))) if self.counts is None else self.counts
         if samples.before_review is not None:
             possible = ((torch.arange(len(pooled))[:, None] == samples.y) | ~samples.certain).float()
         # The totals may lack this site, if it was missing.
-        share = (labelling.class_mass(counts) / self.class_mass).clamp(max=1)
+        share = (label_noise.class_mass(counts) / self.class_mass).clamp(max=1)
         scattered = self.candidate.errors == "scattered"
         errors = Scattered(pooled) if scattered else Confusions((pooled - counts).clamp_(min=0))
         return Likelihood(y, counts, errors, share, self.candidate.likelihood == "conditional", possible)

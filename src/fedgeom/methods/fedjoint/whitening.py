@@ -8,11 +8,11 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Samples
 from fedgeom.core.stage import Outcome, State, Upload, Visit
-from fedgeom.lazy import torch
 from fedgeom.methods.base import Task
-from fedgeom.methods.scaling import deviations, varying
-from fedgeom.methods.survey import Survey
+from fedgeom.methods.stages.scaling import deviations, varying
+from fedgeom.methods.stages.survey import Survey
 from fedgeom.models.network import rescale
+from fedgeom.utils.lazy import torch
 
 FOLDS = 5
 _SHRINKAGE = 3

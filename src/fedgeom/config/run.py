@@ -1,0 +1,228 @@
+"""The settings of one run, checked without touching the data or importing PyTorch."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, leaves
+from fedgeom.data.public import PUBLIC_SETS
+from fedgeom.data.readers.options import ReadOptions
+from fedgeom.data.synthetic.noise import NOISES, Noise
+from fedgeom.data.synthetic.splits import SPLITS, Split
+from fedgeom.methods.base import Part
+from fedgeom.methods.recipe import Recipe
+from fedgeom.methods.registry import Registry
+from fedgeom.models.architectures import ImageArchitecture, parse_architecture
+from fedgeom.models.decision import DecisionSettings
+from fedgeom.models.encoder_files import is_hub_name
+from fedgeom.models.encoders import EncoderSettings
+from fedgeom.models.heads import Head
+from fedgeom.models.network import Architecture
+from fedgeom.reports.settings import ReportSettings
+from fedgeom.train.settings import PixelSettings, TrainSettings
+from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.settings import Count, S, Settings, parse, parse_choice, require_known
+
+SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "decision", "report")
+SOURCES = ("train", "sites", "test", "validation")
+"""The keys of `[data]` that hold paths, or from Python the data itself."""
+
+
+class DataSettings(ReadOptions):
+    name: str | None = Field(None, description="A [public data set](datasets.md), for `train` and `test` if not given.")
+    folder: Any = Field(None, description="Where that set is, or is to be put. By default, fedgeom's data folder.")
+    download: bool = Field(True, description="Fetch that set from its makers if it is not there.")
+    train: Any = Field(None, description="One data set, for `[split]` to deal out.")
+    sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
+    test: Any = Field(None, description="Scored after each round. No method sees it.")
+    validation: Any = Field(None, description="Scored likewise. Choose settings by this, never by the test.")
+    train_rows: Count | None = Field(None, description="Read only so many first rows of each training file.")
+    test_rows: Count | None = Field(None, description="Likewise for the test data.")
+    validation_rows: Count | None = Field(None, description="Likewise for the validation data.")
+    truth_column: str | None = Field(None, description="The true labels, if those have real noise.")
+    site_column: str | None = Field(None, description="Names each row's site, if `sites` is one table.")
+    domain_column: str = Field("domain", description="Accuracy is given by this column too, if it exists.")
+    group_column: str | None = Field(None, description="Rows with one value here, such as a patient's, share a fold.")
+    rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
+    merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
+    corrections: list[Any] = Field([], description="Files of [reviewed labels](review.md), for real sites.")
+
+    def described(self, defaults: bool = True) -> Record:
+        sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
+        if self.folder is not None:
+            sources["folder"] = self.folder
+        described = {
+            name: {site: _describe(own) for site, own in source.items()} if name == "sites" else _describe(source)
+            for name, source in sources.items()
+        }
+        reviews = {"corrections": [*map(_describe, self.corrections)]} if self.corrections else {}
+        others = self.model_dump(exclude={*SOURCES, "folder", "corrections"}, exclude_defaults=not defaults)
+        return others | described | reviews
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    method: str
+    seed: int
+    swept: Record
+    recipe: Recipe
+    data: DataSettings
+    encoder: EncoderSettings
+    split: Split | None
+    """None where the sites are real."""
+    noise: Noise
+    model: Architecture
+    train: TrainSettings
+    pixels: PixelSettings
+    decision: DecisionSettings
+    report: ReportSettings
+
+    def described(self, defaults: bool = True) -> Record:
+        """Everything that shapes the run, in the shape of a study file."""
+        tables: dict[str, Settings | None] = {
+            "encoder": self.encoder,
+            "split": self.split,
+            "noise": self.noise,
+            "model": self.model,
+            "decision": self.decision,
+        }
+        if self.model.from_pixels or any(part.trains_locally for part in self.recipe.parts):
+            tables["train"] = self.train
+        if self.model.from_pixels:
+            tables["pixels"] = self.pixels
+        return {
+            "methods": [self.method],
+            "seeds": [self.seed],
+            "data": self.data.described(defaults),
+            **{name: table.described(defaults) for name, table in tables.items() if table is not None},
+            "method": {part.name: part.described(defaults) for part in self.recipe.parts},
+        }
+
+
+def dotted(record: Record) -> Record:
+    return {".".join(path): value for path, value in leaves(record)}
+
+
+def resolve(
+    tables: Mapping[str, Any], folder: Path, registry: Registry, method: str, seed: int, swept: Record
+) -> RunSettings:
+    """One run's settings. `tables` are a study's sections, with the swept values already in place."""
+    data = _data(tables.get("data", {}), folder)
+    split = parse_choice(SPLITS, tables.get("split", {}), "split")
+    if data.sites is not None and tables.get("split"):
+        raise InputError("These sites are real, so there is nothing to split. Remove the 'split' settings.")
+    noise = parse_choice(NOISES, tables.get("noise", {}), "noise")
+    if noise.kind != "none" and data.truth_column not in (None, data.label_column):
+        raise InputError(
+            f"Column '{data.label_column}' already has real noise, as data.truth_column is set. "
+            'Remove that key, or set noise.kind = "none".'
+        )
+    if noise.kind != "none" and data.corrections:
+        raise InputError("Corrections are for the sites' own labels. Remove the 'noise' settings.")
+    model = parse_architecture(tables.get("model", {}), folder)
+    encoder = encoder_settings(tables.get("encoder", {}), folder)
+    pixels = parse(PixelSettings, tables.get("pixels", {}), "pixels")
+    recipe, train = _recipe(registry, method, tables.get("method", {}), tables.get("train", {}))
+    if isinstance(model, ImageArchitecture):
+        model = model.model_copy(update={"image_size": model.image_size or encoder.image_size})
+        encoder = EncoderSettings()
+        if train.batch_size == 1:
+            raise InputError("From pixels, a batch of one image is skipped. Raise train.batch_size.")
+        if pixels.pretrain is None:
+            pixels = pixels.model_copy(update={"pretrain": 0.0 if model.is_pretrained else recipe.host.pretrain})
+    elif isinstance(model, Head):
+        model = recipe.host.head(model)
+    return RunSettings(
+        method=method,
+        seed=seed,
+        swept=swept,
+        recipe=recipe,
+        data=data,
+        encoder=encoder,
+        split=split if data.sites is None else None,
+        noise=noise,
+        model=model,
+        train=train,
+        pixels=pixels,
+        decision=parse(DecisionSettings, tables.get("decision", {}), "decision"),
+        report=parse(ReportSettings, tables.get("report", {}), "report"),
+    )
+
+
+def encoder_settings(table: Any, folder: Path) -> EncoderSettings:
+    """A name that is a folder, seen from `folder`, is taken to be that folder."""
+    if isinstance(table, Mapping) and isinstance(name := table.get("name"), str | os.PathLike):
+        path = folder / Path(name).expanduser()
+        on_hub = isinstance(name, str) and is_hub_name(name) and not path.is_dir()
+        table = {**table, "name": name if on_hub else str(path.absolute())}
+    return parse(EncoderSettings, table, "encoder")
+
+
+def _data(table: Any, folder: Path) -> DataSettings:
+    data = parse(DataSettings, table, "data")
+    if data.name is not None and data.name not in PUBLIC_SETS:
+        raise unknown("data.name", data.name, PUBLIC_SETS)
+    if data.folder is not None and (data.name is None or not isinstance(data.folder, str | os.PathLike)):
+        raise InputError("data.folder is the path of the set in data.name. For other data, use data.train.")
+    if (data.train is None and data.name is None) == (not data.sites):
+        raise InputError("Give either one data set to split, as data.train or data.name, or real sites, as data.sites.")
+    if data.site_column is not None and len(data.sites or ()) != 1:
+        raise InputError(
+            "A site column divides one table into real sites, so give exactly one with it. "
+            'To split data.train by a column, set split.kind = "column" and split.column.'
+        )
+    if data.corrections and data.sites is None:
+        raise InputError("Corrections are for real sites. A simulation deals its rows anew with each seed.")
+
+    def located(key: str, source: Any) -> Any:
+        if isinstance(source, str | os.PathLike):
+            return Path(os.path.abspath(folder / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
+        if isinstance(source, int | float):
+            raise InputError(f"'data.{key}' is {source!r}: it should be a path.")
+        return source
+
+    sources = {key: located(key, getattr(data, key)) for key in (*SOURCES, "folder")}
+    if data.sites is not None:
+        sources["sites"] = {name: located(f"sites.{name}", own) for name, own in data.sites.items()}
+    sources["corrections"] = [located("corrections", own) for own in data.corrections]
+    return data.model_copy(update=sources)
+
+
+def _recipe(registry: Registry, method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings]:
+    """A method's own defaults give way to `[train]`, that to the host's table, that to an add-on's, and so on."""
+    parse(TrainSettings, train, "train")
+    require_known(tables, tables if isinstance(tables, Mapping) else (), "method")
+    for name, table in tables.items():
+        _check_method_table(registry, name, table)
+    host, add_ons = registry.parts(method)
+    names = [part.name for part in (host, *add_ons)]
+    combination = tables.get("+".join(names), {})
+
+    def settings(kind: type[S], *layers: Mapping[str, Any]) -> S:
+        merged = {key: value for layer in (*layers, combination) for key, value in layer.items()}
+        return parse(kind, _own(kind, merged), f"method.{method}")
+
+    extras = tuple(settings(add_on, tables.get(add_on.name, {})) for add_on in add_ons)
+    recipe = Recipe(settings(host, tables.get(host.name, {})), extras)
+    return recipe, settings(TrainSettings, host.train_defaults, train, *(tables.get(name, {}) for name in names))
+
+
+def _check_method_table(registry: Registry, name: str, table: Any) -> None:
+    host, add_ons = registry.parts(name)
+    parts: list[type[Part]] = [host, *add_ons]
+    owners: list[type[Settings]] = [*(part for part in parts if part.name in name.split("+")), TrainSettings]
+    require_known(table, (key for owner in owners for key in owner.model_fields), f"method.{name}")
+    for owner in owners:
+        parse(owner, _own(owner, table), f"method.{name}")
+
+
+def _own(kind: type[Settings], table: Mapping[str, Any]) -> Record:
+    return {key: value for key, value in table.items() if key in kind.model_fields}
+
+
+def _describe(source: Any) -> str:
+    return str(source) if isinstance(source, Path) else "(given from Python)"

@@ -1,0 +1,228 @@
+"""A study: a file's tables and any overrides, expanded into one run for each method, seed and swept value."""
+
+import itertools
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fedgeom.config.run import SECTIONS, SOURCES, RunSettings, dotted, resolve
+from fedgeom.core.record import Record, leaves
+from fedgeom.methods.registry import Registry, own_part
+from fedgeom.models.architectures import located
+from fedgeom.simulation.presets import preset_file
+from fedgeom.utils.errors import InputError, quote_names
+from fedgeom.utils.settings import require_known
+
+DEFAULT_METHOD = "fedjoint"
+_MOST_RUNS = 100_000
+_LISTS = (
+    "methods",
+    "seeds",
+    "data.feature_columns",
+    "data.ignore_columns",
+    "data.corrections",
+    "model.local",
+    "model.frozen",
+    "policy.allow",
+    "policy.refuse",
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    tables: Record
+    folder: Path
+    """Where relative paths start."""
+
+    @classmethod
+    def of(cls, tables: Record, folder: Path) -> "Study":
+        """With the preset that it `extends`, whose keys give way to its own as they would to `--set`."""
+        if "extends" not in tables:
+            return cls(tables, folder)
+        base = cls.read(preset_file(str(tables["extends"])))
+        whole = {name: own for name, own in tables.items() if name not in SECTIONS and name != "extends"}
+        merged = cls(base.tables | whole, folder)
+        for path, value in leaves({name: own for name, own in tables.items() if name in SECTIONS}):
+            merged = merged._with(list(path), value)
+        return cls(merged.tables | whole, folder)
+
+    @classmethod
+    def read(cls, path: Path) -> "Study":
+        """A name that is no file is that of a preset."""
+        if not path.is_file() and not path.suffix and path.parent == Path():
+            return cls(cls.read(preset_file(path.name)).tables, Path())
+        try:
+            content = path.read_bytes()
+            encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+            text = content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+            tables = tomllib.loads(text)
+        except OSError as error:
+            raise InputError(f"The study file {path} cannot be read: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except (ValueError, RecursionError) as error:
+            hint = ' Write Windows paths with "/", or between single quotes.' if "\\" in text else ""
+            raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+        return cls.of(tables, path.parent)
+
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "Study":
+        """Setting a swept key fixes it. A path given here starts at the working folder."""
+        study = self
+        for key, value in overrides.items():
+            path = _path(key)
+            if path[0] == "sweep" and len(path) > 1:
+                path = ["sweep", ".".join(path[1:])]
+            if path[0] == "data" and path[1:2] and path[1] in (*SOURCES, "folder") and isinstance(value, str | Path):
+                value = Path(value).expanduser().absolute()
+            if path == ["data", "corrections"] and isinstance(value, list):
+                value = [Path(own).expanduser().absolute() if isinstance(own, str | Path) else own for own in value]
+            if path == ["encoder", "name"] and isinstance(value, str | Path) and Path(value).is_dir():
+                value = Path(value).absolute()
+            if path == ["methods"] and isinstance(value, list | tuple | str):
+                value = [_from_here(own) for own in _distinct("methods", value)]
+            if path == ["model", "name"]:
+                value = located(value, Path())
+            study = study._with(path, value)
+        return study
+
+    def _with(self, path: list[str], value: Any) -> "Study":
+        sweep = {key: own for key, own in self.sweep.items() if _path(key) != path}
+        return Study(_with_value(self.tables | {"sweep": sweep}, path, value), self.folder)
+
+    @property
+    def sweep(self) -> dict[str, list[Any]]:
+        table = self.tables.get("sweep", {})
+        if not isinstance(table, dict):
+            raise InputError("'sweep' must be a table, such as [sweep] with \"noise.rate\" = [0.2, 0.4].")
+        return {key: _distinct(f"sweep.{key}", values) for key, values in dotted(table).items()}
+
+    @cached_property
+    def _methods(self) -> list[list[Any]]:
+        """Each method's parts: a name, or the class where it is the user's own."""
+        methods = _distinct("methods", self.tables.get("methods", DEFAULT_METHOD))
+        if not all(isinstance(method, str | type) for method in methods):
+            raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
+        return [
+            [
+                part if isinstance(part, str) and ":" not in part else own_part(located(part, self.folder))
+                for part in _parts(own)
+            ]
+            for own in methods
+        ]
+
+    @cached_property
+    def registry(self) -> Registry:
+        return Registry(part for own in self._methods for part in own if isinstance(part, type))
+
+    def axes(self) -> list[list[Any]]:
+        """Each swept key's values, then the seeds, then the methods."""
+        require_known(self.tables, ("description", "extends", "methods", "seeds", *SECTIONS, "sweep", "published"), "")
+        if "extends" in self.tables:
+            raise InputError("'extends' belongs in a study file. To start from a preset, give its name as the study.")
+        methods = _distinct("methods", ["+".join(getattr(part, "name", part) for part in own) for own in self._methods])
+        seeds = _distinct("seeds", self.tables.get("seeds", 0))
+        if not all(type(seed) is int and seed >= 0 for seed in seeds):
+            raise InputError(f"'seeds' is {seeds!r}: it should be a list of whole numbers, from 0 up.")
+        return [*self.sweep.values(), seeds, methods]
+
+    def runs(self) -> list[RunSettings]:
+        axes = self.axes()
+        if (count := math.prod(map(len, axes))) > _MOST_RUNS:
+            raise InputError(f"The study has {count:,} runs, and the limit is {_MOST_RUNS:,}. Sweep less.")
+        keys = list(self.sweep)
+        return [
+            self.run(method, seed, dict(zip(keys, values, strict=True)))
+            for *values, seed, method in itertools.product(*axes)
+        ]
+
+    def run(self, method: str, seed: int, swept: Record) -> RunSettings:
+        tables = self.tables
+        for key, value in swept.items():
+            require_known({_path(key)[0]: value}, SECTIONS, "sweep")
+            tables = _with_value(tables, _path(key), value)
+        run = resolve(tables, self.folder, self.registry, method, seed, swept)
+        is_first = seed == _distinct("seeds", self.tables.get("seeds", 0))[0]
+        return run if is_first else replace(run, report=run.report.model_copy(update={"papers": False}))
+
+    def warnings(self, runs: Sequence[RunSettings]) -> list[str]:
+        """Settings that are known, but that no run of this study heeds."""
+        described = [dotted(run.described()) for run in runs]
+        sections = ("split", "noise", "model", "train", "pixels")
+        given = [*dotted({name: self.tables.get(name, {}) for name in sections}), *self.sweep]
+        idle = [
+            key
+            for key in dict.fromkeys(given)
+            if _path(key)[0] in sections and not any(key in own for own in described)
+        ]
+        warnings = [f"No run uses {quote_names(idle)}: check the method, and the section's kind."] if idle else []
+        if any(key.startswith("noise.") for key in idle) and "noise.kind" not in given:
+            warnings.append('No label is made wrong, as noise.kind is not set. Add one, such as kind = "symmetric".')
+        if self.tables.get("encoder", {}).get("name") and all(run.model.from_pixels for run in runs):
+            warnings.append("No run uses the encoder: this model learns from the pixels themselves.")
+        warnings += dict.fromkeys(
+            f"Sweeping '{key}' does nothing to {run.method}, whose own table sets it."
+            for run, own in zip(runs, described, strict=True)
+            for key, value in run.swept.items()
+            if key.startswith("train.") and own.get(key, value) != value
+        )
+        names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
+        linear = {run.method for run in runs} - {run.method for run in runs if run.model.name == "mlp"}
+        if "mlp" in names and linear:
+            warnings.append(f"{quote_names(sorted(linear))} fits a linear head, whatever model.name says.")
+        return warnings
+
+
+def parse_assignments(assignments: Iterable[str]) -> Record:
+    """`KEY=VALUE` from the command line. A value is TOML, or else a bare word or a list of them."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set takes KEY=VALUE, such as train.rounds=50, not '{assignment}'.")
+        is_list = key in _LISTS or key.startswith("sweep.") or text.startswith("[")
+        value = _value(text)
+        if is_list and isinstance(value, str):
+            value = [_value(item.strip()) for item in value.strip("[]").split(",")]
+        overrides[key] = value
+    return overrides
+
+
+def _parts(method: Any) -> list[Any]:
+    """A plus sign in a folder's name divides nothing."""
+    return re.split(r"\+(?![^:]*[/\\])", method) if isinstance(method, str) else [method]
+
+
+def _from_here(method: Any) -> Any:
+    return "+".join(located(part, Path()) for part in _parts(method)) if isinstance(method, str) else method
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+
+
+def _path(key: str) -> list[str]:
+    return [part.strip("\"'") for part in re.findall(r"\"[^\"]*\"|'[^']*'|[^.]+", key)] or [key]
+
+
+def _with_value(table: Any, path: Sequence[str], value: Any, above: str = "") -> Record:
+    if not isinstance(table, Mapping):
+        raise InputError(f"'{above}' is a value, not a table, so it has no key '{path[0]}'.")
+    key, *rest = path
+    if rest:
+        value = _with_value(table.get(key, {}), rest, value, f"{above}.{key}".lstrip("."))
+    return {**table, key: value}
+
+
+def _distinct(key: str, values: Any) -> list[Any]:
+    listed = list(values) if isinstance(values, list | tuple | range) else [values]
+    if not listed:
+        raise InputError(f"'{key}' is empty: give at least one value.")
+    return [value for place, value in enumerate(listed) if value not in listed[:place]]

@@ -1,0 +1,202 @@
+"""Corrections, matched to the rows that they name. Nothing is applied unless every one can be."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from fedgeom.data.corrections.reading import DECISIONS, Correction, Verdict, hash_text
+from fedgeom.data.corrections.spreadsheet_names import Names, looks_like_a_date
+from fedgeom.data.dataset import Dataset, content_hash
+from fedgeom.data.groups import rows_by_value
+from fedgeom.data.names import loosely, tidy
+from fedgeom.utils.errors import InputError, nearest, quote_names
+from fedgeom.utils.lazy import np
+
+_MOST_SHOWN = 20
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    label: int = -1
+    """The class, if it is settled."""
+
+
+@dataclass(frozen=True)
+class Review:
+    decisions: Mapping[int, Decision]
+    """By row of the training data."""
+    size: int
+
+    @classmethod
+    def of(
+        cls, corrections: Sequence[Correction], train: Dataset, classes: Sequence[str], renames: Mapping[str, object]
+    ) -> Review:
+        matcher, faults = _Matcher(train, classes, renames), []
+        for correction in corrections:
+            try:
+                matcher.add(correction)
+            except _FaultError as fault:
+                faults.append(f"{correction.place}: {fault}")
+        if faults:
+            count = f"{len(faults):,} of {len(corrections):,} corrections cannot be applied, so none was."
+            raise InputError(count + " Mend or remove those rows.", faults[:_MOST_SHOWN] + _more(faults))
+        review = cls({row: own for row, (own, _) in sorted(matcher.decided.items())}, len(train))
+        if emptied := [site for site, rows in matcher.sites.items() if review.excluded[rows].all()]:
+            raise InputError(f"The corrections exclude every row of {quote_names(emptied)}. Leave that site out.")
+        return review
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """-1 where none is settled."""
+        labels = np.full(self.size, -1)
+        labels[list(self.decisions)] = [own.label for own in self.decisions.values()]
+        return labels
+
+    @cached_property
+    def settled(self) -> np.ndarray:
+        return self.labels >= 0
+
+    @cached_property
+    def excluded(self) -> np.ndarray:
+        return np.isin(np.arange(self.size), [row for row, own in self.decisions.items() if own.verdict == "exclude"])
+
+    def applied_to(self, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """The class names of the rows that remain."""
+        return np.where(self.settled, np.array(classes, object)[self.labels], labels)[~self.excluded]
+
+    def digest(self) -> str:
+        return f"{content_hash(repr([(row, *own) for row, own in self.decisions.items()]).encode()):014x}"
+
+
+def _more(faults: Sequence[str]) -> list[str]:
+    return [f"... and {len(faults) - _MOST_SHOWN:,} more."] * (len(faults) > _MOST_SHOWN)
+
+
+class _FaultError(Exception):
+    """What is wrong with one row of a corrections file."""
+
+
+class _Matcher:
+    def __init__(self, train: Dataset, classes: Sequence[str], renames: Mapping[str, object]) -> None:
+        self._train, self._classes = train, list(classes)
+        self._renames = {loosely(tidy(old)): tidy(str(new)) for old, new in renames.items()}
+        self.sites = rows_by_value(train.text["site"])
+        self._site_names, self._class_names = Names(self.sites), Names(classes)
+        self._ids: dict[str, _Ids] = {}
+        self.decided: dict[int, tuple[Decision, Correction]] = {}
+
+    def add(self, correction: Correction) -> None:
+        site = _one_of(self._site_names, list(self.sites), correction.site, "site")
+        if site not in self._ids:
+            self._ids[site] = _Ids(self._train, site, self.sites[site])
+        rows = self._ids[site].rows(correction)
+        correction = self._with_current_names(correction, rows)
+        decision = self._decision(correction)
+        unchanged = [row for row in rows if self._has_label(row, correction.old_label)]
+        for row in unchanged or rows:
+            now = self._train.text["label"][row]
+            if not unchanged and decision.verdict == "settled" and self._classes[decision.label] != now:
+                raise _FaultError(
+                    f"'{correction.id}' was labelled '{correction.old_label}' when it was reviewed, and is now '{now}'."
+                )
+            earlier, other = self.decided.get(row, (Decision("unsure"), correction))
+            if "unsure" not in (earlier.verdict, decision.verdict) and earlier != decision:
+                raise _FaultError(
+                    f"it decides '{correction.id}' as {self._told(decision)}, but {other.place} as "
+                    f"{self._told(earlier)}."
+                )
+            if earlier.verdict == "unsure":
+                self.decided[row] = decision, correction
+
+    def _decision(self, correction: Correction) -> Decision:
+        word = correction.decision.casefold()
+        if word and word not in DECISIONS:
+            raise _FaultError(f"the decision '{correction.decision}' is none of {', '.join(DECISIONS)}.")
+        verdict = DECISIONS.get(word, "settled")
+        if verdict == "settled":
+            if not correction.label:
+                raise _FaultError("its label is empty. Give one, or the decision 'exclude' or 'unsure'.")
+            label = _one_of(self._class_names, self._classes, correction.label, "class")
+            if word == "keep" and not self._could_name(correction.old_label, label):
+                raise _FaultError(
+                    f"it says 'keep', yet changes '{correction.old_label}' to '{label}'. Make it 'relabel'."
+                )
+            return Decision(verdict, self._classes.index(label))
+        if correction.label not in ("", correction.old_label):
+            raise _FaultError(f"it says '{word}', yet gives the label '{correction.label}'. Clear one of the two.")
+        return Decision(verdict)
+
+    def _with_current_names(self, correction: Correction, rows: Sequence[int]) -> Correction:
+        """The file may be older than a renaming of the classes. If so, its old label shows it."""
+        old, new = (self._renames.get(loosely(cell), cell) for cell in (correction.old_label, correction.label))
+        if correction.old_label and not any(self._has_label(row, correction.old_label) for row in rows):
+            return correction._replace(old_label=old, label=new)
+        if self._class_names.exactly(correction.label) is None:
+            return correction._replace(label=new)
+        if new != correction.label and not correction.old_label:
+            raise _FaultError(
+                f"'{correction.label}' is a class, and also the former name of '{new}'. Add its old_label."
+            )
+        return correction
+
+    def _has_label(self, row: int, cell: str) -> bool:
+        return self._could_name(cell, self._train.text["label"][row])
+
+    def _could_name(self, cell: str, label: str) -> bool:
+        return not cell or label == self._class_names.exactly(cell) or label in self._class_names.alike(cell)
+
+    def _told(self, decision: Decision) -> str:
+        return f"'{self._classes[decision.label]}'" if decision.verdict == "settled" else "excluded"
+
+
+def _one_of(names: Names, known: Sequence[str], cell: str, kind: str) -> str:
+    if (exact := names.exactly(cell)) is not None:
+        return exact
+    if len(alike := names.alike(cell)) == 1:
+        return alike[0]
+    if alike:
+        raise _FaultError(f"the {kind} '{cell}' could be any of {quote_names(alike)}.")
+    raise _FaultError(f"there is no {kind} '{cell}'. The nearest is '{nearest(cell, known)}'.")
+
+
+class _Ids:
+    """One site's rows, by id and by content."""
+
+    def __init__(self, train: Dataset, site: str, rows: np.ndarray) -> None:
+        self._train, self._site = train, site
+        self._by_id: dict[str, list[int]] = {}
+        self._by_hash: dict[str, list[int]] = {}
+        for row in rows.tolist():
+            self._by_id.setdefault(train.text["id"][row], []).append(row)
+            self._by_hash.setdefault(hash_text(train.hashes[row]), []).append(row)
+        self._names = Names(self._by_id)
+
+    def rows(self, correction: Correction) -> list[int]:
+        """Several, if copies of one image share an id."""
+        cell, ids = correction.id, self._train.text["id"]
+        exact, alike = self._names.exactly(cell), self._names.alike(cell)
+        named = alike if exact is None else [exact]
+        if not correction.hash:
+            found = [row for name in named for row in self._by_id[name]]
+        else:
+            same = self._by_hash.get(correction.hash.casefold(), [])
+            as_dates = [row for row in same if looks_like_a_date(cell) and looks_like_a_date(ids[row])]
+            found = [row for row in same if ids[row] == exact] or [row for row in same if ids[row] in alike] or as_dates
+            if named and not found:
+                raise _FaultError(f"'{cell}' has changed since it was reviewed: its hash no longer matches.")
+            if same and not found:
+                raise _FaultError(f"{self._unknown(cell)} Its content is now under '{ids[same[0]]}'.")
+        if not found:
+            raise _FaultError(self._unknown(cell))
+        if len({(ids[row], self._train.hashes[row]) for row in found}) > 1:
+            raise _FaultError(f"the id '{cell}' fits {len(found):,} different rows of '{self._site}'.")
+        return found
+
+    def _unknown(self, cell: str) -> str:
+        for skipped in self._train.skipped:
+            if (skipped.site, skipped.id) == (self._site, cell):
+                return f"'{cell}' is not among the rows of '{self._site}' that were used, as {skipped.reason}."
+        return f"the site '{self._site}' has no id '{cell}'."

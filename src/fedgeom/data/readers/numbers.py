@@ -1,0 +1,92 @@
+"""Numbers as people write them: with a decimal point or comma, and with thousands set apart."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fedgeom.data.readers.table import Table
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import np
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "#div/0!", "#value!", "#num!", "#ref!"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_MARKS = {"point": ".", "comma": ","}
+_SPELLINGS = {
+    name: re.compile(rf"[+-]?(?=\{mark}?\d)(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{mark}\d*)?(e[+-]?\d+)?")
+    for name, mark, other in (("point", ".", ","), ("comma", ",", "."))
+}
+_PLAINER = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+
+
+def is_numeric(cells: Sequence[Any]) -> bool:
+    """Whether a column is meant to hold numbers: most of what it holds is one."""
+    sample = [cell for cell in cells[:: max(1, len(cells) // 200)] if not _is_missing(cell)]
+    return 2 * sum(any(_number(cell, mark) is not None for mark in _MARKS) for cell in sample) > len(sample)
+
+
+def numbers(table: Table, columns: Mapping[str, Sequence[Any]], decimal: str | None) -> np.ndarray:
+    """The columns as a matrix, with NaN for an empty cell."""
+    readings = {name: _readings(table, name, cells) for name, cells in columns.items()}
+    evident = {next(iter(own)) for own in readings.values() if len(own) == 1}
+    usual = decimal or (next(iter(evident)) if len(evident) == 1 else None)
+    matrix = np.empty((len(next(iter(columns.values()))), len(columns)))
+    for place, (name, own) in enumerate(readings.items()):
+        matrix[:, place] = _choose(table, name, columns[name], own, usual)
+    return matrix
+
+
+def _readings(table: Table, name: str, cells: Sequence[Any]) -> dict[str, np.ndarray]:
+    """The column under each decimal mark that fits all of its cells."""
+    with suppress(ValueError, TypeError, OverflowError):
+        quick = np.array(cells, np.float64).reshape(len(cells))
+        if not any(isinstance(cell, str) and "." in cell for cell in cells):
+            return dict.fromkeys(_MARKS, quick)
+        if not all(_number(cell, "comma") is not None for cell in cells):
+            return {"point": quick}
+    values = {mark: [_number(cell, mark) for cell in cells] for mark in _MARKS}
+    if fitting := {mark: np.array(own) for mark, own in values.items() if None not in own}:
+        return fitting
+    row = min(values.values(), key=lambda own: own.count(None)).index(None)
+    raise InputError(
+        f"{table.place(row)}: '{name}' is '{cells[row]}', which is not a number like the column's others. "
+        "Correct it, remove the row, or list the column in data.ignore_columns."
+    )
+
+
+def _choose(
+    table: Table, name: str, cells: Sequence[Any], readings: Mapping[str, np.ndarray], usual: str | None
+) -> np.ndarray:
+    first, *others = readings.values()
+    if not others or np.array_equal(first, others[0], equal_nan=True):
+        return first
+    if usual is not None:
+        return readings[usual]
+    if table.decimal_point and not any("," in str(cell) for cell in cells):
+        return readings["point"]
+    row = int(np.nanargmax(np.abs(first - others[0]) > 0))
+    raise InputError(
+        f"{table.place(row)}: '{name}' is '{cells[row]}', which could be {first[row]:g} or {others[0][row]:g}. "
+        "Say which with --set data.decimal=point or --set data.decimal=comma."
+    )
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and cell.strip().casefold() in _MISSING)
+
+
+def _number(cell: Any, mark: str) -> float | None:
+    if _is_missing(cell):
+        return math.nan
+    if not isinstance(cell, str):
+        try:
+            return float(cell)
+        except (TypeError, ValueError, OverflowError):
+            return None
+    text = cell.translate(_PLAINER).strip().casefold()
+    if not _SPELLINGS[mark].fullmatch(text):
+        return _TRUTH.get(text)
+    return float("".join(c for c in text if c not in ".,' " or c == _MARKS[mark]).replace(",", "."))

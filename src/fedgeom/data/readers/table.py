@@ -1,0 +1,99 @@
+"""The one interface behind which every form of data is read."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fedgeom.data.names import tidy
+from fedgeom.utils.errors import InputError, nearest, quote_names
+
+
+def plain(name: str) -> str:
+    """A column's name without regard to case, spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", "_", tidy(name).casefold())
+
+
+class Table(ABC):
+    """Named columns of equal length. It says what a file holds, and leaves the meaning to `RawDataset`."""
+
+    origin: str
+    """How messages refer to it."""
+    names: Sequence[str]
+    folder = Path()
+    """Where its relative image paths start."""
+    decimal_point = True
+    """Whether `1.234` can be trusted to be a little over one."""
+    provenance: Mapping[str, Any] | None = None
+    """The encoder that made its embeddings, if `fedgeom embed` wrote it."""
+    passed_over: Sequence[tuple[str, str]] = ()
+    """Files that are no row of it, each with the reason."""
+    warnings: Sequence[str] = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def cells(self, name: str, rows: int) -> Any:
+        """A column's first `rows` values, as a list or an array. An empty cell is None or ""."""
+
+    def stream(self, name: str, rows: int) -> Iterator[Any]:
+        """The same values one by one, for a column too large to hold."""
+        return iter(self.cells(name, rows))
+
+    def pieces(self, name: str, rows: int) -> Iterator[Any]:
+        """The same values as `cells` has them, but some rows at a time."""
+        yield self.cells(name, rows)
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, row {row} (counting from 0)"
+
+    def find(self, name: str) -> str | None:
+        """The table's own spelling of a column's name."""
+        matches = self._spellings.get(plain(name), [])
+        if len(matches) > 1:
+            raise InputError(f"{self.origin} has several columns named {quote_names(matches)}. Rename all but one.")
+        return matches[0] if matches else None
+
+    def lacks(self, name: str, remedy: str = "") -> str:
+        """Why a column cannot be found, as a message."""
+        closest = f"; the nearest is '{nearest(name, self.names)}'" if self.names else ""
+        return (
+            f"{self.origin} has no column '{name}'. It has {quote_names(self.names, 12) or 'none'}{closest}. {remedy}"
+        )
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.names:
+            spellings.setdefault(plain(name), []).append(name)
+        return spellings
+
+
+class Columns(Table):
+    """Columns that are already in memory."""
+
+    def __init__(self, origin: str, columns: Mapping[str, Any], lines: Sequence[int] = ()) -> None:
+        """`lines` are the rows' line numbers, if they come from a file."""
+        self.origin = origin
+        self.names = list(columns)
+        self._columns = columns
+        self._lines = lines
+        lengths = {name: len(column) for name, column in columns.items()}
+        if len(set(lengths.values())) > 1:
+            found = ", ".join(f"'{name}' has {length:,}" for name, length in lengths.items())
+            raise InputError(f"{origin}: the columns must have as many rows as each other, but {found}.")
+        self._length = next(iter(lengths.values()), 0)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def cells(self, name: str, rows: int) -> Any:
+        return self._columns[name][:rows]
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, line {self._lines[row]}" if self._lines else super().place(row)

@@ -1,0 +1,1 @@
+"""Simulated splits and label noise."""

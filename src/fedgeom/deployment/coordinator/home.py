@@ -1,0 +1,157 @@
+"""The coordinator's folder: its settings, its certificates, and who may take part."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fedgeom.config.run import RunSettings
+from fedgeom.config.study import Study
+from fedgeom.core.record import Record
+from fedgeom.data.names import in_natural_order, loosely, tidy
+from fedgeom.deployment import certificates
+from fedgeom.deployment.invitations import Invitation, JoinRequest
+from fedgeom.deployment.plan import SHARED_SECTIONS, settings_of, shared_tables
+from fedgeom.deployment.settings import FederationSettings
+from fedgeom.models.encoder_files import is_hub_name
+from fedgeom.reports.run_page import study_file
+from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.files import read_json, remove_partial_copies, require_writable, write_bytes, write_json
+from fedgeom.utils.settings import parse, require_known
+
+FORMAT = 1
+_OWN_SECTIONS = ("data", "encoder", "decision", "report", "pixels")
+_SIMULATION_KEYS = ("name", "train", "sites", "site_column", "truth_column", "corrections", "train_rows")
+
+
+class CoordinatorSettings:
+    """federation.toml with any overrides: a study file for one run, on data that is elsewhere."""
+
+    def __init__(self, study: Study) -> None:
+        self.tables = tables = {name: own for name, own in study.tables.items() if own != {}}
+        require_known(tables, ("federation", "methods", "seeds", *SHARED_SECTIONS, *_OWN_SECTIONS), "")
+        self.federation = parse(FederationSettings, tables.get("federation", {}), "federation")
+        self.classes = tuple(map(str, self.federation.classes))
+        if ":" in str(tables.get("methods")):
+            raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
+        seeds, methods = Study({key: own for key, own in tables.items() if key != "federation"}, study.folder).axes()
+        if len(seeds) * len(methods) > 1:
+            raise InputError("A federation makes one run at a time. Name one method and one seed.")
+        own = {name: tables.get(name, {}) for name in _OWN_SECTIONS}
+        if not all(isinstance(table, Mapping) for table in own.values()):
+            raise InputError("Each of data, encoder, decision, report and pixels must be a table of settings.")
+        if misplaced := [key for key in _SIMULATION_KEYS if key in own["data"]]:
+            raise InputError(f"data.{misplaced[0]} has no use at a coordinator, which holds no training data.")
+        own["data"] = own["data"] | {"sites": {"elsewhere": Path()}}
+        self.shared = shared_tables(tables)
+        self.run: RunSettings = settings_of(methods[0], seeds[0], self.shared, own, study.folder)
+
+    @property
+    def encoder(self) -> Record:
+        """As a site is told of it. A folder here means nothing there, but its name is a hint."""
+        table = dict(self.tables.get("encoder", {}))
+        if (name := table.get("name")) and not (isinstance(name, str) and is_hub_name(name)):
+            table["name"] = Path(name).name
+        return {key: own for key, own in table.items() if key in ("name", "image_size", "views") and own is not None}
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / "federation.toml"
+        self.roster = path / "sites.json"
+        self.status = path / "status.json"
+        self.authority = path / "authority.pem"
+        self.private = path / "private"
+        self.authority_key = self.private / "authority.key"
+        self.logs = path / "logs"
+
+    @classmethod
+    def existing(cls, path: Path) -> Home:
+        if not (home := cls(path)).roster.exists():
+            raise InputError(f"{path} is no coordinator's folder. Make one with `fedgeom coordinator init`.")
+        return home
+
+    def create(self, overrides: Mapping[str, Any]) -> CoordinatorSettings:
+        require_writable(self.path)
+        if self.roster.exists():
+            raise InputError(f"{self.path} is a coordinator's folder already. To change it, edit {self.settings}.")
+        if self.settings.exists() and not self.authority.exists():
+            raise InputError(f"{self.settings} was not written by fedgeom, and is in the way. Move it.")
+        terms = CoordinatorSettings(Study({}, Path()).with_overrides(overrides))
+        self.renew()
+        write_bytes(self.settings, study_file(terms.tables).encode())
+        write_json(self.roster, {"format": FORMAT, "sites": {}, "revoked_keys": []}, secret=True)
+        return terms
+
+    def renew(self) -> None:
+        self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path in (self.authority, self.settings):
+            remove_partial_copies(path)
+        certificates.make_authority(self.authority, self.authority_key)
+
+    def terms(self, overrides: Mapping[str, Any] | None = None) -> CoordinatorSettings:
+        return CoordinatorSettings(Study.read(self.settings).with_overrides(overrides or {}))
+
+    def sites(self) -> dict[str, Record]:
+        """Each has a `ticket`, a `state`, and once approved a `key`."""
+        sites = read_json(self.roster, FORMAT)["sites"]
+        return {name: sites[name] for name in in_natural_order(sites)}
+
+    def members(self) -> Sequence[str]:
+        return [name for name, site in self.sites().items() if site["state"] != "revoked"]
+
+    def invite(self, name: str, path: Path) -> Invitation:
+        name, terms = tidy(name), self.terms()
+        with self._editing() as roster:
+            sites = roster["sites"]
+            if not name or any(loosely(other) == loosely(name) and other != name for other in sites):
+                raise InputError(f"'{name}' is empty, or differs from another site's name only in case or spacing.")
+            if name not in sites or sites[name]["state"] == "revoked":
+                sites[name] = {"state": "invited", "ticket": secrets.token_hex(16)}
+            invitation = Invitation(
+                site=name,
+                ticket=sites[name]["ticket"],
+                address=terms.federation.address,
+                authority=self.authority.read_text(),
+                classes=[*terms.classes],
+                encoder=terms.encoder,
+                model=terms.shared["model"],
+            )
+            if path.exists() and Invitation.read(path).site != name:
+                raise InputError(f"{path} is another site's invitation. Choose another --out.")
+            invitation.write(path)
+        return invitation
+
+    def approve(self, request: JoinRequest) -> None:
+        with self._editing() as roster:
+            name, site = request.site, roster["sites"].get(request.site, {})
+            if site.get("state") == "revoked" or request.key in roster["revoked_keys"]:
+                raise InputError(f"'{name}' or its key was revoked. Invite it again, and have it delete its key file.")
+            if not secrets.compare_digest(site.get("ticket", "").encode(), request.ticket.encode()) or not site:
+                raise InputError(f"This request, in the name of '{name}', answers no invitation of {self.path}.")
+            if site.get("key", request.key) != request.key:
+                raise InputError(
+                    f"'{name}' has another key already. If it has lost that, revoke it and invite it again."
+                )
+            if any(own.get("key") == request.key for other, own in roster["sites"].items() if other != name):
+                raise InputError(f"'{name}' asks to join with another site's key. Each needs its own.")
+            site |= {"state": "approved", "key": request.key}
+
+    def revoke(self, name: str) -> None:
+        with self._editing() as roster:
+            if name not in roster["sites"]:
+                raise unknown("site", name, roster["sites"]) if roster["sites"] else InputError("No site is invited.")
+            roster["revoked_keys"] += filter(None, [roster["sites"][name].get("key")])
+            roster["sites"][name] = {"state": "revoked"}
+
+    @contextmanager
+    def _editing(self) -> Iterator[Record]:
+        from filelock import FileLock
+
+        with FileLock(self.private / "sites.lock"):
+            yield (roster := read_json(self.roster, FORMAT))
+            write_json(self.roster, roster, secret=True)

@@ -1,0 +1,1 @@
+"""Scores against true labels, which no method may import."""

@@ -1,0 +1,121 @@
+"""Scores models on held-out data, out of every method's reach."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean, pstdev
+
+from fedgeom.core.record import Record
+from fedgeom.data.dataset import Dataset
+from fedgeom.evaluation import metrics
+from fedgeom.models.classifier import Classifier
+from fedgeom.utils.lazy import np
+
+_ROUND_SCORES = {"test": "accuracy", "validation": "validation_accuracy"}
+_LAST_ROUNDS = 10
+
+
+class Evaluator:
+    def __init__(self, classes: Sequence[str], held_out: Mapping[str, Dataset]) -> None:
+        """`held_out` may have `test` and `validation`. A class that nobody trains on is never predicted."""
+        self._held_out = held_out
+        numbers = {name: number for number, name in enumerate(classes)}
+        self._truth = {
+            role: np.array([numbers.setdefault(name, len(numbers)) for name in data.text["label"]])
+            for role, data in held_out.items()
+        }
+        self._names = list(numbers)
+
+    def round_scores(self, models: Mapping[str | None, Classifier]) -> Record:
+        """`models` holds the one model under None, or each site's own under its name."""
+        scores = {}
+        for role in self._held_out:
+            rows, probabilities = self._predict(models, role)
+            predicted = next(iter(models.values())).decide(probabilities)
+            scores[_ROUND_SCORES[role]] = metrics.accuracy(self._truth[role][rows], predicted)
+        return scores
+
+    def final_scores(self, models: Mapping[str | None, Classifier], rounds: Sequence[Record]) -> Record:
+        scores = {role: self._scores(models, role) for role in self._held_out}
+        for role, own in scores.items():
+            history = [each[_ROUND_SCORES[role]] for each in rounds]
+            own["max_accuracy"] = max([own["accuracy"], *history])
+            if last := [each[_ROUND_SCORES[role]] for each in rounds[-_LAST_ROUNDS:] if _same_stage(each, rounds[-1])]:
+                own |= {"last_rounds_accuracy": fmean(last), "last_rounds_std": pstdev(last)}
+        if len(scores) == len(_ROUND_SCORES) and rounds:
+            best = max(rounds, key=lambda each: each["validation_accuracy"])
+            scores["validation"]["best_round"] = best["round"]
+            scores["test"]["accuracy_at_best_validation"] = best["accuracy"]
+        return scores
+
+    def tallies(self, models: Mapping[str | None, Classifier]) -> Record:
+        """Of the test data, or else the validation data: [true, predicted, rows], and the rows of each domain."""
+        role = next((role for role in _ROUND_SCORES if role in self._held_out), None)
+        if role is None:
+            return {}
+        rows, probabilities = self._predict(models, role)
+        pairs = np.stack([self._truth[role][rows], next(iter(models.values())).decide(probabilities)], axis=1)
+        confusion = np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
+        domains = Counter(self._held_out[role].text.get("domain", ()))
+        return {"held_out": {"role": role, "classes": self._names, "confusion": confusion, "domains": dict(domains)}}
+
+    def by_site(self, models: Mapping[str | None, Classifier]) -> Record:
+        """The test accuracy of each site's own model: on its own domain if there is one, or else on every row."""
+        data, scores = self._held_out["test"], {}
+        for site, model in models.items():
+            own = data.text.get("domain", np.full(len(data), "")) == site
+            rows = own if own.any() else ~own
+            scores[str(site)] = metrics.accuracy(
+                self._truth["test"][rows], model.decide(model.probabilities(data.x[rows]))
+            )
+        return scores
+
+    def neighbour_scores(self, model: Classifier, x: np.ndarray, y: np.ndarray) -> Record:
+        """How good the model's features are, with the training rows `x` and their labels as the neighbours."""
+        if not self._held_out:
+            return {}
+        known = model.represent(x)
+        return {
+            role: metrics.accuracy(self._truth[role], metrics.by_neighbours(known, y, model.represent(data.x)))
+            for role, data in self._held_out.items()
+        }
+
+    def _predict(self, models: Mapping[str | None, Classifier], role: str) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and their probabilities. Sites' own models share the rows out: by domain, or else in turn."""
+        data, sites = self._held_out[role], list(models)
+        turns = np.arange(len(data)) % len(sites)
+        if len(sites) == 1:
+            return np.arange(len(data)), models[sites[0]].probabilities(data.x)
+        places = {site: place for place, site in enumerate(sites)}
+        owners = np.array([places.get(*pair) for pair in zip(data.text.get("domain", turns), turns, strict=True)])
+        parts = [(np.flatnonzero(owners == place), models[site]) for site, place in places.items()]
+        parts = [(rows, model) for rows, model in parts if len(rows)]
+        probabilities = [model.probabilities(data.x[rows]) for rows, model in parts]
+        return np.concatenate([rows for rows, _ in parts]), np.concatenate(probabilities)
+
+    def _scores(self, models: Mapping[str | None, Classifier], role: str) -> Record:
+        rows, probabilities = self._predict(models, role)
+        data, truth, model = self._held_out[role], self._truth[role][rows], next(iter(models.values()))
+        predicted = model.decide(probabilities)
+        balanced = model.decide(probabilities / model.weights["class_shares"].double().numpy(), balanced=True)
+        scores = {
+            "samples": len(truth),
+            **metrics.classification(truth, predicted),
+            **metrics.by_class(truth, predicted, self._names),
+            "balanced_prediction": {
+                "accuracy": metrics.accuracy(truth, balanced),
+                **metrics.by_class(truth, balanced, self._names),
+            },
+        }
+        if "domain" in data.text:
+            scores |= metrics.by_domain(truth, predicted, data.text["domain"][rows])
+        if threshold := model.threshold:
+            positive = threshold.positive
+            scores |= {"positive": model.classes[positive], "threshold": threshold.value}
+            scores |= metrics.binary(truth == positive, predicted == positive, probabilities[:, positive])
+        return scores
+
+
+def _same_stage(first: Record, second: Record) -> bool:
+    return first["stage"] == second["stage"]

@@ -1,0 +1,86 @@
+"""Scores against true labels. Only the evaluator has those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fedgeom.core.record import Record
+from fedgeom.data.groups import rows_by_value
+from fedgeom.evaluation import intervals
+from fedgeom.utils.lazy import np, torch
+
+
+def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return float(np.mean(truth == predicted))
+
+
+def by_neighbours(known: torch.Tensor, labels: np.ndarray, asked: torch.Tensor) -> np.ndarray:
+    """The commonest label among each row's 20 nearest, by the cosine of their features."""
+    from sklearn.neighbors import KNeighborsClassifier
+
+    voters = KNeighborsClassifier(min(20, len(labels)), metric="cosine")
+    return voters.fit(known.nan_to_num().numpy(), labels).predict(asked.nan_to_num().numpy())
+
+
+def classification(truth: np.ndarray, predicted: np.ndarray) -> Record:
+    """Precision and F1 are unweighted means over the classes that occur or are predicted."""
+    from sklearn.metrics import precision_recall_fscore_support
+
+    precision, _, f1, _ = precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)
+    return {**_share("accuracy", truth == predicted), "precision": float(precision), "f1": float(f1)}
+
+
+def by_class(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Record:
+    """Balanced accuracy is the mean recall of the classes that occur."""
+    recall = {names[label]: accuracy(label, predicted[truth == label]) for label in np.unique(truth)}
+    return {"balanced_accuracy": float(np.mean(list(recall.values()))), "recall": recall}
+
+
+def binary(positive: np.ndarray, called_positive: np.ndarray, scores: np.ndarray) -> Record:
+    """A figure that needs a class which does not occur is left out."""
+    figures = _share("sensitivity", called_positive[positive]) | _share("specificity", ~called_positive[~positive])
+    if positive.any() and not positive.all():
+        area = _area_under_roc(positive, scores)
+        interval = intervals.for_auroc(area, int(positive.sum()), int((~positive).sum()))
+        figures |= {"auroc": area, "auroc_interval": interval}
+    return figures
+
+
+def _share(name: str, successes: np.ndarray) -> Record:
+    if not len(successes):
+        return {}
+    return {
+        name: float(successes.mean()),
+        f"{name}_interval": intervals.wilson(int(successes.sum()), len(successes)),
+    }
+
+
+def by_domain(truth: np.ndarray, predicted: np.ndarray, domains: np.ndarray) -> Record:
+    scores = {name: accuracy(truth[rows], predicted[rows]) for name, rows in rows_by_value(domains).items()}
+    average, deviation = spread(list(scores.values()))
+    return {"domains": scores, "domain_avg": average, "domain_std": deviation}
+
+
+def spread(scores: Sequence[float]) -> tuple[float, float]:
+    """GGEUR's AVG and STD: each domain counts the same, and the divisor is the number of domains."""
+    return float(np.mean(scores)), float(np.std(scores))
+
+
+def detection(wrong: np.ndarray, flagged: np.ndarray, p_wrong: np.ndarray) -> Record:
+    """How well wrong labels were found, over all sites' rows. A score that is undefined is None."""
+    errors, flags, found = int(wrong.sum()), int(flagged.sum()), int((wrong & flagged).sum())
+    return {
+        "errors": errors,
+        "found": found,
+        "precision": found / flags if flags else None,
+        "recall": found / errors if errors else None,
+        "f1": 2 * found / (errors + flags) if errors else None,
+        "auc": _area_under_roc(wrong, p_wrong) if 0 < errors < len(wrong) else None,
+    }
+
+
+def _area_under_roc(positive: np.ndarray, scores: np.ndarray) -> float:
+    """By counting pairs. It is taken after every round, and scikit-learn's is several times slower."""
+    ordered, asked = np.sort(scores[~positive]), np.sort(scores[positive])
+    beaten = ordered.searchsorted(asked, "left").sum() + ordered.searchsorted(asked, "right").sum()
+    return float(beaten / (2 * len(ordered) * len(asked)))

@@ -1,0 +1,67 @@
+"""The variant of GGEUR in FedRG's supplement: noise in feature space, shaped by a site's own classes.
+
+Only its settings were published. The procedure is our reconstruction.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pydantic import Field
+
+from fedgeom.core.record import Record, Tensors
+from fedgeom.core.stage import Stage, Visit
+from fedgeom.methods.base import Method, Task
+from fedgeom.methods.stages.rounds import Rounds
+from fedgeom.stats.moments import sampling_factor
+from fedgeom.train.learner import Local
+from fedgeom.train.losses import masked_mean
+from fedgeom.utils.lazy import torch
+from fedgeom.utils.settings import Count, NonNegative
+
+
+class LocalGGEUR(Method):
+    name = "ggeur-local"
+    summary = "Perturbs features along each class's main directions at the site."
+    paper = "Wen et al., CVPR 2026, supplement"
+    basis = "reconstruction"
+
+    weight: NonNegative = Field(0.5, description="Weight of the loss on perturbed features.")
+    copies: Count = Field(3, description="Perturbed features for each real one.")
+    directions: Count = Field(20, description="Eigenvectors kept for each class.")
+    ridge: NonNegative = Field(1e-4, description="Added to every eigenvalue.")
+    min_class_rows: Count = Field(20, description="A class with fewer rows at a site is not perturbed.")
+
+    def stages(self, task: Task) -> list[Stage]:
+        return [PerturbedRounds(task, self)]
+
+
+class PerturbedRounds(Rounds):
+    def __init__(self, task: Task, settings: LocalGGEUR) -> None:
+        super().__init__(task)
+        self.settings = settings
+
+    def begin(self, visit: Visit) -> Local:
+        start, y = super().begin(visit), visit.samples.y
+        features = self.task.network.scan(start.weights, visit.samples.x)
+        eligible = y.bincount(minlength=len(self.task.classes)) >= self.settings.min_class_rows
+        factors = torch.zeros(len(eligible), self.settings.directions, features.shape[1])
+        for label in eligible.nonzero().flatten():
+            covariance = torch.atleast_2d(features[y == label].double().T.cov(correction=0))
+            strongest = sampling_factor(covariance, 0.5, self.settings.ridge)[: self.settings.directions]
+            factors[label, : len(strongest)] = strongest
+        return replace(start, rows=start.rows | {"eligible": eligible[y]}, carry={"factors": factors})
+
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        batches = super().batches(visit, start)
+        shape = (*batches["numbers"].shape, self.settings.copies, self.settings.directions)
+        return batches | {"noise": visit.key.child("noise").normal(*shape)}
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        network, y = self.task.network, batch["y"]
+        features = network.features(weights, batch["x"])
+        perturbed = features[:, None] + batch["noise"] @ carry["factors"][y]
+        real = masked_mean(self.row_losses(network.classify(weights, features), y), batch["mask"])
+        copies = self.row_losses(network.classify(weights, perturbed), y[:, None].expand(perturbed.shape[:2]))
+        synthetic = masked_mean(copies.mean(1), batch["mask"] * batch["eligible"])
+        return real + self.settings.weight * synthetic, carry

@@ -1,0 +1,227 @@
+"""Rounds of local training and averaging: the stage that most methods refine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Self
+
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, Tensors, leaves, map_leaves
+from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, own_tensors
+from fedgeom.methods.base import Task
+from fedgeom.models.heads import Linear
+from fedgeom.models.network import CLASSIFIER
+from fedgeom.train.batches import each_step, shuffled_batches
+from fedgeom.train.from_pixels import train_on_images
+from fedgeom.train.learner import Learner, Local
+from fedgeom.train.loop import PlainStepper, train, train_stacked
+from fedgeom.train.losses import cross_entropy, masked_mean
+from fedgeom.train.settings import TrainSettings
+from fedgeom.train.views import View, weak
+from fedgeom.utils.lazy import torch
+
+_STACK_BYTES = 2**29
+"""A stack holds its sites' rows and weights all at once, so a large cohort is trained in several stacks."""
+
+
+class Rounds(Stage, Learner):
+    """FedAvg on cross-entropy. A subclass overrides the slots in which its method differs.
+
+    Its record is broadcast whole, but for the entry `server`.
+    """
+
+    name = "train"
+    tolerates_absence = True
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.length = task.rounds
+        self.rounds_before = task.pretraining_rounds
+        self.views: Mapping[str, View] = {"x": weak}
+        """From pixels: the columns of a batch that are random views of its images."""
+        self.uploads = {
+            "weights": Upload("sum", "trained weights, times the site's share"),
+            "share": Upload("sum", "the site's weight in the average, by default its number of rows"),
+        }
+
+    def lasting(self, length: int, after: Rounds | None = None, name: str | None = None) -> Self:
+        """Make it one of a method's several runs of rounds. Each needs a name of its own."""
+        self.length, self.name = length, name or self.name
+        self.rounds_before = self.rounds_before if after is None else after.rounds_before + after.length
+        return self
+
+    # At the coordinator.
+
+    def start(self, state: State, key: Key) -> Record:
+        network = self.task.network
+        return {"weights": network.having("averaged", latest_weights(state) or network.initial_weights(key))}
+
+    def plan(self, state: State, number: int, key: Key) -> Exchange | None:
+        if number == self.length:
+            return None
+        sites = self.candidates(state)
+        chosen = key.child("cohort").rng().choice(len(sites), min(self.task.cohort_size, len(sites)), replace=False)
+        cohort = [sites[place] for place in sorted(chosen)]
+        return Exchange(
+            cohort, self.broadcast(state, number), self.private(state, cohort), self.rounds_before + number + 1
+        )
+
+    def candidates(self, state: State) -> Sequence[str]:
+        return self.task.sites
+
+    def broadcast(self, state: State, number: int) -> Record:
+        withheld = ("server",) if self.task.train.restart else ("server", "weights")
+        return {name: value for name, value in state[self.name].items() if name not in withheld}
+
+    def private(self, state: State, cohort: Sequence[str]) -> Mapping[str, Record]:
+        return {}
+
+    def apply(self, state: State, number: int, replies: Record) -> Record:
+        if not replies["share"]:  # No site had anything to train on.
+            return state[self.name]
+        return state[self.name] | self.update(state[self.name], number, self.means(replies))
+
+    def means(self, replies: Record) -> Record:
+        """A summed field is taken to be weighted by the sites' shares, and becomes a weighted mean."""
+        summed = [name for name in replies if name != "share" and self.uploads[name].combine == "sum"]
+        return replies | {name: map_leaves(lambda total: total / replies["share"], replies[name]) for name in summed}
+
+    def update(self, record: Record, number: int, means: Record) -> Record:
+        """The entries of the record that change. By default, those that the sites sent means for."""
+        return {name: mean for name, mean in means.items() if name in record}
+
+    def model(self, state: State) -> Tensors:
+        return state[self.name]["weights"]
+
+    # At a site.
+
+    def received(self, visit: Visit) -> Tensors:
+        """The whole model that the visit starts from, with its frozen tensors and the site's own."""
+        network = self.task.network
+        if "weights" in visit.message:
+            shared = visit.message["weights"]
+        else:
+            shared = latest_weights(visit.memory) or network.having(
+                "averaged", network.initial_weights(visit.key.child("weights"))
+            )
+        return whole_model(visit, shared)
+
+    def begin(self, visit: Visit) -> Local:
+        return Local(self.received(visit), rows={"x": visit.samples.x, "y": visit.samples.y})
+
+    def optimizer(self, visit: Visit) -> TrainSettings:
+        """The settings of this visit's local training."""
+        return self.task.train
+
+    def batches(self, visit: Visit, start: Local) -> Tensors:
+        return shuffled_batches(len(start.rows["x"]), self.optimizer(visit), visit.key.child("batches"))
+
+    def trained(self, weights: Tensors) -> Tensors:
+        return self.task.network.trained(weights)
+
+    def parameters(self, weights: Tensors) -> Tensors:
+        """Those that are trained and then averaged. Penalties, norms and server steps concern these alone."""
+        return self.trained(self.task.network.having("averaged", weights))
+
+    def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        logits = self.task.network.logits(weights, batch["x"])
+        return masked_mean(self.row_losses(logits, batch["y"]), batch["mask"]), carry
+
+    def stacked_loss(self) -> Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]:
+        """For a linear head `torch.vmap` costs as much as the arithmetic, and `row_losses` does not need it."""
+        if type(self).loss is not Rounds.loss or type(self.task.network) is not Linear:
+            return super().stacked_loss()
+
+        def loss(weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+            weight, bias = (weights[name] for name in CLASSIFIER)
+            logits = torch.baddbmm(bias[..., None], weight, batch["x"].mT).transpose(0, 1).flatten(1).T
+            shares = batch["mask"] / batch["mask"].sum(1, keepdim=True).clamp(min=1)
+            return self.row_losses(logits, batch["y"].flatten()) @ shares.flatten(), carry
+
+        return loss
+
+    def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return cross_entropy(logits, y)
+
+    def end(self, visit: Visit, trained: Local) -> Outcome:
+        network, share = self.task.network, self.share(visit, trained)
+        shared = network.having("averaged", trained.weights)
+        memory = self.keep(visit, trained) | ({} if self.task.train.restart else {"weights": shared})
+        if own := network.having("local", trained.weights):
+            memory["own"] = own
+        reply = {"weights": shared, **self.report(visit, trained)}
+        for name, value in reply.items():
+            if name not in self.uploads or self.uploads[name].combine == "sum":
+                reply[name] = map_leaves(lambda own: own * share, value)
+        return Outcome(reply | {"share": share}, memory or None)
+
+    def report(self, visit: Visit, trained: Local) -> Record:
+        """What the site sends beside its weights. Declare each field in `uploads`."""
+        return {}
+
+    def keep(self, visit: Visit, trained: Local) -> Record:
+        """What the site remembers for its next visit, as `memory`."""
+        return {}
+
+    def share(self, visit: Visit, trained: Local) -> float:
+        return size_of(visit, self.task)
+
+    def memory(self, visit: Visit) -> Record:
+        return visit.memory.get(self.name, {})
+
+    # The slots above, put through the loop.
+
+    def site_step(self, visit: Visit) -> Outcome:
+        task, start, settings = self.task, self.begin(visit), self.optimizer(visit)
+        batches = self.batches(visit, start)
+        if task.from_pixels:
+            trained = train_on_images(self, settings, start, batches, self.views, task.pixels, task.hardware, visit.key)
+        else:
+            stepper = PlainStepper(self, settings, start.weights, start.carry)
+            trained = train(self, stepper, start.rows, each_step(batches))
+        return self.end(visit, trained)
+
+    def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
+        if self.task.from_pixels or not self.fixed_shapes:
+            yield from super().stacked_steps(visits)
+            return
+        for settings, alike in groupby(visits, self.optimizer):
+            for stack in _stacks((visit, self.begin(visit)) for visit in alike):
+                own_visits, starts = zip(*stack, strict=True)
+                batches = [*map(self.batches, own_visits, starts)]
+                yield from map(self.end, own_visits, train_stacked(self, settings, starts, batches))
+
+
+def size_of(visit: Visit, task: Task) -> int:
+    """The site's weight in an ordinary average."""
+    return {"samples": len(visit.samples), "real": visit.samples.real, "uniform": 1}[task.train.weighting]
+
+
+def latest_weights(state: State) -> Tensors:
+    """The model as the stages so far have trained it, in the coordinator's records or a site's. It may be empty."""
+    return {name: tensor for record in state.values() for name, tensor in record.get("weights", {}).items()}
+
+
+def whole_model(visit: Visit, shared: Tensors) -> Tensors:
+    """With the tensors that were handed out once, and the site's own."""
+    unshared = {name: own for handout in visit.handouts.values() for name, own in handout.get("unshared", {}).items()}
+    return unshared | shared | own_tensors(visit.memory)
+
+
+def _stacks(sites: Iterable[tuple[Visit, Local]]) -> Iterator[list[tuple[Visit, Local]]]:
+    """Runs of sites that have the same columns, and together fit in `_STACK_BYTES`."""
+    stack: list[tuple[Visit, Local]] = []
+    used = 0
+    for visit, start in sites:
+        size = sum(
+            tensor.nbytes
+            for tensor in (*start.rows.values(), *start.weights.values(), *dict(leaves(start.carry)).values())
+        )
+        if stack and (used + size > _STACK_BYTES or start.rows.keys() != stack[0][1].rows.keys()):
+            yield stack
+            stack, used = [], 0
+        stack.append((visit, start))
+        used += size
+    if stack:
+        yield stack

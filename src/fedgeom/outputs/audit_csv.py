@@ -1,0 +1,38 @@
+"""A site's list of labels to check."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fedgeom.core.record import Record
+from fedgeom.core.samples import NO_DUPLICATE, Audit
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import np
+from fedgeom.utils.spreadsheet import read_csv, write_csv
+
+COLUMNS = ("id", "label", "suggested", "p_wrong", "flagged", "fault", "duplicate_of")
+NO_CLASS, NEAR_DUPLICATE = "no-class", "near-duplicate"
+_TRUTH = {"true": True, "false": False}
+
+
+def write_audit(path: Path, ids: np.ndarray, y: np.ndarray, classes: Sequence[str], audit: Audit) -> None:
+    p_wrong, suggested, flagged = audit.p_wrong.tolist(), audit.suggested.tolist(), audit.flagged.tolist()
+    no_class, duplicate_of = (own.tolist() for own in audit.faults())
+
+    def line(row: int) -> tuple[object, ...]:
+        other = duplicate_of[row]
+        fault = (NO_CLASS * no_class[row], "") if other == NO_DUPLICATE else (NEAR_DUPLICATE, ids[other])
+        return ids[row], classes[y[row]], classes[suggested[row]], f"{p_wrong[row]:.6f}", flagged[row], *fault
+
+    write_csv(path, COLUMNS, map(line, sorted(range(len(ids)), key=lambda row: -p_wrong[row])))
+
+
+def read_audit(path: Path, rows: int) -> list[Record]:
+    """The summary knows the number of `rows`, by which a file that was cut short is told."""
+    with suppress(ValueError, KeyError, csv.Error):
+        if len(found := read_csv(path)) == rows:
+            return [row | {"p_wrong": float(row["p_wrong"]), "flagged": _TRUTH[row["flagged"]]} for row in found]
+    raise InputError(f"{path} is damaged, or was edited. Restore it, or fit again with --overwrite.")

@@ -1,0 +1,144 @@
+"""Images to embeddings: decoded on other threads while the encoder runs, and never encoded twice."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedgeom.core.random import Key
+from fedgeom.data.dataset import Embedded, content_hash
+from fedgeom.models.encoders import Encoder, EncoderSettings
+from fedgeom.pipeline.featurizers.embedding_cache import EmbeddingCache
+from fedgeom.utils import resources
+from fedgeom.utils.devices import choose_device
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import np, torch
+from fedgeom.utils.prefetch import AHEAD, ahead
+from fedgeom.utils.progress import Progress
+
+if TYPE_CHECKING:
+    from fedgeom.models.backbones import Backbone
+
+_CPU_BATCH_PIXELS = 4 * 224**2
+"""Larger batches leave the processor's cache, and are slower."""
+_GPU_BATCH_PIXELS = 128 * 224**2
+
+
+@dataclass
+class _Pending:
+    file: bytes | None
+    """Set if the cache does not know this file yet."""
+    image: bytes
+    vectors: list[np.ndarray | None]
+    pixels: dict[int, np.ndarray] = field(default_factory=dict)
+    """For each view that the cache lacks."""
+
+
+class EncoderFeaturizer:
+    def __init__(self, encoder: Encoder, settings: EncoderSettings, progress: Progress, remember: bool = True) -> None:
+        self.encoder = encoder
+        self._settings, self._progress, self._remember = settings, progress, remember
+
+    def __call__(self, images: Iterable[Any], count: int, title: str) -> Iterator[Embedded | str]:
+        """For each image in order, its embedding or why it has none."""
+        with (
+            closing(EmbeddingCache(self.encoder.key, self._progress.warn)) as cache,
+            self._progress.bar(f"Embedding {title}", count) as show,
+            closing(ahead(partial(self._prepare, cache), images)) as prepared,
+        ):
+            done, encoded = 0, 0
+            for batch in self._batches(prepared):
+                encoded += self._encode(cache, [each for each in batch if isinstance(each, _Pending)])
+                show(done := done + len(batch))
+                for each in batch:
+                    yield each if isinstance(each, str) else _finished(each)
+        self._progress.say(f"{title}: encoded {encoded:,} new images of {count:,}.")
+
+    def _prepare(self, cache: EmbeddingCache, source: Any) -> _Pending | str:
+        from fedgeom.data.images.decoding import UnusableImageError, decode, pixel_digest, read_file
+        from fedgeom.data.strong_view import strong_view
+
+        def looked_up(file: bytes | None, image: bytes) -> _Pending:
+            return _Pending(file, image, [cache.embedding(image, view) for view in range(self._settings.views)])
+
+        try:
+            content = read_file(source) if isinstance(source, Path) else source
+            file = hashlib.blake2b(content, digest_size=20).digest() if isinstance(content, bytes) else None
+            if file and (known := cache.image_in(file)):
+                pending = looked_up(None, known)
+                if all(vector is not None for vector in pending.vectors):
+                    return pending
+            picture = decode(content)
+        except UnusableImageError as error:
+            return str(error)
+
+        pending = looked_up(file, pixel_digest(picture))
+        if lacking := [view for view, vector in enumerate(pending.vectors) if vector is None]:
+            fitted = self.encoder.preprocessing.fit(picture)
+            for view in lacking:
+                shown = strong_view(fitted, Key("view", pending.image.hex()).rng()) if view else fitted
+                pending.pixels[view] = np.asarray(shown)
+        return pending
+
+    def _batches(self, prepared: Iterable[_Pending | str]) -> Iterator[list[_Pending | str]]:
+        batch: list[_Pending | str] = []
+        lacking = 0
+        for each in prepared:
+            batch.append(each)
+            lacking += 0 if isinstance(each, str) else len(each.pixels)
+            if len(batch) >= 4 * AHEAD or (lacking and lacking >= self._batch_size):
+                yield batch
+                batch, lacking = [], 0
+        yield batch
+
+    def _encode(self, cache: EmbeddingCache, batch: list[_Pending]) -> int:
+        """Fill in the missing vectors. Returns for how many images the encoder ran."""
+        pixels = {(each.image, view): own for each in batch for view, own in each.pixels.items()}
+        # A copy may have been encoded since this one was looked up. Copies must get the very same vector.
+        vectors = {key: known for key in pixels if (known := cache.embedding(*key)) is not None}
+        new = [key for key in pixels if key not in vectors]
+        fresh = dict(zip(new, self._forward([pixels[key] for key in new]), strict=True)) if new else {}
+        if self._remember:
+            cache.add(fresh, {each.file: each.image for each in batch if each.file})
+        vectors |= fresh
+        for each in batch:
+            for view in each.pixels:
+                each.vectors[view] = vectors[each.image, view]
+        return len({image for image, _ in new})
+
+    def _forward(self, pixels: list[np.ndarray]) -> np.ndarray:
+        backbone = self.backbone
+        try:
+            with torch.inference_mode():
+                vectors = backbone(torch.from_numpy(np.stack(pixels)).to(self._device)).float().cpu()
+        except torch.OutOfMemoryError:
+            raise InputError(f"{self._device} ran out of memory. Set encoder.batch_size below {len(pixels)}.") from None
+        if not vectors.isfinite().all():
+            raise InputError(f"The encoder {self.encoder} gives numbers that are not finite. Use another.")
+        return vectors.numpy().copy()  # A slice of the network's output would keep all of it alive.
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        from fedgeom.models.backbones import Backbone
+
+        resources.limit_threads()
+        return Backbone(self.encoder.folder(), self.encoder.preprocessing).ready_on(self._device)
+
+    @cached_property
+    def _device(self) -> str:
+        return choose_device(self._settings.device, "encoder.device")
+
+    @cached_property
+    def _batch_size(self) -> int:
+        height, width = self.encoder.preprocessing.crop
+        pixels = _CPU_BATCH_PIXELS if self._device == "cpu" else _GPU_BATCH_PIXELS
+        return self._settings.batch_size or min(AHEAD, max(1, pixels // (height * width)))
+
+
+def _finished(pending: _Pending) -> Embedded:
+    return Embedded([vector for vector in pending.vectors if vector is not None], content_hash(pending.image))

@@ -1,0 +1,77 @@
+"""A study's runs in their folders, and the table of those that have ended."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedgeom.config.run import RunSettings, dotted
+from fedgeom.config.study import Study
+from fedgeom.core.record import Record
+from fedgeom.outputs.report_files import row_of
+from fedgeom.outputs.results_csv import write_results
+from fedgeom.outputs.run_folder import RunFolder, StudyFolder
+from fedgeom.pipeline.partition import Federations
+from fedgeom.simulation.published import Published
+from fedgeom.simulation.run_folders import assign_folders
+from fedgeom.utils.errors import FedgeomError
+
+
+@dataclass(frozen=True)
+class Plan:
+    home: StudyFolder
+    runs: Sequence[RunSettings]
+    folders: Sequence[RunFolder]
+    earlier: Sequence[RunFolder]
+    """Those of runs that the study no longer lists."""
+    swept: Sequence[str]
+    published: Published
+    _rows: dict[Path, Record] = field(default_factory=dict)
+
+    @classmethod
+    def laid(
+        cls,
+        study: Study,
+        runs: Sequence[RunSettings],
+        published: Published,
+        federations: Federations,
+        home: StudyFolder,
+        alone: bool,
+    ) -> Plan:
+        """Unless this process is `alone` there, the folder must already have this very plan."""
+        home.claim()
+        folders, earlier = assign_folders(study, runs, federations, home)
+        swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
+        entries = [
+            {"method": run.method, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
+            for run, f in zip(runs, folders, strict=True)
+        ]
+        if not alone and (recorded := home.read_plan()["runs"]) and recorded != entries:
+            raise FedgeomError(f"Shards of another study are using {home.path}. Wait for them to end.")
+        planned = {folder.path for folder in folders}
+        for folder in home.runs():
+            if not folder.has_work and folder.path not in planned:
+                home.remove_run(folder)
+        same_plan = home.record_plan(str(study.tables.get("description", "")), swept, entries)
+        if not (same_plan and all(folder.finished for folder in folders)):
+            home.report.unlink(missing_ok=True)
+        return cls(home, runs, folders, earlier, swept, published, {f.path: row_of(f, {}, swept) for f in earlier})
+
+    def write_results(self) -> list[Record]:
+        """Returns the rows: those of every run that has ended, whichever process made it."""
+        for run, folder in zip(self.runs, self.folders, strict=True):
+            if self._rows.get(folder.path, {}).get("status") != "done" and folder.has_ended:
+                self._rows[folder.path] = row_of(folder, run.swept, self.swept) | self.published.beside(run)
+        ended = [self._rows[own.path] for own in (*self.folders, *self.earlier) if own.path in self._rows]
+        return write_results(self.home.results, self.swept, ended)
+
+    @property
+    def has_ended(self) -> bool:
+        """As of the last `write_results`."""
+        return all(folder.path in self._rows for folder in self.folders)
+
+
+def _swept(run: RunSettings, keys: Sequence[str]) -> Record:
+    known = dotted(run.described()) | run.swept
+    return {key: known.get(key) for key in keys}

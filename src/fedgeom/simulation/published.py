@@ -1,0 +1,38 @@
+"""A paper's figures, to be shown beside the runs that repeat them: the `[[published]]` tables."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from fedgeom.config.run import RunSettings, dotted
+from fedgeom.config.study import Study
+from fedgeom.core.record import Record
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.settings import Settings, parse
+
+
+class Figures(Settings):
+    where: dict[str, Any] = Field({}, description="The settings that these figures belong to.")
+    score: Literal["accuracy", "domain_avg"] = Field("accuracy", description="The column that they correspond to.")
+    accuracy: dict[str, Annotated[float, Field(ge=0, le=100)]] = Field(description="In %, by method.")
+
+
+@dataclass(frozen=True)
+class Published:
+    tables: list[Figures]
+
+    @classmethod
+    def of(cls, study: Study) -> "Published":
+        tables = study.tables.get("published", [])
+        if not isinstance(tables, list):
+            raise InputError("'published' must be a list of tables, each under the line [[published]].")
+        return cls([parse(Figures, table, "published") for table in tables])
+
+    def beside(self, run: RunSettings) -> Record:
+        """The run's cell of results.csv, if the study has that column."""
+        settings, name = dotted(run.described()), "+".join(part.name for part in run.recipe.parts)
+        for table in self.tables:
+            if name in table.accuracy and all(settings.get(key) == own for key, own in dotted(table.where).items()):
+                return {f"published_{table.score}": round(table.accuracy[name] / 100, 6)}
+        return {f"published_{table.score}": None for table in self.tables}

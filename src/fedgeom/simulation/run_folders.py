@@ -1,0 +1,59 @@
+"""A study on a used folder: which of its runs are there already, and where the new ones go."""
+
+from collections.abc import Sequence
+
+from fedgeom.config.run import RunSettings
+from fedgeom.config.study import Study
+from fedgeom.core.record import Record
+from fedgeom.outputs.identity import Identity
+from fedgeom.outputs.run_folder import RunFolder, StudyFolder, refusal
+from fedgeom.pipeline.partition import Federations
+
+
+def run_name(run: RunSettings) -> str:
+    swept = [f"{key.removeprefix('method.')}={value}" for key, value in run.swept.items()]
+    return ",".join([run.method, *swept, f"seed={run.seed}"]).replace(" ", "")
+
+
+def assign_folders(
+    study: Study, runs: Sequence[RunSettings], federations: Federations, home: StudyFolder
+) -> tuple[list[RunFolder], list[RunFolder]]:
+    """A folder for each run, and the folders of runs that the study no longer lists but still agrees with."""
+
+    def identify(run: RunSettings) -> Identity:
+        return Identity.of(run, federations.corpus(run))
+
+    unclaimed = {folder: folder.read_manifest() for folder in home.runs() if folder.has_work}
+    taken = {folder.path.name.casefold() for folder in unclaimed}
+
+    def claim(run: RunSettings, same_keys: bool) -> RunFolder | None:
+        for folder, manifest in unclaimed.items():
+            if _is_named_alike(run, manifest, same_keys) and not identify(run).difference(manifest["identity"]):
+                del unclaimed[folder]
+                return folder
+        return None
+
+    def new_folder(run: RunSettings) -> RunFolder:
+        name = run_name(run)
+        while home.run(name).path.name.casefold() in taken:
+            name += "+"
+        taken.add(home.run(name).path.name.casefold())
+        return home.run(name)
+
+    found = [claim(run, same_keys=True) for run in runs]
+    found = [folder or claim(run, same_keys=False) for run, folder in zip(runs, found, strict=True)]
+    for manifest in unclaimed.values():
+        if not all(name in study.registry for name in manifest["method"].split("+")):
+            continue  # A user's own method that the study no longer names.
+        as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
+        if difference := identify(as_now).difference(manifest["identity"]):
+            raise refusal(home.path, f"holds another study: {difference}")
+    return [folder or new_folder(run) for run, folder in zip(runs, found, strict=True)], list(unclaimed)
+
+
+def _is_named_alike(run: RunSettings, manifest: Record, same_keys: bool) -> bool:
+    """Sweeping other keys gives a run another name, though with equal settings it is the same run."""
+    swept = manifest["swept"]
+    if (manifest["method"], manifest["seed"]) != (run.method, run.seed):
+        return False
+    return swept == run.swept if same_keys else all(swept[key] == run.swept[key] for key in swept.keys() & run.swept)

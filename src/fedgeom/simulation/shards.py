@@ -1,0 +1,71 @@
+"""Who works in a study's folder: one process alone, or the shards of a job array side by side."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fedgeom.config.run import RunSettings
+from fedgeom.utils.errors import FedgeomError, InputError
+from fedgeom.utils.locks import is_locked, locked
+
+
+class Shard(NamedTuple):
+    place: int
+    """From 0."""
+    of: int
+
+    @classmethod
+    def named(cls, text: str) -> Shard:
+        """Schedulers count from 0 or from 1. Both work, as N/N is 0/N."""
+        found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", str(text), re.ASCII)
+        if not (found and 0 < int(found[2]) >= int(found[1])):
+            raise InputError(f"--shard is '{text}', and should be I/N with I at most N, such as 3/8.")
+        return cls(int(found[1]) % int(found[2]), int(found[2]))
+
+    def places(self, runs: Sequence[RunSettings]) -> list[int]:
+        """Those of its runs. Each method is dealt out in turn, so that no shard gets all of a slow one."""
+        by_method = sorted(range(len(runs)), key=lambda place: runs[place].method)
+        return sorted(by_method[self.place :: self.of])
+
+
+class Sharing:
+    """A context in which this process may work on its own runs. The study's own files need `turn` as well."""
+
+    def __init__(self, out: Path, shard: Shard | None) -> None:
+        self._out, self._shard, self._shards = out, shard, out / ".shards"
+        self._own = None if shard is None else self._shards / f"{shard.place}-of-{shard.of}"
+        self._held = ExitStack()
+
+    def __enter__(self) -> Sharing:
+        with ExitStack() as held:
+            with self.turn():
+                held.enter_context(locked(self._own or self._out))
+                if self._shard and is_locked(self._out):
+                    raise self._busy("Another fedgeom process")
+                if any(not self._shard or not name.endswith(f"-of-{self._shard.of}") for name in self.others()):
+                    raise self._busy("A shard of another division" if self._shard else "A shard")
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._held.close()
+
+    def others(self) -> list[str]:
+        """The other shards that are at work."""
+        return [path.name for path in self._shards.glob("*-of-*") if path != self._own and is_locked(path)]
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Waits until no other shard is reading or writing the study's own files."""
+        if self._shard is None:
+            yield
+            return
+        with locked(self._shards, wait=True):
+            yield
+
+    def _busy(self, who: str) -> FedgeomError:
+        return FedgeomError(f"{who} is using {self._out}. Wait for it to end.")

@@ -1,1 +1,0 @@
-"""From settings to finished run folders. Private."""

@@ -1,0 +1,1 @@
+"""Files, locks, text and lazy imports. Nothing here knows of learning."""

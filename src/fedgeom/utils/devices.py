@@ -1,0 +1,21 @@
+"""Choosing the processor that images are sent to."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import torch
+
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
+
+
+def choose_device(asked: str, key: str) -> str:
+    """`key` is the setting that asked for it."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if asked == "auto":
+        return next(name for name, is_present in present.items() if is_present)
+    kind, _, number = asked.partition(":")
+    if not present[kind] or (number and int(number) >= torch.cuda.device_count()):
+        raise InputError(f"{key} is '{asked}', but PyTorch finds no such device. Remove that key.")
+    return asked

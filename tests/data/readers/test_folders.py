@@ -1,0 +1,59 @@
+import unicodedata
+
+import pytest
+from pictures import encoded, picture, write_files
+
+from fedgeom import InputError
+from fedgeom.data.readers.options import ReadOptions
+from fedgeom.data.readers.raw_dataset import ColumnSpec, read_dataset
+
+PNG = encoded(picture())
+
+
+def read(folder, names, **wanted):
+    write_files(folder, names if isinstance(names, dict) else dict.fromkeys(names, PNG))
+    return read_dataset(folder, "", ReadOptions(), {"label": ColumnSpec(["label"]), **wanted})
+
+
+def test_a_folder_as_it_really_comes(tmp_path):
+    images = ["cat/A.JPG", "cat/visit 2/left/b.Tiff", "cat/no suffix", unicodedata.normalize("NFD", "bär/é.webp")]
+    clutter = [".DS_Store", "cat/._A.JPG", "cat/Thumbs.db", "__MACOSX/cat/A.JPG", ".git/x.png"]
+    files = dict.fromkeys([*images, *clutter, "loose.png"], PNG) | {"cat/notes.txt": b"hm"}
+    listing = read(tmp_path, files, group=ColumnSpec(["folder"], required=False))
+    assert list(zip(*(listing.text[role] for role in ("id", "label", "group")), strict=True)) == [
+        ("bär/é.webp", "bär", ""),
+        ("cat/A.JPG", "cat", ""),
+        ("cat/no suffix", "cat", ""),
+        ("cat/visit 2/left/b.Tiff", "cat", "visit 2"),
+        ("loose.png", "", ""),
+    ]
+    assert listing.problems == {4: "its label is empty"}
+    assert listing.table.passed_over == [("cat/notes.txt", "it is not an image")]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    site = write_files(tmp_path / "site", {"cat/1.png": PNG})
+    write_files(tmp_path / "elsewhere", {"2.png": PNG})
+    links = {"dog": "../elsewhere", "cat/self": ".", "cat/up": "../..", "alias": "cat", "cat/3.png": "gone.png"}
+    for name, target in (links | {"../elsewhere/again": ".", "cat/knot": "knot"}).items():
+        (site / name).symlink_to(target)
+    listing = read(site, [])
+    assert listing.text["id"].tolist() == ["cat/1.png", "cat/3.png", "dog/2.png"]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"cat/notes.txt": b""}, "is empty: it holds no images"),
+        (["1.png", "2.png"], "a subfolder for each class"),
+        ({"images/1.png": PNG, "labels.csv": b""}, r"tables 'labels\.csv': name one"),
+        (["train/cat/1.png", "test/cat/2.png", "extra/3.png"], "'test', 'train', which are no classes"),
+    ],
+)
+def test_a_folder_in_another_layout_is_not_misread(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, files)
+
+
+def test_train_and_test_may_really_be_classes(tmp_path):
+    assert read(tmp_path, ["train/1.png", "test/2.png"]).text["label"].tolist() == ["test", "train"]

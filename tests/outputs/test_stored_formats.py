@@ -1,0 +1,79 @@
+"""What an earlier release stored opens whole. The folders under fixtures/ are never rewritten."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from consortium import Federation, local_run
+from helpers import TINY_NETWORK, close, swatches
+from pictures import COLOURS, picture
+
+import fedgeom
+from fedgeom.deployment.invitations import JoinRequest
+
+
+@pytest.fixture(params=sorted(Path(__file__).parents[1].glob("fixtures/format-*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    folder = shutil.copytree(request.param, tmp_path / "stored")
+    return folder, dict(np.load(folder / "data.npz")), json.loads((folder / "expected.json").read_text())
+
+
+def test_a_finished_run(stored, capsys):
+    folder, data, expected = stored
+    run = fedgeom.fit({"north": data}, out=folder / "run", test=data, settings={"decision.threshold": 0.3})
+    assert "already done" in capsys.readouterr().err
+    assert (run.summary["test"]["threshold"], len(run.audit("north"))) == (0.3, 60)
+    close(run.model.predict_proba(data)[:5], expected["run"])
+
+
+def test_corrections(stored):
+    folder, data, expected = stored
+    run = fedgeom.fit({"north": data}, out=folder / "reviewed", corrections=folder / "corrections.csv")
+    assert run.summary["review"] == expected["review"]
+
+
+@pytest.mark.parametrize(("name", "words"), [("run", "60 test rows"), ("paused", "unfinished"), ("study", "1 of 1")])
+def test_a_report_is_rebuilt(stored, name, words):
+    assert words in fedgeom.report(stored[0] / name).read_text()
+
+
+def test_a_federation_in_the_middle_of_a_run(stored):
+    folder, data, _ = stored
+    federation = Federation(folder / "deployed", {"north": data})
+    federation.home.private.mkdir(exist_ok=True)
+    federation.home.approve(JoinRequest.read(folder / "deployed/north.request"))
+    logged = len(federation.log("north"))
+    resumed = fedgeom.load(federation.start())
+    assert federation.log("north")[logged]["turn"] == 4
+    unbroken = fedgeom.load(local_run({"north": data}, "fedjoint", folder / "local"))
+    close(resumed.predict_proba(data), unbroken.predict_proba(data), 1e-3)
+
+
+def test_a_checkpoint(stored, capsys):
+    folder, data, expected = stored
+    run = fedgeom.fit({"north": data}, out=folder / "paused", method="fedrg+ggeur", settings={"train.rounds": 4})
+    assert "after exchange 4 " in capsys.readouterr().err
+    close(run.model.predict_proba(data)[:5], expected["paused"], 1e-3)
+
+
+def test_a_study(stored, capsys):
+    folder, data, _ = stored
+    study = {"methods": ["sce", "fedavg"], "data": {"train": data}, "split": {"sites": 2}}
+    assert len(fedgeom.run(study, out=folder / "study")) == 2
+    assert "1 of 2 runs are already done" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("default_encoder")
+def test_embeddings_and_a_model_of_images(stored):
+    folder, _, expected = stored
+    model = fedgeom.load(folder / "image-model")
+    close(model.predict_proba(folder / "embeddings.parquet"), expected["image-model"])
+    close(model.predict_proba([picture(COLOURS["007"])]), expected["image-model"][:1], 1e-4)
+
+
+def test_a_network_from_pixels(stored):
+    folder, _, expected = stored
+    model = fedgeom.load(folder / "network-model", module=TINY_NETWORK)
+    close(model.predict_proba(swatches(5)), expected["network-model"], 1e-4)
