@@ -23,7 +23,7 @@ from fedgeom.core.record import size_in_bytes
 from fedgeom.core.runner import Runner
 from fedgeom.data.strong_view import OPERATIONS
 from fedgeom.engines.local import LocalEngine
-from fedgeom.pipeline.partition import Federations
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.train import views
 from fedgeom.utils.progress import Progress
 
@@ -35,11 +35,11 @@ NEVER_WRITTEN = Path("never-written")
 class Federated:
     """A run with no evaluator, in which each call makes one more round."""
 
-    def __init__(self, federations: Federations, tables: dict[str, Any], method: str, **pixels: Any) -> None:
+    def __init__(self, partitions: Partitions, tables: dict[str, Any], method: str, **pixels: Any) -> None:
         (run,) = Study(tables | {"methods": [method], "pixels": tables["pixels"] | pixels}, Path()).runs()
-        federation = federations.of(run)
-        self.task = federation.task(run)
-        self.samples = {site: federation.samples(site) for site in self.task.sites}
+        partition = partitions.of(run)
+        self.task = partition.task(run)
+        self.samples = {site: partition.samples(site) for site in self.task.sites}
         self.stages = run.recipe.stages(self.task)
         self.engine = LocalEngine(self.samples, self.stages, 0, NEVER_WRITTEN, stack=False)
         self.checkpoint = Checkpoint(NEVER_WRITTEN)
@@ -128,8 +128,8 @@ def main(data: Path, model: str, rows: int, device: str) -> None:
         "model": {"name": model},
         "pixels": {"pretrain": 0.0, "device": device},
     }
-    federations = Federations(Progress(False))
-    fedavg, fedrg = (Federated(federations, tables, method, tuned=False) for method in ("fedavg", "fedrg"))
+    partitions = Partitions(Progress(False))
+    fedavg, fedrg = (Federated(partitions, tables, method, tuned=False) for method in ("fedavg", "fedrg"))
     seconds = interleaved({"bare": bare_loop(fedavg), "fedavg": fedavg, "fedrg": fedrg})
     show("A FedAvg round against a bare loop, in time", seconds["fedavg"], seconds["bare"])
     show("A round of FedRG's Stage II against FedAvg's, in time", seconds["fedrg"], seconds["fedavg"])
@@ -139,7 +139,7 @@ def main(data: Path, model: str, rows: int, device: str) -> None:
     seconds = interleaved(augmenters(fedavg))
     show("Batched strong views against Pillow's, in speed", seconds["pillow"], seconds["batched"])
     if fedavg.task.hardware.device.startswith("cuda"):
-        seconds = interleaved({"plain": fedavg, "tuned": Federated(federations, tables, "fedavg")})
+        seconds = interleaved({"plain": fedavg, "tuned": Federated(partitions, tables, "fedavg")})
         show("The tuned path against the plain one, in speed", seconds["plain"], seconds["tuned"])
     else:
         print("The tuned path was not timed: it needs CUDA.")

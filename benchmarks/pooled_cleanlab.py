@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from fedgeom.config.study import Study
 from fedgeom.evaluation import metrics
-from fedgeom.pipeline.partition import Federation, Federations
+from fedgeom.pipeline.partition import Partition, Partitions
 from fedgeom.utils.files import write_json
 from fedgeom.utils.progress import Progress
 
@@ -22,27 +22,27 @@ INVERSE_PENALTIES = (0.3, 1, 3, 10, 30)
 
 
 def cleanlab_runs(bench: Bench, title: str, dataset: str, tables: Tables) -> Runs:
-    folder, federations, rows = bench.folder(f"{title} cleanlab"), Federations(Progress(False)), []
+    folder, partitions, rows = bench.folder(f"{title} cleanlab"), Partitions(Progress(False)), []
     for run in Study(bench.study(dataset, tables), Path()).runs():
         kept = folder / f"seed-{run.seed}.json"
         if not kept.exists():
-            write_json(kept, scores(federations.of(run), run.seed))
+            write_json(kept, scores(partitions.of(run), run.seed))
         rows.append(json.loads(kept.read_text()))
     return Runs(rows, folder)
 
 
-def scores(federation: Federation, seed: int) -> dict[str, float | None]:
+def scores(partition: Partition, seed: int) -> dict[str, float | None]:
     """Flag by out-of-fold probabilities, drop the flagged rows and fit again. C is chosen on the given labels."""
-    corpus, y = federation.corpus, federation.labels
-    x, x_test = whitened(corpus.train.x, corpus.held_out["test"].x)
+    y = partition.labels
+    x, x_test = whitened(partition.train.x, partition.held_out["test"].x)
     candidates = out_of_fold(x, y, seed)
     c = min(candidates, key=lambda own: log_loss(y, candidates[own]))
     flagged = find_label_issues(y, candidates[c], n_jobs=1)
     model = LogisticRegression(C=c, max_iter=1000).fit(x[~flagged], y[~flagged])
-    predicted = np.array(corpus.classes)[model.predict(x_test)]
-    found = metrics.detection(y != federation.truth, flagged, 1 - get_label_quality_scores(y, candidates[c]))
+    predicted = np.array(partition.classes)[model.predict(x_test)]
+    found = metrics.detection(y != partition.truth, flagged, 1 - get_label_quality_scores(y, candidates[c]))
     return {
-        "accuracy": metrics.accuracy(corpus.held_out["test"].text["label"], predicted),
+        "accuracy": metrics.accuracy(partition.held_out["test"].text["label"], predicted),
         "flagged_share": float(flagged.mean()),
         "detection_f1": found["f1"],
         "detection_auc": found["auc"],

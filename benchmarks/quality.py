@@ -27,7 +27,7 @@ from fedgeom.config.study import Study
 from fedgeom.data.synthetic.noise import NOISES as NOISE_MODELS
 from fedgeom.outputs.audit_csv import read_audit
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.pipeline.partition import Federations
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
 BASELINES = ["sce", "fedrg"]
@@ -64,10 +64,10 @@ def confirmation_cases() -> Iterator[Case]:
 
 def audited(bench: Bench, case: Case, runs: Runs) -> Iterator[list[tuple[float, bool, bool, str, str]]]:
     """For each run, every row's p_wrong, flag, whether its label is wrong, and the verdicts on its site and class."""
-    federations = Federations(Progress(False))
+    partitions = Partitions(Progress(False))
     for run, row in zip(Study(bench.study(case.dataset, case.tables), Path()).runs(), runs.rows, strict=True):
-        federation, folder = federations.of(run), RunFolder(runs.folder / "runs" / row["run"])
-        wrong = dict(zip(federation.corpus.train.text["id"], federation.labels != federation.truth, strict=True))
+        partition, folder = partitions.of(run), RunFolder(runs.folder / "runs" / row["run"])
+        wrong = dict(zip(partition.train.text["id"], partition.labels != partition.truth, strict=True))
         yield [
             (
                 own["p_wrong"],

@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from fedgeom.config.run import DataSettings
+from fedgeom.config.data import DataSettings
+from fedgeom.config.report import ReportSettings
 from fedgeom.data.synthetic.noise import NOISES
 from fedgeom.data.synthetic.splits import SPLITS
 from fedgeom.deployment.settings import FederationSettings, Policy
@@ -15,7 +16,6 @@ from fedgeom.methods.registry import PARTS
 from fedgeom.models.architectures import ARCHITECTURES
 from fedgeom.models.decision import DecisionSettings
 from fedgeom.models.encoders import EncoderSettings
-from fedgeom.reports.settings import ReportSettings
 from fedgeom.simulation.published import Figures
 from fedgeom.train.settings import PixelSettings, TrainSettings
 from fedgeom.utils.settings import Settings

@@ -26,11 +26,11 @@ PASSED, ASSERTED, CRASHED = 0, 10, 11
 
 # A method, a file in src/fedgeom, a file in tests/methods and pytest's -k. Then the line, and its broken version.
 TABLE = """
-fedjoint stats/labelling.py test_fedjoint.py worked_belief
+fedjoint stats/label_noise.py test_fedjoint.py worked_belief
 - return normalised(p * self.emitted)
 + return normalised(p * self._transition_by_row)
 
-fedjoint stats/labelling.py test_fedjoint.py leaves_its_own_row_out
+fedjoint stats/label_noise.py test_fedjoint.py leaves_its_own_row_out
 - return (by_row * totals - belief).clamp(min=1e-9) / (totals - belief)
 + return by_row
 
@@ -82,139 +82,139 @@ ggeur methods/ggeur.py test_ggeur.py share_a_prototype
 - if (domain := self.domains[other]) != self.domains[site]:
 + if domain := self.domains[other]:
 
-fedavg methods/rounds.py test_fedavg.py centralised_step
+fedavg methods/stages/rounds.py test_fedavg.py centralised_step
 - return size_of(visit, self.task)
 + return 1
 
-fedprox methods/baselines/fedprox.py test_heterogeneity.py trajectories and fedprox
+fedprox methods/baselines/fedprox.py baselines/test_heterogeneity.py trajectories and fedprox
 - return plus(gradients, minus(carry["anchor"], weights), times=-self.settings.mu), carry
 + return plus(gradients, minus(carry["anchor"], weights), times=self.settings.mu), carry
 
-moon methods/baselines/moon.py test_heterogeneity.py moons_loss
+moon methods/baselines/moon.py baselines/test_heterogeneity.py moons_loss
 - losses = cross_entropy(logits, batch["y"]) + self.settings.mu * contrast(near, far, self.settings.temperature)
 + losses = cross_entropy(logits, batch["y"]) + self.settings.mu * contrast(far, near, self.settings.temperature)
 
-ccvr methods/baselines/ccvr.py test_heterogeneity.py ccvr
+ccvr methods/baselines/ccvr.py baselines/test_heterogeneity.py ccvr
 - drawn.append((means[label] + noise @ moments.sampling_factor(covariance, 0.5, 0)).float())
 + drawn.append((means[label] + noise @ covariance).float())
 
-feddisco methods/baselines/feddisco.py test_heterogeneity.py feddiscos_weights
+feddisco methods/baselines/feddisco.py baselines/test_heterogeneity.py feddiscos_weights
 - shares = (plain - self.settings.a * skews / max(skews.sum(), 1e-12) + self.settings.b).clip(min=0)
 + shares = (plain + self.settings.a * skews / max(skews.sum(), 1e-12) + self.settings.b).clip(min=0)
 
-fedsam methods/baselines/fedsam.py test_heterogeneity.py sharpness_aware_step
+fedsam methods/baselines/fedsam.py baselines/test_heterogeneity.py sharpness_aware_step
 - uphill = stretched(gradients)
 + uphill = stretched(scaled(gradients, -1))
 
-fedexp methods/baselines/fedexp.py test_heterogeneity.py fedexps_step
+fedexp methods/baselines/fedexp.py baselines/test_heterogeneity.py fedexps_step
 - rate = max(1, float(means["moved"] / (2 * together))) if together else 1
 + rate = max(1, float(means["moved"] / together)) if together else 1
 
-fedinit methods/baselines/fedinit.py test_heterogeneity.py starts_on_the_far_side
+fedinit methods/baselines/fedinit.py baselines/test_heterogeneity.py starts_on_the_far_side
 - return replace(start, weights=plus(start.weights, minus(last, start.weights), times=-self.settings.beta))
 + return replace(start, weights=plus(start.weights, minus(last, start.weights), times=self.settings.beta))
 
-scaffold methods/baselines/scaffold.py test_heterogeneity.py trajectories and scaffold
+scaffold methods/baselines/scaffold.py baselines/test_heterogeneity.py trajectories and scaffold
 - return plus(gradients, carry["drift"]), carry | seen
 + return plus(gradients, carry["drift"], times=-1), carry | seen
 
-feddyn methods/baselines/feddyn.py test_heterogeneity.py trajectories and feddyn
+feddyn methods/baselines/feddyn.py baselines/test_heterogeneity.py trajectories and feddyn
 - anchor = plus(self.parameters(start.weights), self.memory(visit).get("history", {}), times=-1)
 + anchor = self.parameters(start.weights)
 
-fedopt methods/baselines/fedopt.py test_heterogeneity.py trajectories and fedopt
+fedopt methods/baselines/fedopt.py baselines/test_heterogeneity.py trajectories and fedopt
 - return (self.server_rate or 0.1) * first / (second.sqrt() + self.damping), first, second
 + return (self.server_rate or 0.1) * first / (second + self.damping).sqrt(), first, second
 
-fedproto methods/baselines/fedproto.py test_heterogeneity.py fedprotos_penalty
+fedproto methods/baselines/fedproto.py baselines/test_heterogeneity.py fedprotos_penalty
 - distances = (z - carry["prototypes"][y]).square().mean(-1) * carry["known"][y]
 + distances = (z - carry["prototypes"][y]).square().mean(-1)
 
-fedntd methods/baselines/fedntd.py test_heterogeneity.py fedntd
+fedntd methods/baselines/fedntd.py baselines/test_heterogeneity.py fedntd
 - return temperature**2 * divergence(teacher, student)
 + return temperature**2 * divergence(student, teacher)
 
-fedmix methods/baselines/fedmix.py test_augmentation.py naive_mixing
+fedmix methods/baselines/fedmix.py baselines/test_augmentation.py naive_mixing
 - return (1 - mix) * (own + mix * correction) / mask.sum() + mix * others, carry
 + return (1 - mix) * (own - mix * correction) / mask.sum() + mix * others, carry
 
-fedfa methods/baselines/fedfa.py test_augmentation.py fedfa_redraws
+fedfa methods/baselines/fedfa.py baselines/test_augmentation.py fedfa_redraws
 - drawn = (own + noise * ((1 + gamma) * spread).sqrt())[..., None]
 + drawn = (own + noise * spread.sqrt())[..., None]
 
-fedgen methods/baselines/fedgen.py test_augmentation.py weighs_each_teacher
+fedgen methods/baselines/fedgen.py baselines/test_augmentation.py weighs_each_teacher
 - agreement = (cross_entropy(logits, y.expand(len(counts), -1)) * counts[:, y] / counts[:, y].sum(0)).sum(0)
 + agreement = cross_entropy(logits, y.expand(len(counts), -1)).mean(0)
 
-fedgen methods/baselines/fedgen.py test_augmentation.py fedgen_distils
+fedgen methods/baselines/fedgen.py baselines/test_augmentation.py fedgen_distils
 - distilled = divergence(taught.log_softmax(-1), logits.log_softmax(-1))
 + distilled = divergence(logits.log_softmax(-1), taught.log_softmax(-1))
 
-ggeur-local methods/ggeur_local.py test_ggeur.py own_classs_directions
+ggeur-local methods/baselines/ggeur_local.py test_ggeur.py own_classs_directions
 - perturbed = features[:, None] + batch["noise"] @ carry["factors"][y]
 + perturbed = features[:, None] + batch["noise"] @ carry["factors"][0]
 
-sce train/losses.py test_sce.py worked_losses
+sce train/losses.py baselines/test_sce.py worked_losses
 - reverse = -_LOG_OF_ZERO * (p.sum(-1) - at_label(p, y))
 + reverse = -_LOG_OF_ZERO * at_label(p, y)
 
-fedlsr methods/baselines/fedlsr.py test_noisy_labels.py fedlsrs_loss
+fedlsr methods/baselines/fedlsr.py baselines/test_noisy_labels.py fedlsrs_loss
 - squares = (mix * first.softmax(-1) + (1 - mix) * second.softmax(-1)).square()
 + squares = mix * first.softmax(-1) + (1 - mix) * second.softmax(-1)
 
-fednoro methods/baselines/fednoro.py test_noisy_labels.py fednoros_losses
+fednoro methods/baselines/fednoro.py baselines/test_noisy_labels.py fednoros_losses
 - losses = taught * divergence(teacher, adjusted) - (1 - taught) * at_label(adjusted, batch["y"])
 + losses = taught * divergence(teacher, adjusted) - at_label(adjusted, batch["y"])
 
-fednoro methods/site_detection.py test_noisy_labels.py distance_aware_average
+fednoro methods/stages/site_detection.py baselines/test_noisy_labels.py distance_aware_average
 - shares = np.array([*replies["share"].values()]) * np.exp(-gaps / (gaps.max() or 1))
 + shares = np.array([*replies["share"].values()]) * np.exp(gaps / (gaps.max() or 1))
 
-fedelc methods/baselines/fedelc.py test_noisy_labels.py label_step_and_merge
+fedelc methods/baselines/fedelc.py baselines/test_noisy_labels.py label_step_and_merge
 - stepped = batch["label_logits"] - settings.label_rate * slope / self.task.train.batch_size
 + stepped = batch["label_logits"] + settings.label_rate * slope / self.task.train.batch_size
 
-fedcorr methods/baselines/fedcorr.py test_noisy_labels.py high_dimension
+fedcorr methods/baselines/fedcorr.py baselines/test_noisy_labels.py high_dimension
 - flags = in_high_component(totals, torch.ones(len(sites), dtype=torch.bool)).tolist()
 + flags = in_high_component(-totals, torch.ones(len(sites), dtype=torch.bool)).tolist()
 
-fedcorr methods/baselines/fedcorr.py test_noisy_labels.py sweep_edits
+fedcorr methods/baselines/fedcorr.py baselines/test_noisy_labels.py sweep_edits
 - highest = largest(memory["losses"], torch.ones_like(suspect), self.settings.relabelled * noise)
 + highest = largest(memory["losses"], torch.ones_like(suspect), self.settings.relabelled)
 
-fedclean methods/baselines/fedclean.py test_noisy_labels.py first_correction
+fedclean methods/baselines/fedclean.py baselines/test_noisy_labels.py first_correction
 - candidates = in_high_component(gain, ~kept["active"] & (log_p.argmax(1) == inferred))
 + candidates = in_high_component(gain, ~kept["active"])
 
-fedcni methods/baselines/fedcni.py test_noisy_labels.py nearest_prototypes_label
+fedcni methods/baselines/fedcni.py baselines/test_noisy_labels.py nearest_prototypes_label
 - rows = {"x": x[used], "y": torch.where(clean, y, guess)[used], "clean": clean[used]}
 + rows = {"x": x[used], "y": y[used], "clean": clean[used]}
 
-fedrom methods/baselines/fedrom.py test_noisy_labels.py unreliable_rows_alone
+fedrom methods/baselines/fedrom.py baselines/test_noisy_labels.py unreliable_rows_alone
 - pull = masked_mean(nearest_gap(features, sums), unreliable)
 + pull = masked_mean(nearest_gap(features, sums), mask)
 
-zeroshot methods/class_texts.py test_clip.py averaged_as_unit_vectors
+zeroshot methods/stages/class_texts.py baselines/test_clip.py averaged_as_unit_vectors
 - return self.layer(unit(torch.stack(encoded).mean(0)))
 + return self.layer(torch.stack(encoded).mean(0))
 
-fedclip methods/baselines/fedclip.py test_clip.py loss_is_in_batch
+fedclip methods/baselines/fedclip.py baselines/test_clip.py loss_is_in_batch
 - losses = [-(own + padding).log_softmax(-1).diagonal() for own in (pairs, pairs.T)]
 + losses = [-(own + padding).log_softmax(-1).diagonal() for own in (pairs, pairs)]
 
-fedtpg methods/baselines/fedtpg.py test_clip.py names_of_its_own_classes
+fedtpg methods/baselines/fedtpg.py baselines/test_clip.py names_of_its_own_classes
 - context = prompt(weights, unit(weights["classifier.weight"][classes]))
 + context = prompt(weights, unit(weights["classifier.weight"]))
 
-fed3r methods/baselines/fed3r.py test_heterogeneity.py closed_form
+fed3r methods/baselines/fed3r.py baselines/test_heterogeneity.py closed_form
 - ridged = matrix + self.settings.ridge * torch.eye(len(matrix), dtype=matrix.dtype)
 + ridged = matrix + len(self.task.sites) * self.settings.ridge * torch.eye(len(matrix), dtype=matrix.dtype)
 
-pooled methods/baselines/yardsticks.py test_heterogeneity.py pooled_is_one_site
+pooled methods/baselines/yardsticks.py baselines/test_heterogeneity.py pooled_is_one_site
 - pools = True
 + pools = False
 
-solo methods/alone.py test_heterogeneity.py solo_trains
+solo methods/stages/alone.py baselines/test_heterogeneity.py solo_trains
 - return Outcome(reply, (memory or {}) | {"own": own})
 + return Outcome(reply, (memory or {}) | {"own": self.received(visit)})
 """

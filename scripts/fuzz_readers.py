@@ -33,7 +33,7 @@ from PIL import Image
 import fedgeom
 from fedgeom.config.study import Study
 from fedgeom.deployment.invitations import Invitation
-from fedgeom.pipeline.partition import Federations
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
 SECONDS, SPARE_BYTES = 20, 2 * 2**30
@@ -62,7 +62,7 @@ class TooSlow(BaseException):
 
 def as_site(path: Path, settings: dict[str, Any] | None = None) -> object:
     (run,) = Study({"data": {"sites": {"north": path}}}, Path()).with_overrides(settings or {}).runs()
-    return Federations(Progress(False)).of(run)
+    return Partitions(Progress(False)).of(run)
 
 
 def samples(folder: Path) -> dict[str, Reader]:

@@ -17,6 +17,7 @@ from helpers import close, rows_of, same, simulate, summary_of
 import fedgeom
 from fedgeom.cli.commands import app
 from fedgeom.config.study import Study, parse_assignments
+from fedgeom.simulation.presets import open_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -71,7 +72,7 @@ def test_every_command_shown_is_one_that_the_program_takes(page):
             command = command.commands[words.pop(0)]
         given = command.make_context("fedgeom", words).params
         if command.name == "run" and not str(given["study"]).endswith((".toml", "STUDY")):
-            assert Study.read(Path(given["study"])).with_overrides(parse_assignments(given["assignments"] or ())).runs()
+            assert open_study(Path(given["study"])).with_overrides(parse_assignments(given["assignments"] or ())).runs()
 
 
 def test_the_api_example_runs(tmp_path, monkeypatch):
@@ -113,10 +114,10 @@ def test_the_api_page_lists_every_public_name_and_argument():
 
 def test_every_study_shown_is_valid():
     assert len(Study(tomllib.loads(blocks("docs/simulation.md", "toml")[0]), ROOT).runs()) == 30
-    assert len(Study.of(tomllib.loads(blocks("docs/presets.md", "toml")[0]), ROOT).runs()) == 2
+    assert len(open_study(tomllib.loads(blocks("docs/presets.md", "toml")[0])).runs()) == 2
     for path in ROOT.glob("examples/*.toml"):
         suggested = re.findall(r"--set (\S+)", path.read_text())
-        assert len(Study.read(path).with_overrides(parse_assignments(suggested)).runs()) > 1
+        assert len(open_study(path).with_overrides(parse_assignments(suggested)).runs()) > 1
 
 
 @pytest.mark.parametrize("name", ["settings", "commands"])

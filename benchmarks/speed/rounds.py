@@ -14,8 +14,8 @@ from measuring import Figures
 
 import fedgeom
 from fedgeom.config.study import Study
-from fedgeom.pipeline.local_trainer import Watcher
-from fedgeom.pipeline.partition import Federations
+from fedgeom.pipeline.local_trainer import LocalTrainer
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
 SITES = 100
@@ -35,25 +35,25 @@ def per_round(ends: list[float]) -> float:
 
 
 def ours(data: str, method: str, rounds: int) -> Figures:
-    ends, score = [], Watcher.score
+    ends, score = [], LocalTrainer.score
 
     def noting_the_time(*given: Any) -> Any:
         ends.append(time.perf_counter())
         return score(*given)
 
-    Watcher.score = noting_the_time
+    LocalTrainer.score = noting_the_time
     (row,) = fedgeom.run(study(data, method, rounds), out="out", progress=False)
     return {"seconds": per_round(ends), "accuracy": row["accuracy"]}
 
 
 def prepared(data: str) -> tuple[list[Pair], Pair]:
     (run,) = Study(study(data, "fedavg", 1), Path()).runs()
-    federation = Federations(Progress(False)).of(run)
-    train, test = federation.corpus.train, federation.corpus.held_out["test"]
+    partition = Partitions(Progress(False)).of(run)
+    train, test = partition.train, partition.held_out["test"]
     mean, deviation = train.x.mean(0), np.sqrt(train.x.var(0).mean())
-    x, y = torch.tensor((train.x - mean) / deviation), torch.tensor(federation.labels)
-    test_y = torch.tensor([federation.corpus.classes.index(name) for name in test.text["label"]])
-    return [(x[rows], y[rows]) for rows in federation.rows.values()], (
+    x, y = torch.tensor((train.x - mean) / deviation), torch.tensor(partition.labels)
+    test_y = torch.tensor([partition.classes.index(name) for name in test.text["label"]])
+    return [(x[rows], y[rows]) for rows in partition.rows.values()], (
         torch.tensor((test.x - mean) / deviation),
         test_y,
     )

@@ -16,7 +16,7 @@ from measuring import Figures, timed
 
 import fedgeom
 from fedgeom.config.study import Study
-from fedgeom.pipeline.partition import Federations
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
 ENCODER = "facebook/dinov2-small"
@@ -37,8 +37,8 @@ def fedjoint(data: str, dataset: str) -> Figures:
 def cleanlab(data: str, dataset: str) -> Figures:
     from pooled_cleanlab import scores
 
-    federation = Federations(Progress(False)).of(Study(_noisy(data, dataset), Path()).runs()[0])
-    seconds, found = timed(lambda: scores(federation, 0))
+    partition = Partitions(Progress(False)).of(Study(_noisy(data, dataset), Path()).runs()[0])
+    seconds, found = timed(lambda: scores(partition, 0))
     return {"seconds": seconds, "accuracy": found["accuracy"]}
 
 
@@ -128,15 +128,15 @@ def generated(_: str, method: str, rows: int, sites: int, classes: int, width: i
 
 def many_rounds(data: str, method: str) -> Figures:
     """Resident memory in MB, after a tenth of the rounds and after all. It reads Linux's /proc."""
-    from fedgeom.pipeline.local_trainer import Watcher
+    from fedgeom.pipeline.local_trainer import LocalTrainer
 
-    sizes, score = [], Watcher.score
+    sizes, score = [], LocalTrainer.score
 
     def noting_the_size(*given: Any) -> Any:
         sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) / 256)
         return score(*given)
 
-    Watcher.score = noting_the_size
+    LocalTrainer.score = noting_the_size
     tables = {"methods": [method], "data": {"train_rows": 1000, "test_rows": 500}, "train": {"rounds": 1000}}
     tables |= {"split": {"kind": "iid", "sites": 10}, "noise": NOISES["global pairflip"]}
     fedgeom.run(Bench(Path(data), Path(), 1).study("cifar10", tables), out="out", progress=False)

@@ -70,16 +70,17 @@ def test_two_nodes_give_the_local_results_though_a_worker_is_killed(cluster, stu
 
 def test_a_worker_without_the_folder_sends_the_files_back(study, tmp_path):
     from fedgeom.config.study import Study
-    from fedgeom.outputs.run_folder import StudyFolder
+    from fedgeom.outputs.study_folder import StudyFolder
     from fedgeom.pipeline.lifecycle import RunOptions
-    from fedgeom.pipeline.partition import Federations
+    from fedgeom.pipeline.partition import Partitions
     from fedgeom.simulation import executor
     from fedgeom.utils.progress import Progress
 
     run, folder = Study.read(study).runs()[1], StudyFolder(tmp_path / "local").run("fedjoint,seed=0")
-    job = executor.Job(run, Federations(Progress(False)).of(run), folder)
+    job = executor.Job(run, Partitions(Progress(False)).of(run), folder)
     errand = executor._Errand.of(job, tmp_path / "unseen")
-    error, files = executor._work(errand, RunOptions(Progress(False)), job.federation.corpus, [])
+    datasets = executor._datasets_without_images(job.partition)
+    error, files = executor._work(errand, RunOptions(Progress(False)), datasets, [])
     assert error is None
     assert files.keys() == contents(folder.path).keys()
     assert files["sites/site-0/audit.csv"] == folder.audit("site-0").read_bytes()

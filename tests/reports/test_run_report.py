@@ -93,7 +93,7 @@ def test_it_is_rebuilt_from_the_folder_alone(page, home, tmp_path):
 
 def test_an_unfinished_run_says_so_until_it_is_finished(page, home, tmp_path):
     options = {"test": home[0] / "test.parquet", "method": "fedavg", "settings": {"train.rounds": 6}, "out": tmp_path}
-    with suppress(KeyboardInterrupt), mock.patch("fedgeom.pipeline.local_trainer.Watcher.advanced") as advanced:
+    with suppress(KeyboardInterrupt), mock.patch("fedgeom.pipeline.train.Trainer.advanced") as advanced:
         advanced.side_effect = [None] * 4 + [KeyboardInterrupt]
         fedgeom.fit([home[0] / own for own in SITES], checkpoint_seconds=0, **options)
     said = visit(page, fedgeom.report(tmp_path)).inner_text("body")

@@ -13,19 +13,19 @@ from PIL import Image
 
 import fedgeom
 from fedgeom import InputError
-from fedgeom.config.study import Study
+from fedgeom.simulation.presets import open_study
 from fedgeom.simulation.published import Published
 
 PRESETS = [preset["name"] for preset in fedgeom.list_presets()]
 
 
 def runs_of(name, **settings):
-    return Study.read(Path(name)).with_overrides(settings).runs()
+    return open_study(Path(name)).with_overrides(settings).runs()
 
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_is_valid_and_each_table_of_figures_belongs_to_a_run(name):
-    study = Study.read(Path(name))
+    study = open_study(Path(name))
     runs = study.runs()
     assert study.warnings(runs) == []
     for table in Published.of(study).tables:
@@ -36,7 +36,7 @@ def test_fedrgs_presets_have_the_papers_settings():
     (run,) = runs_of("fedrg-cifar100", methods="fedrg", **{"noise.kind": "pairflip", "noise.scope": "local"})
     assert (run.model.name, run.recipe.host.clusters, run.noise.rate, run.split.alpha) == ("resnet34", 50, 0.4, 0.1)
     assert (run.train.rounds, run.pixels.pretrain, run.train.fraction, run.train.batch_size) == (500, 0.3, 0.5, 64)
-    assert Published.of(Study.read(Path("fedrg-cifar100"))).beside(run) == {"published_accuracy": 0.576}
+    assert Published.of(open_study(Path("fedrg-cifar100"))).beside(run) == {"published_accuracy": 0.576}
     assert not any(run.pixels.flip or run.pixels.cutout for run in runs_of("fedrg-svhn-cpu"))
 
 
@@ -53,7 +53,7 @@ def test_ggeurs_presets_come_in_both_protocols():
 def test_a_study_extends_a_preset_as_set_would(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text('extends = "fedrg-cifar10-cpu"\nmethods = ["sce"]\n[noise]\nkind = "pairflip"\n[data]\ntrain = "x"')
-    (run,) = Study.read(path).runs()
+    (run,) = open_study(path).runs()
     assert (run.noise.kind, run.noise.rate, run.data.train, run.train.rounds) == ("pairflip", 0.4, tmp_path / "x", 100)
 
 

@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-from fedgeom.config.study import Study
 from fedgeom.core.stage import Judge
 from fedgeom.methods.base import AddOn, Task
 from fedgeom.methods.recipe import Recipe
 from fedgeom.methods.registry import FAMILIES, Registry, installed
 from fedgeom.models.heads import Head
-from fedgeom.simulation.presets import preset_file, preset_names
+from fedgeom.simulation.presets import open_study, preset_file, preset_names
 from fedgeom.train.settings import TrainSettings
 
 
@@ -21,7 +20,7 @@ def list_methods() -> list[dict[str, Any]]:
 
 def list_presets() -> list[dict[str, Any]]:
     """One dictionary for each preset, with its `name`, its `description` and its number of `runs`."""
-    studies = {name: Study.read(preset_file(name)) for name in preset_names()}
+    studies = {name: open_study(preset_file(name)) for name in preset_names()}
     return [
         {"name": name, "description": study.tables["description"], "runs": math.prod(map(len, study.axes()))}
         for name, study in studies.items()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
-from fedgeom.data.dataset import blocks
 from fedgeom.data.readers import cells
 from fedgeom.data.readers.inputs import HASH_COLUMN, VIEW_COLUMNS, Images
 from fedgeom.data.readers.raw_dataset import ColumnSpec, read_dataset
@@ -36,28 +36,27 @@ def embed(
     options, chosen = reading_settings(flags | dict(settings or {}))
     out, reporter = Path(out), Progress(progress)
     prepare_output(out, ".parquet", data)
-    listing = read_dataset(data, "The data", options, {"label": ColumnSpec([options.label_column], required=False)})
-    if not isinstance(listing.inputs, Images):
-        raise InputError(f"{listing.origin} has no images to embed. It can be given to `fit` as it is.")
-    for warning in listing.warnings:
+    raw = read_dataset(data, "The data", options, {"label": ColumnSpec([options.label_column], required=False)})
+    if not isinstance(raw.inputs, Images):
+        raise InputError(f"{raw.origin} has no images to embed. It can be given to `fit` as it is.")
+    for warning in raw.warnings:
         reporter.warn(warning)
-    text = {"id": listing.text["id"], **dict(_other_columns(listing.table, listing.inputs.column))}
-    embedder = EncoderFeaturizer(Encoder.named(chosen.name or DEFAULT_ENCODER, chosen.image_size), chosen, reporter)
+    raw = replace(raw, text={"id": raw.text["id"], **dict(_other_columns(raw.table, raw.inputs.column))})
+    featurizer = EncoderFeaturizer(Encoder.named(chosen.name or DEFAULT_ENCODER, chosen.image_size), chosen, reporter)
     skipped: list[tuple[str, str]] = []
 
     def parts() -> Iterator[dict[str, Any]]:
-        for block in blocks(listing, embedder):
-            skipped.extend((text["id"][row], problem) for row, problem in block.problems.items())
-            if block.usable:
-                own = {name: column[block.usable] for name, column in text.items()}
-                hashes = np.array([f"{value:014x}" for value in block.hashes], object)
-                yield own | {HASH_COLUMN: hashes} | dict(zip(VIEW_COLUMNS, block.views, strict=False))
+        for batch in featurizer.batches(raw):
+            skipped.extend((row.id, row.reason) for row in batch.skipped)
+            if len(batch):
+                hashes = np.array([f"{value:014x}" for value in batch.hashes], object)
+                yield {**batch.text, HASH_COLUMN: hashes} | dict(zip(VIEW_COLUMNS, batch.views, strict=False))
 
     from fedgeom.data.readers.arrow import write_embeddings
 
-    write_embeddings(out, parts(), embedder.encoder.as_record())
-    report_skipped(out, [*skipped, *listing.table.passed_over], reporter)
-    return len(listing) - len(skipped)
+    write_embeddings(out, parts(), featurizer.encoder.as_record())
+    report_skipped(out, [*skipped, *raw.table.passed_over], reporter)
+    return len(raw) - len(skipped)
 
 
 def _other_columns(table: Table, images: str) -> Iterator[tuple[str, np.ndarray]]:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
-from fedgeom.data.dataset import Block, Embed, blocks
-from fedgeom.data.readers.inputs import Images
+from fedgeom.data.dataset import Dataset
 from fedgeom.data.readers.raw_dataset import RawDataset, read_dataset
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.encoders import EncoderSettings
-from fedgeom.pipeline.featurize import require_made_by
-from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer
-from fedgeom.pipeline.featurizers.pixels import PixelFeaturizer
-from fedgeom.pipeline.read import features_of
+from fedgeom.outputs.model_folder import load_model
+from fedgeom.pipeline.featurize import featurizer_for
 from fedgeom.utils.devices import choose_device
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.extras import require_extra
@@ -40,12 +38,11 @@ class Model:
             raise InputError("A model's encoder is fixed. Only encoder.device and encoder.batch_size can be set.")
         features, encoder = classifier.features, classifier.encoder
         self._classifier, self._progress = classifier, progress
-        self._embed: Embed | None = None
         self._options = options.model_copy(update={"feature_columns": features and list(features)})
-        if encoder:  # Nothing is added to the cache: a model in service would fill the disk with it.
-            self._embed = EncoderFeaturizer(encoder, machine, progress, remember=False)
-        elif classifier.preprocessing:
-            self._embed = PixelFeaturizer(classifier.preprocessing, progress)
+        # Nothing is added to the cache, because a model in service would fill the disk with it.
+        architecture = classifier.architecture
+        self._featurizer = featurizer_for(architecture, features, encoder, machine, progress, fill_cache=False)
+        if architecture.from_pixels:
             classifier.network.move_to(choose_device(machine.device, "encoder.device"))
 
     @property
@@ -60,10 +57,10 @@ class Model:
 
     def predict_proba(self, data: Any, *, balanced: bool = False) -> np.ndarray:
         """Class probabilities, shaped (rows, classes). A row that cannot be used is an error."""
-        listing, parts = self._list(data), []
-        for block, probabilities in self._scored(listing, balanced):
-            for row, problem in block.problems.items():
-                raise InputError(f"{listing.origin}: '{listing.text['id'][row]}' cannot be used, as {problem}.")
+        parts = []
+        for batch, probabilities in self._scored(self._read(data), balanced):
+            for row in batch.skipped:
+                raise InputError(f"{batch.origin}: '{row.id}' cannot be used, as {row.reason}.")
             parts.append(probabilities)
         return np.concatenate(parts)
 
@@ -76,33 +73,22 @@ class Model:
 
         write_bytes(Path(out), as_onnx(self._classifier, balanced))
 
-    def _list(self, data: Any) -> RawDataset:
-        listing = read_dataset(data, "The data", self._options, wanted={})
-        if self._classifier.architecture.from_pixels:
-            if not isinstance(listing.inputs, Images):
-                raise InputError(f"{listing.origin} holds no images, and this model takes nothing else.")
-        elif features_of(listing) and not self._classifier.features:
-            raise InputError(f"{listing.origin} holds numeric features, and the model takes images or embeddings.")
-        elif self._classifier.encoder:
-            require_made_by(listing, self._classifier.encoder)
-        elif isinstance(listing.inputs, Images):
-            raise InputError(
-                f"{listing.origin} holds images, but the model was trained on embeddings of an unknown encoder. "
-                "Give it embeddings, or fit again with --encoder."
-            )
-        for warning in listing.warnings:
+    def _read(self, data: Any) -> RawDataset:
+        raw = read_dataset(data, "The data", self._options, wanted={})
+        self._featurizer.check(raw)
+        for warning in raw.warnings:
             self._progress.warn(warning)
-        return listing
+        return raw
 
-    def _scored(self, listing: RawDataset, balanced: bool) -> Iterator[tuple[Block, np.ndarray]]:
-        for block in blocks(listing, self._embed):
-            x = block.views[0] if block.usable else np.empty((0, *self._classifier.shape), np.float32)
+    def _scored(self, raw: RawDataset, balanced: bool) -> Iterator[tuple[Dataset, np.ndarray]]:
+        for batch in self._featurizer.batches(raw):
+            x = batch.x if len(batch) else np.empty((0, *self._classifier.shape), np.float32)
             if x.shape[1:] != self._classifier.shape:
                 raise InputError(
-                    f"{listing.origin} has embeddings of width {x.shape[1]}, and the model takes "
+                    f"{raw.origin} has embeddings of width {x.shape[1]}, and the model takes "
                     f"{self._classifier.shape[0]}. Make them with the encoder that its training data had."
                 )
-            yield block, self._classifier.probabilities(x, balanced)
+            yield batch, self._classifier.probabilities(x, balanced)
 
 
 def load(
@@ -119,7 +105,7 @@ def load(
     `module` is your own PyTorch module, if the model was trained with one: a model's folder holds no code.
     `settings` takes the keys that say how data is read, such as `data.decimal` and `encoder.device`.
     """
-    classifier = Classifier.load(Path(path), module)
+    classifier = load_model(Path(path), module)
     if encoder is not None:
         if classifier.encoder is None:
             raise InputError(f"The model in {path} was not trained with an encoder, so it takes none.")
@@ -130,22 +116,23 @@ def load(
 def write_predictions(model: Model, data: Path, out: Path, with_probabilities: bool, balanced: bool) -> int:
     """Stream a line for each row. One that cannot be used keeps its place, with no label."""
     prepare_output(out, ".csv", data)
-    listing, classes = model._list(data), model.classes
-    failed: dict[int, str] = {}
+    raw, classes = model._read(data), model.classes
+    skipped: list[tuple[str, str]] = []
     header = ["id", "label", "confidence", *(f"p_{name}" for name in classes if with_probabilities)]
 
     def lines() -> Iterator[list[str]]:
-        for block, probabilities in model._scored(listing, balanced):
-            failed.update(block.problems)
+        rows = iter(range(len(raw)))
+        for batch, probabilities in model._scored(raw, balanced):
+            skipped.extend((row.id, row.reason) for row in batch.skipped)
+            unusable = {row.row for row in batch.skipped}
             answers = zip(model._classifier.decide(probabilities, balanced), probabilities, strict=True)
-            for row in block.span:
+            for row in islice(rows, len(batch) + len(unusable)):
                 cells = [""] * (len(header) - 1)
-                if row not in block.problems:
-                    label, own = next(answers)
-                    cells = [classes[label], *(f"{p:.6f}" for p in [own[label], *own][: len(header) - 2])]
-                yield [listing.text["id"][row], *cells]
+                if row not in unusable:
+                    label, by_class = next(answers)
+                    cells = [classes[label], *(f"{p:.6f}" for p in [by_class[label], *by_class][: len(header) - 2])]
+                yield [raw.text["id"][row], *cells]
 
     write_csv(out, header, lines())
-    skipped = [(listing.text["id"][row], problem) for row, problem in failed.items()]
-    report_skipped(out, [*skipped, *listing.table.passed_over], model._progress)
-    return len(listing) - len(failed)
+    report_skipped(out, [*skipped, *raw.table.passed_over], model._progress)
+    return len(raw) - len(skipped)

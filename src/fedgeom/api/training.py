@@ -11,9 +11,10 @@ from fedgeom.config.study import DEFAULT_METHOD, Study
 from fedgeom.data.readers.in_memory import package_of
 from fedgeom.outputs.audit_csv import read_audit
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS, RunOptions
+from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS, RunOptions, launch_run
 from fedgeom.simulation.executor import Executor
-from fedgeom.simulation.launch import conduct_all, conduct_one
+from fedgeom.simulation.launch import launch_study
+from fedgeom.simulation.presets import open_study
 from fedgeom.simulation.shards import Shard
 from fedgeom.utils.errors import InputError, unknown
 from fedgeom.utils.progress import Progress
@@ -84,7 +85,7 @@ def fit(
     }
     chosen = {} if model is None else {"model.name": model}
     study = Study(tables, Path()).with_overrides(chosen | dict(settings or {}))
-    finished = Run(conduct_one(study, Path(out), RunOptions(Progress(progress), overwrite, checkpoint_seconds)).path)
+    finished = Run(launch_run(study, Path(out), RunOptions(Progress(progress), overwrite, checkpoint_seconds)).path)
     finished._module = getattr(study.runs()[0].model, "source", None)
     return finished
 
@@ -112,10 +113,10 @@ def run(
     joins the cluster at `address`, or else starts one here. With a `shard` such as "3/8", only that part of the runs
     is made, and other processes may make the rest in the same folder.
     """
-    spreading, part = Executor(engine, address, workers, spread), None if shard is None else Shard.named(shard)
-    base = Study.of(dict(study), Path()) if isinstance(study, Mapping) else Study.read(Path(study))
+    executor, part = Executor(engine, address, workers, spread), None if shard is None else Shard.named(shard)
+    base = open_study(study if isinstance(study, Mapping) else Path(study))
     options = RunOptions(Progress(progress), overwrite, checkpoint_seconds)
-    return conduct_all(base.with_overrides(settings or {}), Path(out), options, spreading, part)
+    return launch_study(base.with_overrides(settings or {}), Path(out), options, executor, part)
 
 
 def _named(sites: Any) -> dict[str, Any]:

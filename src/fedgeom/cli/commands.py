@@ -15,9 +15,9 @@ from fedgeom.api.embedding import embed as embed_images
 from fedgeom.api.model import load, write_predictions
 from fedgeom.cli import deployment, display, flags
 from fedgeom.cli.demo import run_demo
-from fedgeom.config.study import DEFAULT_METHOD, Study, parse_assignments
+from fedgeom.config.study import DEFAULT_METHOD, parse_assignments
 from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS
-from fedgeom.simulation.presets import preset_file
+from fedgeom.simulation.presets import open_study, preset_file
 from fedgeom.simulation.shards import Shard
 from fedgeom.utils.errors import DivergedError, InputError
 
@@ -193,7 +193,7 @@ def run(
     """
     settings = parse_assignments(assignments or ())
     if dry_run:
-        display.show_plan(Study.read(study).with_overrides(settings), None if shard is None else Shard.named(shard))
+        display.show_plan(open_study(study).with_overrides(settings), None if shard is None else Shard.named(shard))
         return
     if out is None:
         raise InputError("Name an output folder with --out DIR, or only look with --dry-run.")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from fedgeom.api.training import Run, run
 from fedgeom.core.random import Key
-from fedgeom.outputs.run_folder import RunFolder, StudyFolder
+from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.reports.wording import percent
 from fedgeom.utils.text import columns
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from fedgeom.api.training import Run
 from fedgeom.config.study import Study
 from fedgeom.core.record import Record
-from fedgeom.outputs.run_folder import RunFolder, StudyFolder
+from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.reports import plain_words
 from fedgeom.reports.wording import duration, percent
 from fedgeom.simulation.estimate import data_needed, estimate

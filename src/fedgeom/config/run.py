@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
+from fedgeom.config.data import DataSettings, parse_data
+from fedgeom.config.report import ReportSettings
 from fedgeom.core.record import Record, leaves
-from fedgeom.data.public import PUBLIC_SETS
-from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.synthetic.noise import NOISES, Noise
-from fedgeom.data.synthetic.splits import SPLITS, Split
+from fedgeom.data.synthetic.splits import SPLITS, ByColumn, Split
 from fedgeom.methods.base import Part
 from fedgeom.methods.recipe import Recipe
 from fedgeom.methods.registry import Registry
@@ -22,46 +20,13 @@ from fedgeom.models.encoder_files import is_hub_name
 from fedgeom.models.encoders import EncoderSettings
 from fedgeom.models.heads import Head
 from fedgeom.models.network import Architecture
-from fedgeom.reports.settings import ReportSettings
 from fedgeom.train.settings import PixelSettings, TrainSettings
-from fedgeom.utils.errors import InputError, unknown
-from fedgeom.utils.settings import Count, S, Settings, parse, parse_choice, require_known
+from fedgeom.utils.errors import InputError
+from fedgeom.utils.settings import S, Settings, parse, parse_choice, require_known
 
 SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "decision", "report")
-SOURCES = ("train", "sites", "test", "validation")
-"""The keys of `[data]` that hold paths, or from Python the data itself."""
-
-
-class DataSettings(ReadOptions):
-    name: str | None = Field(None, description="A [public data set](datasets.md), for `train` and `test` if not given.")
-    folder: Any = Field(None, description="Where that set is, or is to be put. By default, fedgeom's data folder.")
-    download: bool = Field(True, description="Fetch that set from its makers if it is not there.")
-    train: Any = Field(None, description="One data set, for `[split]` to deal out.")
-    sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
-    test: Any = Field(None, description="Scored after each round. No method sees it.")
-    validation: Any = Field(None, description="Scored likewise. Choose settings by this, never by the test.")
-    train_rows: Count | None = Field(None, description="Read only so many first rows of each training file.")
-    test_rows: Count | None = Field(None, description="Likewise for the test data.")
-    validation_rows: Count | None = Field(None, description="Likewise for the validation data.")
-    truth_column: str | None = Field(None, description="The true labels, if those have real noise.")
-    site_column: str | None = Field(None, description="Names each row's site, if `sites` is one table.")
-    domain_column: str = Field("domain", description="Accuracy is given by this column too, if it exists.")
-    group_column: str | None = Field(None, description="Rows with one value here, such as a patient's, share a fold.")
-    rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
-    merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
-    corrections: list[Any] = Field([], description="Files of [reviewed labels](review.md), for real sites.")
-
-    def described(self, defaults: bool = True) -> Record:
-        sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
-        if self.folder is not None:
-            sources["folder"] = self.folder
-        described = {
-            name: {site: _describe(own) for site, own in source.items()} if name == "sites" else _describe(source)
-            for name, source in sources.items()
-        }
-        reviews = {"corrections": [*map(_describe, self.corrections)]} if self.corrections else {}
-        others = self.model_dump(exclude={*SOURCES, "folder", "corrections"}, exclude_defaults=not defaults)
-        return others | described | reviews
+MACHINE_KEYS = ("reuse", "device", "tuned")
+"""The keys of `[pixels]` that each machine sets for itself. They are not part of a run's identity."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +45,23 @@ class RunSettings:
     pixels: PixelSettings
     decision: DecisionSettings
     report: ReportSettings
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the split or the label noise is made up, so that the true labels are known."""
+        return self.split is not None or self.noise.kind != "none"
+
+    @property
+    def site_column(self) -> str | None:
+        """The column that names each row's site, if there is one."""
+        if isinstance(self.split, ByColumn):
+            return self.split.column or self.data.domain_column
+        return self.data.site_column
+
+    @property
+    def image_size(self) -> int | None:
+        """The side of the images that the network takes, or None unless it learns from pixels."""
+        return self.model.size() if isinstance(self.model, ImageArchitecture) else None
 
     def described(self, defaults: bool = True) -> Record:
         """Everything that shapes the run, in the shape of a study file."""
@@ -111,7 +93,7 @@ def resolve(
     tables: Mapping[str, Any], folder: Path, registry: Registry, method: str, seed: int, swept: Record
 ) -> RunSettings:
     """One run's settings. `tables` are a study's sections, with the swept values already in place."""
-    data = _data(tables.get("data", {}), folder)
+    data = parse_data(tables.get("data", {}), folder)
     split = parse_choice(SPLITS, tables.get("split", {}), "split")
     if data.sites is not None and tables.get("split"):
         raise InputError("These sites are real, so there is nothing to split. Remove the 'split' settings.")
@@ -162,36 +144,6 @@ def encoder_settings(table: Any, folder: Path) -> EncoderSettings:
     return parse(EncoderSettings, table, "encoder")
 
 
-def _data(table: Any, folder: Path) -> DataSettings:
-    data = parse(DataSettings, table, "data")
-    if data.name is not None and data.name not in PUBLIC_SETS:
-        raise unknown("data.name", data.name, PUBLIC_SETS)
-    if data.folder is not None and (data.name is None or not isinstance(data.folder, str | os.PathLike)):
-        raise InputError("data.folder is the path of the set in data.name. For other data, use data.train.")
-    if (data.train is None and data.name is None) == (not data.sites):
-        raise InputError("Give either one data set to split, as data.train or data.name, or real sites, as data.sites.")
-    if data.site_column is not None and len(data.sites or ()) != 1:
-        raise InputError(
-            "A site column divides one table into real sites, so give exactly one with it. "
-            'To split data.train by a column, set split.kind = "column" and split.column.'
-        )
-    if data.corrections and data.sites is None:
-        raise InputError("Corrections are for real sites. A simulation deals its rows anew with each seed.")
-
-    def located(key: str, source: Any) -> Any:
-        if isinstance(source, str | os.PathLike):
-            return Path(os.path.abspath(folder / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
-        if isinstance(source, int | float):
-            raise InputError(f"'data.{key}' is {source!r}: it should be a path.")
-        return source
-
-    sources = {key: located(key, getattr(data, key)) for key in (*SOURCES, "folder")}
-    if data.sites is not None:
-        sources["sites"] = {name: located(f"sites.{name}", own) for name, own in data.sites.items()}
-    sources["corrections"] = [located("corrections", own) for own in data.corrections]
-    return data.model_copy(update=sources)
-
-
 def _recipe(registry: Registry, method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings]:
     """A method's own defaults give way to `[train]`, that to the host's table, that to an add-on's, and so on."""
     parse(TrainSettings, train, "train")
@@ -222,7 +174,3 @@ def _check_method_table(registry: Registry, name: str, table: Any) -> None:
 
 def _own(kind: type[Settings], table: Mapping[str, Any]) -> Record:
     return {key: value for key, value in table.items() if key in kind.model_fields}
-
-
-def _describe(source: Any) -> str:
-    return str(source) if isinstance(source, Path) else "(given from Python)"

@@ -1,6 +1,7 @@
 """A study: a file's tables and any overrides, expanded into one run for each method, seed and swept value."""
 
 import itertools
+import json
 import math
 import re
 import tomllib
@@ -10,11 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fedgeom.config.run import SECTIONS, SOURCES, RunSettings, dotted, resolve
-from fedgeom.core.record import Record, leaves
+from fedgeom.config.data import SOURCES
+from fedgeom.config.run import SECTIONS, RunSettings, dotted, resolve
+from fedgeom.core.record import Record
 from fedgeom.methods.registry import Registry, own_part
 from fedgeom.models.architectures import located
-from fedgeom.simulation.presets import preset_file
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.settings import require_known
 
@@ -40,26 +41,10 @@ class Study:
     """Where relative paths start."""
 
     @classmethod
-    def of(cls, tables: Record, folder: Path) -> "Study":
-        """With the preset that it `extends`, whose keys give way to its own as they would to `--set`."""
-        if "extends" not in tables:
-            return cls(tables, folder)
-        base = cls.read(preset_file(str(tables["extends"])))
-        whole = {name: own for name, own in tables.items() if name not in SECTIONS and name != "extends"}
-        merged = cls(base.tables | whole, folder)
-        for path, value in leaves({name: own for name, own in tables.items() if name in SECTIONS}):
-            merged = merged._with(list(path), value)
-        return cls(merged.tables | whole, folder)
-
-    @classmethod
     def read(cls, path: Path) -> "Study":
-        """A name that is no file is that of a preset."""
-        if not path.is_file() and not path.suffix and path.parent == Path():
-            return cls(cls.read(preset_file(path.name)).tables, Path())
+        """Read a TOML file. `simulation.presets.open_study` also knows presets."""
         try:
-            content = path.read_bytes()
-            encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-            text = content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+            text = path.read_text(json.detect_encoding(path.read_bytes()))  # Notepad may save UTF-16, or add a BOM.
             tables = tomllib.loads(text)
         except OSError as error:
             raise InputError(f"The study file {path} cannot be read: {error.strerror}.") from None
@@ -68,7 +53,7 @@ class Study:
         except (ValueError, RecursionError) as error:
             hint = ' Write Windows paths with "/", or between single quotes.' if "\\" in text else ""
             raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
-        return cls.of(tables, path.parent)
+        return cls(tables, path.parent)
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "Study":
         """Setting a swept key fixes it. A path given here starts at the working folder."""
@@ -87,10 +72,11 @@ class Study:
                 value = [_from_here(own) for own in _distinct("methods", value)]
             if path == ["model", "name"]:
                 value = located(value, Path())
-            study = study._with(path, value)
+            study = study.with_value(path, value)
         return study
 
-    def _with(self, path: list[str], value: Any) -> "Study":
+    def with_value(self, path: list[str], value: Any) -> "Study":
+        """Return a copy with the key at `path` set to `value`, and no longer swept."""
         sweep = {key: own for key, own in self.sweep.items() if _path(key) != path}
         return Study(_with_value(self.tables | {"sweep": sweep}, path, value), self.folder)
 

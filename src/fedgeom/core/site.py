@@ -1,104 +1,95 @@
-"""A site's side of an exchange, the same under every engine."""
+"""A site's side of an exchange. Every engine answers requests with this class, in a simulation or at a real site."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from typing import NamedTuple, Protocol
 
+from fedgeom.core.aggregation import PLAIN, Aggregation
+from fedgeom.core.engine import Request, Response
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, seal
 from fedgeom.core.samples import Samples
-from fedgeom.core.stage import Outcome, Stage, Visit
+from fedgeom.core.stage import Outcome, Stage, StageRecords, Visit
 from fedgeom.core.store import Store, Versions
 from fedgeom.utils import scratch
 
 
-@dataclass(frozen=True)
-class Request:
-    site: str
-    stage: str
-    number: int
-    """The exchange's place in its stage, which is also the version of any memory that it leaves."""
-    versions: Versions
-    """The memory to start from. A request that is sent twice is therefore applied once."""
-    message: Record
-    handouts: Record
-
-
-class Response(NamedTuple):
-    reply: Record
-    versions: Versions
-
-
-class Engine(Protocol):
-    """Carries requests to sites. Methods never see one."""
-
-    seconds: Mapping[str, float]
-    """How long each site of the latest exchange worked."""
-
-    def exchange(self, requests: Sequence[Request]) -> Iterator[Response | None]:
-        """Run one stage's site step on a whole cohort, and yield the responses in the same order.
-
-        None stands for a site that is missing, if the stage tolerates that.
-        """
-
-    def save(self, versions: Mapping[str, Versions]) -> None:
-        """Make sure that these versions of the sites' memories would survive a crash."""
-
-    def prune(self, versions: Mapping[str, Versions]) -> None:
-        """Let the sites discard every other version."""
-
-
 def handout_name(stage: str) -> str:
+    """Return the name under which a site stores the handout of this stage."""
     return f"{stage}.handout"
 
 
 class Site:
+    """One site's samples and memory, and the steps from a request to its response.
+
+    Args:
+        name: The site's name, which also seeds its random draws.
+        samples: The site's data before any stage has transformed it.
+        stages: All the stages of the run, in order.
+        seed: The run's seed.
+        store: Where the stages' memories and handouts are kept.
+        aggregation: Encodes each reply before it leaves.
+        memory_mapped: Whether transformed samples go to a scratch file because they would not fit in memory.
+    """
+
     def __init__(
-        self, name: str, samples: Samples, stages: Sequence[Stage], seed: int, store: Store, mapped: bool = False
+        self,
+        name: str,
+        samples: Samples,
+        stages: Sequence[Stage],
+        seed: int,
+        store: Store,
+        aggregation: Aggregation = PLAIN,
+        memory_mapped: bool = False,
     ) -> None:
-        """`mapped` says that there is no room in memory for the stages' views of the samples."""
-        self.name, self._mapped = name, mapped
-        self.store = store
-        self._samples = samples
+        self.name, self.store = name, store
+        self._samples, self._aggregation, self._memory_mapped = samples, aggregation, memory_mapped
         self._stages = {stage.name: stage for stage in stages}
         self._key = Key(seed)
         self._latest_view: tuple[list[str], Samples] = ([], samples)
 
     def answer(self, request: Request) -> Response:
+        """Run the requested site step. An engine that trains sites together calls `receive` and `finish` instead."""
         return self.finish(request, self._stages[request.stage].site_step(self.receive(request)))
 
-    def take_in(self, request: Request) -> dict[str, Record]:
-        """Keep its handouts, and return all the records that it starts from."""
+    def receive(self, request: Request) -> Visit:
+        """Return everything that the requested site step is given."""
+        stored = self.checkout(request)
+        earlier = takewhile(lambda stage: stage.name != request.stage, self._stages.values())
+        handouts = StageRecords(earlier, {name: stored.get(handout_name(name)) for name in self._stages})
+        key = self._key.child(request.stage, request.number, self.name)
+        return Visit(self._view(handouts), request.message, StageRecords(self._stages.values(), stored), handouts, key)
+
+    def finish(self, request: Request, outcome: Outcome) -> Response:
+        """Keep the step's memory, and return its encoded reply."""
+        reply = self._aggregation.encode(self._stages[request.stage], request, seal(outcome.reply))
+        return Response(reply, self.remember(request, outcome.memory))
+
+    def checkout(self, request: Request) -> dict[str, Record]:
+        """Store the request's handouts, and return all the records that it starts from, by their stored names."""
         for stage, handout in request.handouts.items():
             self.store.put(handout_name(stage), 0, handout)
         return self.store.checkout(_versions_with_handouts(request))
 
-    def receive(self, request: Request) -> Visit:
-        kept = self.take_in(request)
-        memory = {name: kept[name] for name in self._stages if name in kept}
-        earlier = takewhile(lambda name: name != request.stage, self._stages)
-        handouts = {name: kept[handout_name(name)] for name in earlier if handout_name(name) in kept}
-        key = self._key.child(request.stage, request.number, self.name)
-        return Visit(self._view(handouts), request.message, memory, handouts, key)
-
-    def finish(self, request: Request, outcome: Outcome) -> Response:
+    def remember(self, request: Request, memory: Record | None) -> Versions:
+        """Store the stage's new memory, if it has one, and return the versions that the site holds now."""
         versions = _versions_with_handouts(request)
-        if outcome.memory is not None:
-            self.store.put(request.stage, request.number, outcome.memory)
+        if memory is not None:
+            self.store.put(request.stage, request.number, memory)
             versions[request.stage] = request.number
-        return Response(seal(outcome.reply), versions)
+        return versions
 
     def _view(self, handouts: Mapping[str, Record]) -> Samples:
+        """Return the samples as transformed by the stages that left these handouts. The latest result is cached."""
         if self._latest_view[0] != list(handouts):
             samples = self._samples
             for name, handout in handouts.items():
                 samples = self._stages[name].view(samples, handout, self._key.child(name, "view", self.name))
-            if self._mapped:
+            if self._memory_mapped:
                 samples = samples.with_inputs(scratch.mapped, unless_in=self._samples)
             self._latest_view = (list(handouts), samples)
         return self._latest_view[1]
 
 
 def _versions_with_handouts(request: Request) -> Versions:
+    """Return the versions that the request starts from. A handout never changes, so its version is always 0."""
     return request.versions | {handout_name(stage): 0 for stage in request.handouts}

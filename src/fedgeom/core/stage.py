@@ -1,8 +1,9 @@
-"""The stage: the unit from which every method is built.
+"""The stage, which is the unit from which every method is built, and the values that it takes and returns.
 
-A stage is a run of exchanges. In each, the coordinator's half plans a message, the site's half
-answers it, and the coordinator's half applies the combined replies. A stage holds settings only:
-all that changes is in the records that it is handed, so any process can rebuild it and carry on.
+A stage is a sequence of exchanges. In each, the coordinator plans a message, every site of the cohort answers it, and
+the coordinator applies the combined replies. A stage object holds only settings. Everything that changes is in the
+records that it is handed, so any process can rebuild the stage and carry on. The runner calls the coordinator's
+functions, and `Site` calls the site's.
 """
 
 from __future__ import annotations
@@ -18,141 +19,223 @@ from fedgeom.core.samples import Audit, Samples
 from fedgeom.utils.lazy import torch
 
 State: TypeAlias = Mapping[str, Record]
-"""The coordinator's records, by stage name. A stage reads any and writes only its own."""
+"""The coordinator's records, by stage name. A stage may read any of them, and writes only its own."""
 
 
 class Upload(NamedTuple):
-    """A field of a site's reply, and how the coordinator combines it before the stage sees it."""
+    """The declaration of one field of a site's reply."""
 
     combine: Literal["sum", "max", "each"]
+    """Whether the stage receives the sum over the sites, their maximum, or each site's value under its name."""
     content: str
+    """What the field holds, in words. `fedgeom methods` prints it."""
     ragged: bool = False
-    """Whether sites may leave it out, or differ in its first dimension. A real federation checks all else."""
+    """Whether sites may leave the field out or differ in its first dimension. Real sites must agree on all else."""
 
 
 @dataclass(frozen=True)
 class Exchange:
+    """The plan for one exchange: who takes part, and what they are sent."""
+
     cohort: Sequence[str]
+    """The names of the sites that take part."""
     message: Record = field(default_factory=dict)
+    """What every site of the cohort receives."""
     private: Mapping[str, Record] = field(default_factory=dict)
-    """Additions to the message for single sites."""
+    """Additions to the message for single sites, by site name."""
     round: int | None = None
-    """If set, the model is evaluated after this exchange, under this label."""
+    """If set, the model is evaluated after this exchange, and the scores are recorded under this number."""
 
 
 @dataclass(frozen=True)
 class Visit:
-    """All that a site step is given."""
+    """Everything that a site step is given."""
 
     samples: Samples
+    """The site's data, as transformed by the `view` of each earlier stage."""
     message: Record
+    """The exchange's message, with any private additions for this site."""
     memory: Mapping[str, Record]
-    """What each stage last kept at this site. A stage that kept nothing is absent."""
+    """What each stage last kept at this site, by stage name. A stage that kept nothing is absent."""
     handouts: Mapping[str, Record]
-    """What each finished stage left with this site."""
+    """What each finished stage left with this site, by stage name."""
     key: Key
+    """The source of randomness for this stage, exchange and site."""
 
 
 class Outcome(NamedTuple):
+    """The result of a site step."""
+
     reply: Record
+    """What goes to the coordinator. Every field must be declared in the stage's `uploads`."""
     memory: Record | None = None
     """The stage's new memory at this site. None leaves it as it was."""
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What a stage has to say in the run's summary."""
+    """What a stage adds to the run's summary."""
 
     details: Record = field(default_factory=dict)
+    """Entries for `details` in summary.json."""
     warnings: Sequence[str] = ()
+    """Sentences for the user, which are printed and added to `warnings` in summary.json."""
     representations: Mapping[str, Tensors] = field(default_factory=dict)
-    """Models whose features the evaluator is to score, by nearest neighbours."""
+    """Named sets of weights whose features the evaluator is to score, by nearest neighbours."""
     judges_sites: bool = False
-    """Whether they tell how noisy single sites are, which real ones may keep to themselves."""
+    """Whether the findings tell how noisy single sites are. A deployment shows them only if every site consents."""
 
 
 class Suspicion(NamedTuple):
     """One detector's view of a site's labels, for the evaluator of a simulation. It never leaves the site."""
 
     score: torch.Tensor
+    """A number for each row that is higher where the label is more likely wrong."""
     flagged: torch.Tensor
+    """A boolean for each row that is true where the detector takes the label to be wrong."""
 
 
 class Stage(ABC):
+    """A sequence of exchanges, with both the coordinator's half and the site's half.
+
+    A subclass sets `name` and `uploads`, and defines `plan`, `apply` and `site_step`. All its functions must be pure.
+    """
+
     name: str
+    """Unique within a run. It names the stage's records and seeds its random draws."""
     uploads: Mapping[str, Upload]
+    """The fields that a reply may have, by name."""
     length: int = 1
-    """The exchanges expected, for progress bars. Only `plan` ends a stage."""
+    """The number of exchanges expected, for progress bars. Only `plan` ends a stage."""
     tolerates_absence: bool = False
     """Whether an exchange can be applied without some of its cohort, as a real federation may need."""
+    fields_shaped_as_sent: Sequence[str] = ()
+    """Fields of a reply that must have the shapes of the message's field of that name. Real sites are held to it."""
+    keeps_on_device: bool = False
+    """Whether the stage's replies and record may hold tensors on a device, which saves two copies at every visit.
+
+    Such a stage must also take tensors on the CPU, as they come from a network or a checkpoint, and its memory at a
+    site must be on the CPU. The runner moves its last record to the CPU, so that no other stage meets a device.
+    """
 
     # At the coordinator.
 
     def start(self, state: State, key: Key) -> Record:
+        """Return the stage's first record. `state` holds the final records of the earlier stages."""
         return {}
 
     @abstractmethod
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
-        """The stage's exchange `number`, counted from 0, or None to finish."""
+        """Return the stage's exchange `number`, counted from 0, or None to finish the stage."""
 
     @abstractmethod
     def apply(self, state: State, number: int, replies: Record) -> Record:
-        """The stage's new record, given the replies combined as `uploads` declares."""
+        """Return the stage's new record, given the replies to exchange `number`, combined as `uploads` declares."""
 
     def model(self, state: State) -> Tensors:
-        """This stage's part of the model to evaluate and save. A later stage's tensors prevail."""
+        """Return this stage's part of the model to evaluate and save. A later stage's tensors take precedence."""
         return {}
 
     def handout(self, state: State, site: str) -> Record | None:
-        """What the finished stage leaves with a site. It travels once, with the site's next message."""
+        """Return what the finished stage leaves with a site. It travels once, with the site's next message."""
         return None
 
     def findings(self, state: State) -> Findings:
+        """Return what the stage adds to the summary once the run has ended."""
         return Findings()
 
     def reusable_as(self) -> Record | None:
-        """If its result follows from the seed and the sites' inputs alone, never their labels: its settings."""
+        """Return the settings that shape the stage's result if it may be cached for other runs, and otherwise None.
+
+        It may be cached only if it follows from those settings, the seed and the sites' inputs, and ignores the labels.
+        """
         return None
 
     # At a site.
 
     @abstractmethod
-    def site_step(self, visit: Visit) -> Outcome: ...
+    def site_step(self, visit: Visit) -> Outcome:
+        """Do the site's work for one exchange, and return its reply and its new memory."""
 
     def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
-        """`site_step` for many sites that share a process: the same to rounding, and perhaps faster."""
+        """Yield `site_step` of each visit, for sites that share a process. An override may compute them together."""
         return map(self.site_step, visits)
 
     def fewest_rows(self, visit: Visit) -> int:
-        """The fewest real rows behind any number in the reply, which a site's policy bounds. By default, a class's."""
+        """Return the fewest real rows behind any number in the reply, which a site's policy bounds from below.
+
+        The default is the size of the site's smallest class.
+        """
         counts = visit.samples.y[: visit.samples.real].bincount()
         return int(counts[counts > 0].min())
 
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
-        """The site's samples as later stages see them. It is recomputed at need, and never stored."""
+        """Return the site's samples as later stages see them. The result is recomputed at need, and never stored."""
         return samples
 
     def suspicions(self, memory: Mapping[str, Record]) -> Mapping[str, Suspicion]:
-        """What each of the stage's detectors made of the labels at the site's latest visit."""
+        """Return what each of the stage's detectors made of the labels at the site's latest visit, by name."""
+        return {}
+
+    # The framework never looks into a stage's records by key, so a method may use any. It asks these functions.
+
+    def weights_passed_on(self, state: State) -> Tensors:
+        """Return the weights that later rounds start from: by default, those of `model` that it took from `weights`."""
+        held = state[self.name].get("weights")
+        return {n: t for n, t in self.model(state).items() if held.get(n) is t} if isinstance(held, dict) else {}
+
+    def label_counts_in(self, record: Record) -> torch.Tensor | None:
+        """Return the number of real rows with each label over all sites, if the stage's record has it."""
+        return None
+
+    def fixed_weights_in(self, handout: Record) -> Tensors:
+        """Return the tensors of the model that the stage's handout delivers once, because no round carries them."""
+        return {}
+
+    def local_weights_in(self, memory: Record) -> Tensors:
+        """Return the site's personal tensors in the stage's memory. They take precedence over the shared model's."""
         return {}
 
 
 class Judge(Stage):
-    """A stage that can tell, when the run closes, which labels look wrong."""
+    """A stage that can tell, when the run closes, which labels look wrong. The last one of a run is asked."""
 
     def brief(self, state: State) -> Record:
-        """What the sites need for `audit`, besides the model."""
+        """Return what the sites need for `audit` besides the final model, which arrives as the entry `model`."""
         return {}
 
     @abstractmethod
-    def audit(self, visit: Visit) -> Audit: ...
+    def audit(self, visit: Visit) -> Audit:
+        """Judge each of the site's labels. The message holds `model` and the entries of `brief`."""
+
+
+class StageRecords(dict[str, Record]):
+    """Records by stage name, in the order of the run, together with the stages that can interpret them.
+
+    The coordinator's state, and a visit's memory and handouts, are of this type. Stages with no record are left out.
+    """
+
+    def __init__(self, stages: Iterable[Stage], records: Mapping[str, Record | None]) -> None:
+        found = [(stage, record) for stage in stages if (record := records.get(stage.name)) is not None]
+        super().__init__((stage.name, record) for stage, record in found)
+        self.stages = [stage for stage, _ in found]
+
+
+def with_stages(records: Mapping[str, Record]) -> list[tuple[Stage, Record]]:
+    """Return each record with the stage that wrote it. A plain mapping names no stages, and so gives nothing."""
+    return [(stage, records[stage.name]) for stage in records.stages] if isinstance(records, StageRecords) else []
+
+
+def merge(parts: Iterable[Tensors]) -> Tensors:
+    """Return all the tensors in one dictionary. Where names repeat, the later part takes precedence."""
+    return {name: tensor for part in parts for name, tensor in part.items()}
 
 
 def model_of(stages: Iterable[Stage], state: State) -> Tensors:
-    begun = (stage for stage in stages if stage.name in state)
-    return {name: tensor for stage in begun for name, tensor in stage.model(state).items()}
+    """Return the model to evaluate and save, from the parts of those stages that have begun."""
+    return merge(stage.model(state) for stage in stages if stage.name in state)
 
 
-def own_tensors(memory: Mapping[str, Record]) -> Tensors:
-    """A site's own part of the model, which stages keep under `own`. It prevails over the coordinator's."""
-    return {name: tensor for record in memory.values() for name, tensor in record.get("own", {}).items()}
+def local_weights(memory: Mapping[str, Record]) -> Tensors:
+    """Return a site's personal part of the model, from the memory of all its stages."""
+    return merge(stage.local_weights_in(record) for stage, record in with_stages(memory))

@@ -1,4 +1,7 @@
-"""Versioned records, kept in memory and written to a folder on demand."""
+"""Versioned records, kept in memory and written to a folder on demand.
+
+The coordinator's checkpoint has one store, and each site has one for its memories and handouts.
+"""
 
 import hashlib
 from contextlib import suppress
@@ -13,7 +16,7 @@ Versions: TypeAlias = dict[str, int]
 """Which version of each named record belongs to one moment of a run."""
 
 
-class Copies:
+class Deduplicator:
     """Lets the stores of one process hold a record once where it is the same in all, as a handed-out model is."""
 
     def __init__(self) -> None:
@@ -21,6 +24,7 @@ class Copies:
         self._decoded: dict[str, tuple[bytes, Record]] = {}
 
     def write(self, name: str, path: Path, content: bytes) -> None:
+        """Write the file, as a hard link if the last one written under this record's name has the same content."""
         digest = hashlib.sha256(content).digest()
         known, copy = self._written.get(name, (None, path))
         if known == digest:
@@ -32,6 +36,7 @@ class Copies:
         self._written[name] = digest, path
 
     def read(self, name: str, path: Path) -> Record:
+        """Return the file's record, which is the same object as last time if the content under this name is equal."""
         content = path.read_bytes()
         digest = hashlib.sha256(content).digest()
         if name not in self._decoded or self._decoded[name][0] != digest:
@@ -40,19 +45,23 @@ class Copies:
 
 
 class Store:
-    """A new version never replaces an old one on disk, so whoever holds `Versions` can go back to them."""
+    """Named records with version numbers, in one folder.
 
-    def __init__(self, folder: Path, copies: Copies | None = None) -> None:
-        self._folder, self._copies = folder, copies or Copies()
+    A new version never replaces an old one on disk, so whoever holds a `Versions` can go back to it until it is pruned.
+    """
+
+    def __init__(self, folder: Path, deduplicator: Deduplicator | None = None) -> None:
+        self._folder, self._deduplicator = folder, deduplicator or Deduplicator()
         self._records: dict[tuple[str, int], Record] = {}
         self._unsaved: set[tuple[str, int]] = set()
 
     def put(self, name: str, version: int, record: Record) -> None:
+        """Add a version of a record. It stays in memory until `save`."""
         self._records[name, version] = seal(record)
         self._unsaved.add((name, version))
 
     def checkout(self, versions: Versions) -> dict[str, Record]:
-        """The records at `versions`. Other versions leave memory, as the run has moved past them."""
+        """Return the records at `versions` by name. Other versions leave memory, since the run has moved past them."""
         self._records = {
             entry: self._records[entry] if entry in self._records else self._read(*entry) for entry in versions.items()
         }
@@ -60,27 +69,31 @@ class Store:
         return {name: record for (name, _), record in self._records.items()}
 
     def save(self, versions: Versions) -> None:
+        """Write those of `versions` that are not on disk yet."""
         for entry in self._unsaved & set(versions.items()):
-            self._copies.write(entry[0], self._path(*entry), encode(self._records[entry]))
+            self._deduplicator.write(entry[0], self._path(*entry), encode(self._records[entry]))
             self._unsaved.remove(entry)
 
     def release(self, versions: Versions) -> None:
-        """Move these versions to disk, and forget all others."""
+        """Write these versions to disk, and drop every record from memory."""
         self.save(versions)
         self._records, self._unsaved = {}, set()
 
     def prune(self, versions: Versions) -> None:
+        """Delete every file in the folder other than those of `versions`."""
         wanted = {self._path(*entry) for entry in versions.items()}
         for path in set(self._folder.glob("*")) - wanted:
             path.unlink()
 
     def _path(self, name: str, version: int) -> Path:
+        """Return the file of one version of a record."""
         return self._folder / f"{name}.{version}.safetensors"
 
     def _read(self, name: str, version: int) -> Record:
+        """Read one version from disk. A missing or damaged file raises an `InputError` that names it."""
         path = self._path(name, version)
         try:
-            return self._copies.read(name, path)
+            return self._deduplicator.read(name, path)
         except (FileNotFoundError, KeyError, ValueError):
             raise InputError(
                 f"The checkpoint file {path} is missing or damaged. Pass --overwrite to start again."

@@ -1,4 +1,7 @@
-"""Whether an audit can be believed, at a site and for each of its classes: verdicts, reasons and remedies."""
+"""Whether an audit can be believed, for a site and for each of its classes.
+
+A method puts a `Doubt` in its audit. The summary and the review page turn it into a verdict, a reason and a remedy.
+"""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -11,7 +14,7 @@ SMALL_SITE = 100
 
 
 class Doubt(StrEnum):
-    """The values are stored in checkpoints."""
+    """A reason not to believe an audit. The values are stored in checkpoints, so they are fixed."""
 
     NO_SIGNAL = "no-signal"
     UNRECOGNISED = "unrecognised"
@@ -23,6 +26,8 @@ class Doubt(StrEnum):
 
 
 class Verdict(NamedTuple):
+    """What the user is told about one doubt."""
+
     verdict: str
     reason: str
     remedy: str
@@ -59,9 +64,11 @@ _VERDICTS = {
 
 
 def verdict_of(doubt: str | None) -> Record:
+    """Return the `verdict` for a doubt, with its `reason` and `remedy`. With no doubt, the verdict is trusted."""
     return {"verdict": TRUSTED} if doubt is None else _VERDICTS[Doubt(doubt)]._asdict()
 
 
-def spelt_out(doubts: Record) -> Record:
-    """An audit's `doubts` as the summary has them."""
-    return verdict_of(doubts["site"]) | {"classes": {name: verdict_of(own) for name, own in doubts["classes"].items()}}
+def verdicts_of(doubts: Record) -> Record:
+    """Return an audit's `doubts` as summary.json has them: the site's verdict, and each class's under `classes`."""
+    classes = {name: verdict_of(doubt) for name, doubt in doubts["classes"].items()}
+    return verdict_of(doubts["site"]) | {"classes": classes}

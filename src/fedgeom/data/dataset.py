@@ -1,155 +1,92 @@
-"""Rows that are ready to learn from, whatever form they came in."""
+"""Rows that are ready to learn from, whatever form they came in. A featurizer makes them from a `RawDataset`."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from fedgeom.data.readers.inputs import Images, Vectors
-from fedgeom.data.readers.raw_dataset import RawDataset
+from fedgeom.data.readers.inputs import Images
 from fedgeom.utils import scratch
-from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
-
-_BLOCK_ROWS = 1024
-
-
-class Embedded(NamedTuple):
-    views: Sequence[np.ndarray]
-    content_hash: int
-
-
-Embed: TypeAlias = "Callable[[Iterable[Any], int, str], Iterator[Embedded | str]]"
-"""Takes images, their number and a title. Yields each one's embedding, or why it has none."""
-
-
-class Block(NamedTuple):
-    """A run of a listing's rows."""
-
-    span: range
-    problems: Mapping[int, str]
-    usable: list[int]
-    views: Sequence[np.ndarray]
-    """Of the usable rows, as are the hashes."""
-    hashes: np.ndarray
 
 
 class Skipped(NamedTuple):
+    """A row or a file that could not be used."""
+
     id: str
     reason: str
     site: str = ""
+    row: int | None = None
+    """Its row number in the source, or None for a file that never became a row."""
 
 
 class ImageRows(NamedTuple):
-    """Where a run of a data set's rows came from."""
+    """The images behind consecutive rows of a data set, from which review pages take their pictures."""
 
     images: Images
     usable: np.ndarray
-    """The places among `images` of those that became rows."""
+    """The positions among `images` of those that became rows."""
     first_row: int = 0
 
 
+@dataclass(frozen=True)
+class Dataset:
+    """The usable rows of one source, or of several that were concatenated."""
+
+    origin: str
+    """What messages call the source."""
+    x: np.ndarray
+    """Embeddings or features shaped (rows, width), or pixels shaped (rows, height, width, 3)."""
+    second_view: np.ndarray | None
+    """The embeddings of an augmented copy of each image, if there are any."""
+    hashes: np.ndarray
+    """A hash of each row's content, which is the same for copies."""
+    text: Mapping[str, np.ndarray]
+    """Columns of text by their role: always `id`, and as available `label`, `truth`, `site`, `domain` and `group`."""
+    skipped: Sequence[Skipped]
+    images: Sequence[ImageRows] = ()
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def views(self) -> list[np.ndarray]:
+        """`x`, followed by the second view if there is one."""
+        return [self.x] if self.second_view is None else [self.x, self.second_view]
+
+    def images_of(self, rows: Iterable[int]) -> Iterator[tuple[int, Any]]:
+        """Yield the row number and the image of each of these rows that has one. A source is read at most once."""
+        ordered = np.array(sorted(rows), np.int64)
+        for images, usable, first in self.images:
+            within = ordered[(ordered >= first) & (ordered < first + len(usable))]
+            wanted = dict(zip(usable[within - first].tolist(), within.tolist(), strict=True))
+            for position, image in zip(range(max(wanted, default=-1) + 1), images, strict=False):
+                if position in wanted:
+                    yield wanted[position], image
+
+    def digest(self) -> str:
+        """Return a hash that changes with the content, but not with a file's name or an encoder's rounding."""
+        text = json.dumps({role: list(column) for role, column in self.text.items()})
+        return f"{content_hash(text.encode(), self.hashes, *(() if self.images else self.views)):014x}"
+
+
 def content_hash(*parts: Any) -> int:
+    """Return a 56-bit hash of these bytes or contiguous arrays, which fits a signed 64-bit integer."""
     digest = hashlib.blake2b(digest_size=7)
     for part in parts:
         digest.update(part)
     return int.from_bytes(digest.digest())
 
 
-def blocks(listing: RawDataset, embed: Embed | None) -> Iterator[Block]:
-    """The rows in order, a few at a time, so that any number of images can pass through."""
-    problems, inputs = listing.problems, listing.inputs
-    known = set(problems)
-    if isinstance(inputs, Vectors):
-        results = _given(inputs, (row for row in range(len(listing)) if row not in known))
-    elif embed is None:
-        raise InputError(f"{listing.origin} holds images, and no encoder is known for them.")
-    else:
-        images = (image for row, image in enumerate(inputs) if row not in known)
-        results = embed(images, len(listing) - len(known), listing.origin)
-
-    for start in range(0, len(listing), _BLOCK_ROWS):
-        span, found = range(start, min(start + _BLOCK_ROWS, len(listing))), {}
-        for row in (row for row in span if row not in known):
-            if isinstance(result := next(results), str):
-                problems[row] = result
-                listing.require_mostly_usable(problems)
-            else:
-                found[row] = result
-        views = [np.stack(view) for view in zip(*(each.views for each in found.values()), strict=True)]
-        hashes = np.array([each.content_hash for each in found.values()], np.int64)
-        yield Block(span, {row: problems[row] for row in span if row in problems}, list(found), views, hashes)
-    next(results, None)  # Lets the embedder close its progress bar.
-
-
-def _given(vectors: Vectors, rows: Iterable[int]) -> Iterator[Embedded | str]:
-    for row in rows:
-        views = [view[row] for view in vectors.views]
-        # Adding zero makes −0.0 and 0.0 one.
-        yield Embedded(views, content_hash(views[0] + 0) if vectors.hashes is None else vectors.hashes[row])
-
-
-@dataclass(frozen=True)
-class Dataset:
-    origin: str
-    x: np.ndarray
-    second_view: np.ndarray | None
-    hashes: np.ndarray
-    """The same for copies of an image or a row."""
-    text: Mapping[str, np.ndarray]
-    skipped: Sequence[Skipped]
-    images: Sequence[ImageRows] = ()
-
-    @classmethod
-    def of(cls, listing: RawDataset, embed: Embed | None) -> Dataset:
-        every, usable, views = list[Block](), list[int](), list[np.ndarray]()
-        for block in blocks(listing, embed):
-            views = views or [scratch.empty((len(listing), *own.shape[1:]), own.dtype) for own in block.views]
-            for whole, own in zip(views, block.views, strict=False):
-                whole[len(usable) : len(usable) + len(own)] = own
-            usable += block.usable
-            every.append(block._replace(views=()))
-        x, *second = (whole[: len(usable)] for whole in views)
-        sites = listing.text.get("site", np.full(len(listing), ""))
-        problems = (entry for block in every for entry in block.problems.items())
-        skipped = [Skipped(listing.text["id"][row], reason, str(sites[row])) for row, reason in problems]
-        only_site = str(sites[0]) if len(set(sites)) == 1 else ""
-        return cls(
-            origin=listing.origin,
-            x=x,
-            second_view=second[0] if second else None,
-            hashes=np.concatenate([block.hashes for block in every]),
-            text={role: column[usable] for role, column in listing.text.items()},
-            skipped=[*skipped, *(Skipped(*entry, only_site) for entry in listing.table.passed_over)],
-            images=[] if isinstance(listing.inputs, Vectors) else [ImageRows(listing.inputs, np.array(usable))],
-        )
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def images_of(self, rows: Iterable[int]) -> Iterator[tuple[int, Any]]:
-        """Those of these rows that have an image, each with it. A source is read through at most once."""
-        ordered = np.array(sorted(rows), np.int64)
-        for images, usable, first in self.images:
-            own = ordered[(ordered >= first) & (ordered < first + len(usable))]
-            wanted = dict(zip(usable[own - first].tolist(), own.tolist(), strict=True))
-            for place, image in zip(range(max(wanted, default=-1) + 1), images, strict=False):
-                if place in wanted:
-                    yield wanted[place], image
-
-    def digest(self) -> str:
-        """Changes with the content that was read, and not with the file's name, or an encoder's rounding."""
-        text = json.dumps({role: list(own) for role, own in self.text.items()})
-        views = [] if self.images else [view for view in (self.x, self.second_view) if view is not None]
-        return f"{content_hash(text.encode(), self.hashes, *views):014x}"
-
-
 def concatenate(parts: Sequence[Dataset]) -> Dataset:
-    """A text column that some part lacks is empty there, and a second view is kept only if all have one."""
+    """Join the training data of several sites.
+
+    A text column that some part lacks is empty there, and a second view is kept only if every part has one.
+    """
     if len(parts) == 1:
         return parts[0]
     roles = dict.fromkeys(role for part in parts for role in part.text)
@@ -165,7 +102,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
             for role in roles
         },
         skipped=[row for part in parts for row in part.skipped],
-        images=[own._replace(first_row=at) for part, at in zip(parts, firsts, strict=False) for own in part.images],
+        images=[rows._replace(first_row=at) for part, at in zip(parts, firsts, strict=False) for rows in part.images],
     )
 
 

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from fedgeom.core.record import Record
 from fedgeom.models.encoders import Encoder
-from fedgeom.pipeline.featurize import Corpus
+from fedgeom.pipeline.partition import Partition
 from fedgeom.utils.errors import InputError, quote_names
 
 
-def about(corpus: Corpus, rows: int) -> Record:
+def about(partition: Partition, rows: int) -> Record:
     """What a site tells. An encoder's folder goes by its last name, as a path may say too much."""
-    encoder = corpus.encoder
+    encoder = partition.encoder
     if encoder and encoder.revision is None:
         encoder = replace(encoder, name=Path(encoder.name).name)
-    shape = list(corpus.train.x.shape[1:])
-    return {"rows": rows, "shape": shape, "features": corpus.features, "encoder": encoder and encoder.as_record()}
+    shape = list(partition.train.x.shape[1:])
+    return {"rows": rows, "shape": shape, "features": partition.features, "encoder": encoder and encoder.as_record()}
 
 
 def agree(told: Mapping[str, Record], own: Encoder | None) -> Record:

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedgeom.config.run import RunSettings, resolve
+from fedgeom.config.run import MACHINE_KEYS, RunSettings, resolve
 from fedgeom.core.record import Record
 from fedgeom.methods.registry import Registry
 from fedgeom.models.architectures import UserModule
-from fedgeom.outputs.identity import MACHINERY
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.settings import require_known
 
@@ -18,7 +17,7 @@ SHARED_SECTIONS = ("model", "train", "pixels", "method")
 def shared_tables(tables: Mapping[str, Any]) -> Record:
     """Each machine keeps its own choice of device."""
     shared = {name: tables.get(name, {}) for name in SHARED_SECTIONS}
-    return shared | {"pixels": {key: own for key, own in shared["pixels"].items() if key not in MACHINERY}}
+    return shared | {"pixels": {key: own for key, own in shared["pixels"].items() if key not in MACHINE_KEYS}}
 
 
 def settings_of(method: str, seed: int, shared: Record, own: Record, folder: Path) -> RunSettings:

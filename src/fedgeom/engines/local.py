@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from fedgeom.core.aggregation import PLAIN, Aggregation
+from fedgeom.core.engine import Request, Response
 from fedgeom.core.record import Record, size_in_bytes
 from fedgeom.core.samples import Samples
-from fedgeom.core.site import Request, Response, Site
+from fedgeom.core.site import Site
 from fedgeom.core.stage import Stage, Visit
-from fedgeom.core.store import Copies, Store, Versions
+from fedgeom.core.store import Deduplicator, Store, Versions
 from fedgeom.utils import resources, scratch
 
 _MEMORY_SHARE = 0.25
@@ -16,15 +18,21 @@ _MEMORY_SHARE = 0.25
 
 class LocalEngine:
     def __init__(
-        self, samples: Mapping[str, Samples], stages: Sequence[Stage], seed: int, folder: Path, stack: bool
+        self,
+        samples: Mapping[str, Samples],
+        stages: Sequence[Stage],
+        seed: int,
+        folder: Path,
+        stack: bool,
+        aggregation: Aggregation = PLAIN,
     ) -> None:
         self._stages = {stage.name: stage for stage in stages}
         self._stack = stack
         self._samples = samples
         self.seconds: Mapping[str, float] = {}
-        copies, mapped = Copies(), scratch.is_large(sum(own.x.nbytes for own in samples.values()))
+        deduplicator, mapped = Deduplicator(), scratch.is_large(sum(own.x.nbytes for own in samples.values()))
         self._sites = {
-            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", copies), mapped)
+            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", deduplicator), aggregation, mapped)
             for number, (name, own) in enumerate(samples.items())
         }
         self._room, self._held = _MEMORY_SHARE * resources.memory(), dict[str, int]()

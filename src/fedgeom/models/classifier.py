@@ -1,29 +1,19 @@
-"""The model that a run leaves: a folder that works wherever it is copied."""
+"""A trained classifier in memory: its network and weights, and how its inputs are made.
+
+`outputs/model_folder.py` saves and loads it.
+"""
 
 from __future__ import annotations
 
-import shutil
 from dataclasses import dataclass, field
-from hashlib import sha256
-from pathlib import Path
-from typing import Any
 
-from fedgeom.core.random import Key
-from fedgeom.core.record import Record, Tensors, is_finite, seal
-from fedgeom.models.architectures import ImageArchitecture, UserModule, located, parse_architecture
+from fedgeom.core.record import Record, Tensors
+from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.decision import Threshold, decide
-from fedgeom.models.encoder_files import files_in
 from fedgeom.models.encoders import Encoder
-from fedgeom.models.network import Architecture, Network, Placement
+from fedgeom.models.network import Architecture, Network
 from fedgeom.models.preprocessing import Preprocessing
-from fedgeom.utils.errors import DivergedError, InputError
-from fedgeom.utils.files import read_json, replacing, write_bytes, write_json
 from fedgeom.utils.lazy import np, torch
-
-FORMAT = 1
-DESCRIPTION = "model.json"
-WEIGHTS = "weights.safetensors"
-BUNDLE = "encoder"
 
 
 @dataclass(frozen=True)
@@ -73,93 +63,9 @@ class Classifier:
         """Balancing takes the threshold's place."""
         return decide(probabilities, None if balanced else self.threshold)
 
-    def description(self) -> Record:
-        decision = None
-        if self.threshold:
-            decision = {"positive": self.classes[self.threshold.positive], "threshold": self.threshold.value}
-        return {
-            "format": FORMAT,
-            "classes": self.classes,
-            "decision": decision,
-            "model": self.architecture.model_dump(),
-            "shape": self.shape,
-            "features": self.features,
-            "reading": self.reading,
-            "encoder": self.encoder and self.encoder.as_record()["encoder"],
-            "preprocessing": self.preprocessing and self.preprocessing.model_dump(),
-            "policies": {name: role.policy for name, role in self.network.roles.items()},
-        }
-
-    def save(self, folder: Path, bundle: bool) -> None:
-        from safetensors.torch import save
-
-        if not is_finite(self.weights):
-            raise DivergedError("The final model holds a number that is not finite, and was not written.")
-        for path in files_in(self.encoder.folder()) if bundle and self.encoder else ():
-            with path.open("rb") as original, replacing(folder / BUNDLE / path.name) as copy:
-                shutil.copyfileobj(original, copy)
-        write_bytes(folder / WEIGHTS, content := save(seal(self.weights)))
-        write_json(folder / DESCRIPTION, self.description() | {"weights_sha256": sha256(content).hexdigest()})
-
-    @classmethod
-    def load(cls, folder: Path, module: Any = None) -> Classifier:
-        """`folder` is a model's, or the run's that holds it. `module` is the user's own, if it had one."""
-        from safetensors import SafetensorError
-
-        folder = folder.parent if folder.name == DESCRIPTION else folder
-        folder = folder / "model" if (folder / "model" / DESCRIPTION).exists() else folder
-        if not (folder / DESCRIPTION).is_file():
-            raise InputError(f"{folder} is not a model: it has no {DESCRIPTION}. Name a finished run's folder.")
-        description = read_json(folder / DESCRIPTION, FORMAT)
-        try:
-            return cls._described(description, folder, module)
-        except InputError:
-            raise
-        except (KeyError, TypeError, ValueError, FileNotFoundError, SafetensorError):
-            raise InputError(f"The model in {folder} is damaged or incomplete. Copy the whole folder again.") from None
-
-    @classmethod
-    def _described(cls, description: Record, folder: Path, module: Any) -> Classifier:
-        from safetensors.torch import load
-
-        classes, shape = tuple(description["classes"]), tuple(description["shape"])
-        architecture = _architecture(description["model"], shape, folder, module)
-        network = architecture.build(shape, len(classes), Placement())
-        if sha256(content := (folder / WEIGHTS).read_bytes()).hexdigest() != description["weights_sha256"]:
-            raise ValueError("The weights are damaged, or those of another model.")
-        weights = seal(load(content))
-        shapes = {name: own.shape for name, own in network.initial_weights(Key(0)).items()}
-        others = {"input.shift": shape[-1:], "input.scale": shape[-1:], "class_shares": (len(classes),)}
-        if {name: own.shape for name, own in weights.items()} != shapes | others or not is_finite(weights):
-            if module is not None:
-                raise InputError(
-                    f"The weights in {folder} do not fit this module. Pass the one that it was trained with."
-                )
-            raise ValueError("The weights do not fit the description.")
-
-        encoder = Encoder.from_record(description, str(folder)) if description["encoder"] else None
-        if encoder and (folder / BUNDLE).is_dir():
-            encoder = encoder.loaded_from((folder / BUNDLE).absolute())
-        decision, features = description["decision"], description["features"]
-        threshold = decision and Threshold(classes.index(decision["positive"]), float(decision["threshold"]))
-        reading = dict(description["reading"])
-        return cls(classes, architecture, network, weights, features and tuple(features), encoder, threshold, reading)
-
-
-def _architecture(table: Record, shape: tuple[int, ...], folder: Path, module: Any) -> Architecture:
-    try:
-        architecture = parse_architecture(table, folder=None)
-    except InputError as error:
-        raise ValueError(error) from None
-    if isinstance(architecture, UserModule):
-        architecture = architecture.model_copy(update={"source": located(module, Path())})
-    elif module is not None:
-        raise InputError(f"The model in {folder} is a {architecture.name}, so it takes no module of yours.")
-    if isinstance(architecture, ImageArchitecture):
-        return architecture.without_weights().model_copy(update={"image_size": shape[0]})
-    return architecture
-
-
-def model_files(folder: Path) -> list[Path]:
-    """All that `save` may have written there."""
-    return [folder / DESCRIPTION, folder / WEIGHTS, *files_in(folder / BUNDLE)]
+    @property
+    def decision(self) -> Record | None:
+        """The threshold as it is stored and transmitted, with the positive class by name, or None."""
+        if self.threshold is None:
+            return None
+        return {"positive": self.classes[self.threshold.positive], "threshold": self.threshold.value}

@@ -56,9 +56,10 @@ def as_onnx(model: Classifier, balanced: bool) -> bytes:
     proto = _traced(graph).model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths in them.
-    description = model.description() | {"balanced": balanced} | ({"decision": None} if balanced else {})
-    for name in ("classes", "decision", "features", "balanced"):
-        proto.metadata_props.add(key=name, value=json.dumps(description[name]))
+    decision = None if balanced else model.decision
+    metadata = {"classes": model.classes, "decision": decision, "features": model.features, "balanced": balanced}
+    for name, value in metadata.items():
+        proto.metadata_props.add(key=name, value=json.dumps(value))
     content = proto.SerializeToString()
     _verify(content, graph)
     return content

@@ -1,4 +1,4 @@
-"""A site's list of labels to check."""
+"""audit.csv, which lists every row of a site with the most suspect labels first."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ _TRUTH = {"true": True, "false": False}
 
 
 def write_audit(path: Path, ids: np.ndarray, y: np.ndarray, classes: Sequence[str], audit: Audit) -> None:
+    """Write the audit of the rows that have these ids and the class numbers `y`."""
     p_wrong, suggested, flagged = audit.p_wrong.tolist(), audit.suggested.tolist(), audit.flagged.tolist()
-    no_class, duplicate_of = (own.tolist() for own in audit.faults())
+    no_class, duplicate_of = (fault.tolist() for fault in audit.faults())
 
     def line(row: int) -> tuple[object, ...]:
         other = duplicate_of[row]
@@ -31,7 +32,7 @@ def write_audit(path: Path, ids: np.ndarray, y: np.ndarray, classes: Sequence[st
 
 
 def read_audit(path: Path, rows: int) -> list[Record]:
-    """The summary knows the number of `rows`, by which a file that was cut short is told."""
+    """Return the lines as dictionaries. A file that does not have the expected number of `rows` is refused."""
     with suppress(ValueError, KeyError, csv.Error):
         if len(found := read_csv(path)) == rows:
             return [row | {"p_wrong": float(row["p_wrong"]), "flagged": _TRUTH[row["flagged"]]} for row in found]

@@ -11,15 +11,18 @@ FORMAT = 1
 
 
 class ExportFolder:
+    """A folder of exports, with a hidden list of the files that fedgeom wrote there."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._list = path / ".written.json"
 
     def files(self) -> list[Path]:
-        """All that fedgeom wrote here, the list last."""
+        """Return all the files that fedgeom wrote here, with the list last."""
         return [*(self.path / name for name in self._names()), self._list]
 
     def replace(self, files: Mapping[str, bytes]) -> None:
+        """Make `files`, by name, the exports. Earlier ones are removed, and other people's files are never replaced."""
         earlier = self._names()
         for name in files.keys() - earlier:
             if (self.path / name).exists():

@@ -1,4 +1,4 @@
-"""Reports, built from an output folder alone. A run may still be writing to it."""
+"""Builds reports from an output folder alone, to which a run may still be writing. `reports/` draws the pages."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from urllib.parse import quote
 from fedgeom.core import checkpoint
 from fedgeom.core.record import Record
 from fedgeom.outputs.results_csv import figures
-from fedgeom.outputs.run_folder import RunFolder, StudyFolder
+from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.reports.exports import files_of
 from fedgeom.reports.run_facts import RunFacts
 from fedgeom.reports.run_page import write_run_page
@@ -18,6 +19,7 @@ from fedgeom.utils.files import read_json
 
 
 def report_run(folder: RunFolder, facts: RunFacts, export: bool = False) -> None:
+    """Write a run's report.html, and with `export` its tables and figures as files too."""
     pages = {site["name"]: folder.review(site["name"]) for site in facts.evidence["sites"]}
     reviews = {site: _address(page, folder.path) for site, page in pages.items() if page.exists()}
     charts = write_run_page(folder.report, facts, reviews, in_full=export)
@@ -25,57 +27,63 @@ def report_run(folder: RunFolder, facts: RunFacts, export: bool = False) -> None
         folder.exports.replace(files_of(charts))
 
 
-def report_study(home: StudyFolder) -> None:
-    plan = home.read_plan()
-    folders = {folder.path.name: folder for folder in home.runs()}
+def report_study(study: StudyFolder) -> None:
+    """Write a study's report.html and its exports, with a row for every run that is planned or present."""
+    plan = study.read_plan()
+    folders = {folder.path.name: folder for folder in study.runs()}
     planned = {run["run"]: run for run in plan["runs"]}
-    rows = [_with_outcome(planned[name], folders.get(name), home) for name in planned]
+    rows = [_with_outcome(planned[name], folders.get(name), study) for name in planned]
     rows += [
-        _with_outcome(row_of(own, {}, plan["swept"]), own, home) for name, own in folders.items() if name not in planned
+        _with_outcome(row_of(folder, {}, plan["swept"]), folder, study)
+        for name, folder in folders.items()
+        if name not in planned
     ]
     exhibits = write_study_page(
-        home.report,
+        study.report,
         plan["description"],
         rows,
         plan["swept"],
         history=lambda row: _rounds(folders[row["run"]]),
         facts=lambda row: facts_of(folders[row["run"]]),
     )
-    home.exports.replace(files_of(exhibits))
+    study.exports.replace(files_of(exhibits))
 
 
 def rebuild(path: Path) -> Path:
-    """The report of a run or of a study, with its exports. A study's runs get theirs if they lack a current one."""
-    run, home = RunFolder(path), StudyFolder(path)
-    if home.manifest.exists():
-        for folder in home.runs():
+    """Write the report and exports of a run or a study, and return the report's path.
+
+    A study's runs get their own reports too if they lack a current one.
+    """
+    run, study = RunFolder(path), StudyFolder(path)
+    if study.manifest.exists():
+        for folder in study.runs():
             if not (folder.finished and folder.report.exists()) and (facts := facts_of(folder)):
                 report_run(folder, facts)
-        report_study(home)
-        return home.report
+        report_study(study)
+        return study.report
     if not run.manifest.exists():
         raise InputError(f"{path} holds no run and no study. Name the folder that was given as --out.")
     if (facts := facts_of(run)) is None:
-        raise InputError(f"{run.evidence} is missing, so there is nothing to report. Has the run begun to train?")
+        raise InputError(f"{run.report_data} is missing, so there is nothing to report. Has the run begun to train?")
     report_run(run, facts, export=True)
     return run.report
 
 
 def facts_of(folder: RunFolder) -> RunFacts | None:
-    """None if training has not begun."""
-    summary = folder.read_summary() if folder.finished else None  # First, as the evidence is complete before it is.
-    if not folder.evidence.exists():
+    """Return all that the folder knows of its run, or None if training has not begun."""
+    summary = folder.read_summary() if folder.finished else None  # First, as report.json is complete before it is.
+    if not folder.report_data.exists():
         return None
     try:
         progress = read_json(folder.checkpoint / checkpoint.LEDGER, checkpoint.FORMAT)["ledger"]
     except FileNotFoundError:
         progress = {}
     error = folder.read_manifest().get("error")
-    return RunFacts(folder.read_evidence(), _rounds(folder), summary, progress, error)
+    return RunFacts(folder.read_report_data(), _rounds(folder), summary, progress, error)
 
 
 def row_of(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
-    """The run's row of results.csv."""
+    """Return the run's row of results.csv, with a column for each `swept` key. `values` override the stored ones."""
     manifest = folder.read_manifest()
     known = manifest["identity"] | manifest["swept"] | values
     row = {"method": manifest["method"], "seed": manifest["seed"], **{key: known.get(key) for key in swept}}
@@ -85,7 +93,7 @@ def row_of(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
     return row | {"status": "failed" if "error" in manifest else "unfinished", "error": manifest.get("error")}
 
 
-def _with_outcome(run: Record, folder: RunFolder | None, home: StudyFolder) -> Record:
+def _with_outcome(run: Record, folder: RunFolder | None, study: StudyFolder) -> Record:
     row = run | ({"status": "unfinished"} if folder is None else row_of(folder, {}, ()))
     summary = folder.read_summary() if folder and row["status"] == "done" else {}
     return row | {
@@ -93,7 +101,7 @@ def _with_outcome(run: Record, folder: RunFolder | None, home: StudyFolder) -> R
         "validation_rows": summary.get("validation", {}).get("samples"),
         "wrong_rows": summary.get("detection", {}).get("errors"),
         "warnings": summary.get("warnings", ()),
-        "page": _address(folder.report, home.path) if folder and folder.report.exists() else None,
+        "page": _address(folder.report, study.path) if folder and folder.report.exists() else None,
     }
 
 

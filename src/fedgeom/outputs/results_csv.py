@@ -11,7 +11,7 @@ _LAST = ("status", "error", "run")
 
 
 def figures(summary: Record) -> Record:
-    """The part of a run's summary that goes into its row."""
+    """Return the part of a run's summary that goes into its row."""
     test, detection, sites = summary.get("test", {}), summary.get("detection", {}), summary["sites"]
     rows = sum(site["samples"] for site in sites)
     row: Record = {name: value for name, value in test.items() if isinstance(value, float)}
@@ -26,12 +26,12 @@ def figures(summary: Record) -> Record:
     row |= {name: summary[name] for name in ("seconds", "exchanges", "bytes_up", "bytes_down")}
     row["bytes_kept"] = summary.get("bytes_kept")
     neighbours = summary.get("neighbour_accuracy", {})
-    row |= {f"{name}_neighbour_accuracy": own["test"] for name, own in neighbours.items() if "test" in own}
+    row |= {f"{name}_neighbour_accuracy": score["test"] for name, score in neighbours.items() if "test" in score}
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in row.items()}
 
 
 def write_results(path: Path, swept: Sequence[str], rows: Sequence[Record]) -> list[Record]:
-    """Returns the rows as written, each with every column."""
+    """Write the table, and return its rows, each with every column. `swept` names the keys that follow the seed."""
     others = (name for row in rows for name in row if name not in _LAST)
     columns = list(dict.fromkeys(["method", "seed", *swept, *_ALWAYS, *others, *_LAST]))
     table = [{name: row.get(name) for name in columns} for row in rows]

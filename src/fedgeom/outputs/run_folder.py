@@ -1,4 +1,7 @@
-"""Output folders: where each file goes, whether a folder may be resumed, and what may be removed."""
+"""The folder of one run: where each file goes, whether the folder may be resumed, and what may be removed.
+
+`pipeline/write.py` decides what is written here. Only files that fedgeom wrote are ever removed.
+"""
 
 import hashlib
 import json
@@ -8,12 +11,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fedgeom.config.run import RunSettings
 from fedgeom.core.checkpoint import LEDGER
 from fedgeom.core.record import Record
-from fedgeom.models import classifier
 from fedgeom.outputs.export_folder import ExportFolder
 from fedgeom.outputs.identity import CORRECTIONS, Identity
+from fedgeom.outputs.model_folder import model_files
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.files import read_json, remove_partial_copies, write_bytes, write_json
 
@@ -24,7 +26,7 @@ _LONGEST_NAME = 120
 
 
 def folder_name(name: str) -> str:
-    """`name` as one folder that every system allows. Distinct names stay distinct."""
+    """Return `name` as a folder name that every system allows. Distinct names stay distinct."""
     safe = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)
     if _RESERVED.fullmatch(safe) or not 0 < len(safe.encode()) <= _LONGEST_NAME:
         return f"%{safe[:24]}%{hashlib.sha256(safe.encode()).hexdigest()[:12]}"
@@ -32,17 +34,20 @@ def folder_name(name: str) -> str:
 
 
 def refusal(folder: Path, reason: str) -> InputError:
+    """Return the error for a folder that holds other work, with the two remedies."""
     return InputError(f"{folder} {reason}. Choose another --out, or pass --overwrite to replace it.")
 
 
 class RunFolder:
+    """The paths of a run's files, and the reading, claiming and clearing of them."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = path / "run.json"
         self.summary = path / "summary.json"
         self.rounds = path / "rounds.jsonl"
         self.report = path / "report.html"
-        self.evidence = path / "report.json"
+        self.report_data = path / "report.json"
         self.exports = ExportFolder(path / "export")
         self.model = path / "model"
         self.skipped_elsewhere = path / "skipped.csv"
@@ -53,27 +58,33 @@ class RunFolder:
         """A real site's log of what it sent. Nothing ever clears it."""
 
     def audit(self, site: str) -> Path:
+        """Return the path of a site's audit.csv."""
         return self.path / "sites" / folder_name(site) / "audit.csv"
 
     def review(self, site: str) -> Path:
+        """Return the path of a site's review page."""
         return self.audit(site).with_suffix(".html")
 
     def changes(self, site: str) -> Path:
+        """Return the path of the list of a site's applied corrections."""
         return self.audit(site).with_name("changes.csv")
 
-    def own_model(self, site: str) -> Path:
+    def site_model(self, site: str) -> Path:
+        """Return the folder of a site's personal model."""
         return self.audit(site).with_name("model")
 
     def skipped(self, site: str) -> Path:
+        """Return the path of the list of a site's unusable rows."""
         return self.audit(site).with_name("skipped.csv")
 
     @property
     def finished(self) -> bool:
+        """Whether the run has finished. The summary is the last file that a run writes."""
         return self.manifest.exists() and self.summary.exists()
 
     @property
     def has_ended(self) -> bool:
-        """Finished, or failed."""
+        """Whether the run has finished or failed."""
         return self.finished or (self.rounds.exists() and "error" in self.read_manifest())
 
     @property
@@ -82,43 +93,52 @@ class RunFolder:
         return self.finished or (self.checkpoint / LEDGER).exists()
 
     def read_manifest(self) -> Record:
+        """Return the content of run.json."""
         return read_json(self.manifest, FORMAT)
 
     def read_summary(self) -> Record:
+        """Return the content of summary.json."""
         return read_json(self.summary, FORMAT)
 
-    def read_evidence(self) -> Record:
-        return read_json(self.evidence, FORMAT)
+    def read_report_data(self) -> Record:
+        """Return the content of report.json."""
+        return read_json(self.report_data, FORMAT)
 
-    def claim(self, run: RunSettings, identity: Identity, sites: Sequence[str], notes: Record) -> None:
-        """Make this the folder of `run`, with `notes` in its manifest. One that already is stays, to be resumed."""
+    def claim(self, identity: Identity, header: Record) -> None:
+        """Make this the folder of a run. If it already is, it stays as it is, to be resumed.
+
+        `header` goes into run.json, and has at least `method`, `seed`, `swept` and `sites`. A folder with work of
+        another identity raises an `InputError` that names the difference.
+        """
+        sites, swept = header["sites"], header["swept"]
         if self.has_work:
             manifest = self.read_manifest()
             if difference := identity.difference(manifest["identity"]):
                 raise refusal(self.path, f"holds another run: {difference}")
-            if not run.swept.keys() <= manifest["swept"].keys():  # The study file now holds those only as a sweep.
-                write_json(self.manifest, manifest | {"swept": manifest["swept"] | run.swept})
+            if not swept.keys() <= manifest["swept"].keys():  # The study file now holds those only as a sweep.
+                write_json(self.manifest, manifest | {"swept": manifest["swept"] | swept})
             for path in (self.manifest, *self._files(sites)):
                 remove_partial_copies(path)
             return
         self.clear()
         self.require_free(sites)
-        manifest = {"method": run.method, "seed": run.seed, "swept": run.swept, "sites": sites}
-        write_json(self.manifest, {"format": FORMAT, **manifest, **notes, "identity": identity.values})
+        write_json(self.manifest, {"format": FORMAT, **header, "identity": identity.values})
 
     def require_free(self, sites: Sequence[str]) -> None:
-        _require_absent([*self._files(sites), self.checkpoint])
+        """Raise an `InputError` if a file exists where a run of these sites would write one."""
+        require_absent([*self._files(sites), self.checkpoint])
 
     def write_rounds(self, rounds: Sequence[Record]) -> None:
+        """Replace rounds.jsonl by these rounds."""
         write_bytes(self.rounds, "".join(json.dumps(each) + "\n" for each in rounds).encode())
 
     def drop_reports(self) -> None:
-        """Any that are there as a run finishes are of the unfinished one."""
+        """Remove the report and its exports, which are of the unfinished run when a run finishes."""
         self.exports.replace({})
         self.report.unlink(missing_ok=True)
 
-    def figures_to_improve_on(self, identity: Identity) -> Record | None:
-        """Those of the finished run here, if nothing but corrections sets it apart from this one."""
+    def figures_before_corrections(self, identity: Identity) -> Record | None:
+        """Return the accuracy and flags of the finished run here, if it differs from `identity` only in corrections."""
         if not self.finished:
             return None
         recorded, summary = self.read_manifest()["identity"], self.read_summary()
@@ -132,11 +152,12 @@ class RunFolder:
         return before | ({"flagged": sum(flags)} if flags else {})
 
     def record_failure(self, error: str) -> None:
-        """The run would only fail again, so its checkpoint is of no use."""
+        """Note the error in run.json, and remove the checkpoint, from which the run would only fail again."""
         write_json(self.manifest, self.read_manifest() | {"error": error})
         self.drop_checkpoint()
 
     def drop_checkpoint(self) -> None:
+        """Remove the checkpoint."""
         # The ledger goes first, so that a kill cannot leave one whose files are gone.
         (self.checkpoint / LEDGER).unlink(missing_ok=True)
         shutil.rmtree(self.checkpoint, ignore_errors=True)
@@ -147,70 +168,23 @@ class RunFolder:
             return
         sites = self.read_manifest()["sites"]
         self.drop_checkpoint()
-        _remove([*self._files(sites), self.manifest], below=self.path)
+        remove_files([*self._files(sites), self.manifest], below=self.path)
 
     def _files(self, sites: Sequence[str]) -> list[Path]:
         per_site = [path(site) for site in sites for path in (self.audit, self.review, self.skipped, self.changes)]
-        reports = [self.report, self.evidence, *self.exports.files()]
-        models = [path for own in (self.model, *map(self.own_model, sites)) for path in classifier.model_files(own)]
+        reports = [self.report, self.report_data, *self.exports.files()]
+        models = [path for model in (self.model, *map(self.site_model, sites)) for path in model_files(model)]
         return [self.summary, self.rounds, self.skipped_elsewhere, *reports, *models, *per_site]
 
 
-class StudyFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.manifest = path / "study.json"
-        self.results = path / "results.csv"
-        self.report = path / "report.html"
-        self.exports = ExportFolder(path / "export")
-
-    def run(self, name: str) -> RunFolder:
-        return RunFolder(self.path / "runs" / folder_name(name))
-
-    def runs(self) -> list[RunFolder]:
-        return [RunFolder(manifest.parent) for manifest in sorted(self.path.glob("runs/*/run.json"))]
-
-    def claim(self) -> None:
-        if self.manifest.exists():
-            read_json(self.manifest, FORMAT)
-            for path in self._files():
-                remove_partial_copies(path)
-            return
-        _require_absent(self._files())
-        self.record_plan("", [], [])
-
-    def record_plan(self, description: str, swept: Sequence[str], runs: Sequence[Record]) -> bool:
-        """So that a report can show runs that have not begun, and published figures. Returns whether it was known."""
-        plan = {"format": FORMAT, "description": description, "swept": swept, "runs": runs}
-        if not (known := self.manifest.exists() and self.read_plan() == plan):
-            write_json(self.manifest, plan)
-        return known
-
-    def read_plan(self) -> Record:
-        return read_json(self.manifest, FORMAT)
-
-    def remove_run(self, run: RunFolder) -> None:
-        run.clear()
-        _remove([run.manifest], below=self.path)
-
-    def clear(self) -> None:
-        if self.manifest.exists():
-            read_json(self.manifest, FORMAT)
-            for run in self.runs():
-                self.remove_run(run)
-            _remove([*self._files(), self.manifest], below=self.path)
-
-    def _files(self) -> list[Path]:
-        return [self.results, self.report, *self.exports.files()]
-
-
-def _require_absent(paths: Sequence[Path]) -> None:
+def require_absent(paths: Sequence[Path]) -> None:
+    """Raise an `InputError` if any of these paths exists."""
     for path in paths:
         if path.exists():
             raise InputError(f"{path} was not written by fedgeom, and is in the way. Move it, or change --out.")
 
 
-def _remove(paths: Sequence[Path], below: Path) -> None:
+def remove_files(paths: Sequence[Path], below: Path) -> None:
     """Remove files, and the folders under `below` that this leaves empty."""
     for path in paths:
         remove_partial_copies(path)

@@ -1,106 +1,175 @@
-"""The sites of one run: which rows each holds, and with which labels."""
+"""The third step of a run: which rows each site holds, and with which labels.
+
+`load` reads, featurizes and checks a run's data. `Partition.split` then assigns the rows to sites, and in a
+simulation corrupts their labels. A study does the first once for all its runs, through `Partitions`.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fedgeom.config.run import RunSettings
 from fedgeom.core.random import Key
 from fedgeom.core.samples import UNREVIEWED, Samples
+from fedgeom.data import checks
+from fedgeom.data.corrections.reading import read_corrections
+from fedgeom.data.corrections.review import Review
+from fedgeom.data.dataset import Dataset, concatenate
 from fedgeom.data.groups import SiteRows, fold_groups, rows_by_value
+from fedgeom.data.names import in_natural_order
 from fedgeom.data.synthetic.noise import Population
 from fedgeom.data.synthetic.splits import ByColumn
 from fedgeom.methods.base import Task
-from fedgeom.pipeline.featurize import Corpus, image_size, load_corpus, site_column
+from fedgeom.models.encoders import Encoder
+from fedgeom.pipeline import read
+from fedgeom.pipeline.featurize import choose_encoder, featurize
 from fedgeom.utils import scratch
+from fedgeom.utils.errors import quote_names
 from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.progress import Progress
 
 POOLED = "pooled"
-"""The one site of a method that pools all rows."""
+"""The name of the one site that holds all rows, before a split or for a method that pools them."""
 
 
 @dataclass(frozen=True)
-class Federation:
-    corpus: Corpus
+class Partition:
+    """A run's data, and its division among the sites. Methods never see it: they get a `Task` and `Samples`."""
+
+    train: Dataset
+    """Every site's rows. Its text has `site` if the sites are real or come from a column."""
+    held_out: Mapping[str, Dataset]
+    """The `test` and `validation` data, as far as they were given."""
+    classes: tuple[str, ...]
+    features: tuple[str, ...] | None
+    """The names of the columns, if the inputs are a table's."""
+    encoder: Encoder | None
+    review: Review | None
+    """The corrections, if there are any."""
+    digests: Mapping[str, str]
+    """A hash of each source and of the corrections, by its key in `[data]`."""
+    warnings: Sequence[str]
     rows: SiteRows
+    """Each site's row numbers in `train`."""
     given: np.ndarray
-    """The labels as the sites have them."""
+    """The class number of each row of `train`, as its site labelled it."""
     labels: np.ndarray
     """The same after any corrections."""
     truth: np.ndarray | None
-    """Known in a simulation, or from a second column. It is for scoring only."""
+    """The true classes, which are known in a simulation or from a second column. They are for scoring only."""
+
+    def split(self, run: RunSettings) -> Partition:
+        """Assign the rows of freshly loaded data to the run's sites, and then apply its noise or the corrections.
+
+        A simulated split goes by the true labels. Nothing here depends on the method, so all see the same labels.
+        """
+        text, truth = self.train.text, self.given if self.truth is None else self.truth
+        if run.split is None:
+            # Rows are ordered by content, so that a site's result does not depend on the form that its data came in.
+            rank = np.lexsort((self.given, self.train.hashes)).argsort()
+            rows = {site: held[rank[held].argsort()] for site, held in rows_by_value(text["site"]).items()}
+        else:
+            rows = run.split.deal(truth, self.classes, text.get("site"), Key(run.seed, "split"))
+        population = Population(self.train.x.reshape(len(truth), -1), self.given, len(self.classes), rows)
+        given = labels = run.noise.corrupt(population, Key(run.seed, "noise"))
+        if review := self.review:
+            labels = np.where(review.settled, review.labels, given)
+            rows = {site: held[~review.excluded[held]] for site, held in rows.items()}
+        return replace(self, rows=rows, given=given, labels=labels, truth=truth if run.is_simulated else self.truth)
 
     def task(self, run: RunSettings) -> Task:
+        """Return what the coordinator and every site know before the first exchange."""
         sites = tuple(self.rows)
         domains = sites if isinstance(run.split, ByColumn) and not run.recipe.host.pools else None
-        shape, mixed_units = self.corpus.train.x.shape[1:], self.corpus.features is not None
-        return Task(
-            sites,
-            self.corpus.classes,
-            shape,
-            run.model,
-            run.train,
-            domains,
-            mixed_units,
-            run.pixels,
-            self.corpus.encoder,
-        )
+        shape, mixed_units = self.train.x.shape[1:], self.features is not None
+        return Task(sites, self.classes, shape, run.model, run.train, domains, mixed_units, run.pixels, self.encoder)
 
     def samples(self, site: str) -> Samples:
-        rows, train = self.rows[site], self.corpus.train
-        second = None if train.second_view is None else torch.from_numpy(train.second_view[rows])
+        """Return one site's rows as tensors, without their ids or true labels."""
+        rows, train = self.rows[site], self.train
+        x, *second = (torch.from_numpy(view[rows]) for view in train.views)
         groups = fold_groups(train.hashes[rows], train.text["group"][rows] if "group" in train.text else None)
-        samples = Samples(
-            torch.from_numpy(train.x[rows]), torch.tensor(self.labels[rows]), torch.tensor(groups), second
-        )
-        samples = samples.with_inputs(
-            scratch.mapped if scratch.is_large(train.x.nbytes) else torch.clone
-        )  # Either is aligned.
-        if self.corpus.review is None:
+        samples = Samples(x, torch.tensor(self.labels[rows]), torch.tensor(groups), second[0] if second else None)
+        # Either copy is aligned in memory, which keeps the rounding of matrix products the same in every run.
+        samples = samples.with_inputs(scratch.mapped if scratch.is_large(train.x.nbytes) else torch.clone)
+        if self.review is None:
             return samples
-        before = np.where(self.corpus.review.settled[rows], self.given[rows], UNREVIEWED)
+        before = np.where(self.review.settled[rows], self.given[rows], UNREVIEWED)
         return replace(samples, before_review=torch.tensor(before))
 
 
-class Federations:
-    """Builds each run's federation, and shares the work between the runs of a study."""
+def load(run: RunSettings, progress: Progress, agreed_classes: Sequence[str] = ()) -> Partition:
+    """Read, featurize and check the run's data, and return it with all rows at one site.
+
+    A real site passes the federation's `agreed_classes`, which it takes however few of them it holds.
+    """
+    sources, warnings = read.read_sources(read.with_public_set(run.data, progress), run.site_column, agreed_classes)
+    corrections = [row for source in run.data.corrections for row in read_corrections(source, run.data)]
+    named = (name for raw in read.training(sources).values() for name in raw.text["label"] if name)
+    read.require_classes(named, agreed_classes)
+    features = next(iter(sources.values())).features
+    if run.split is None:
+        progress.say(f"{checks.census(read.label_counts(sources))}\n")
+        if features:
+            progress.say(f"Learning from the columns {quote_names(features, most=30)}.\n")
+    encoder, about_encoder = choose_encoder(sources, run)
+    warnings += about_encoder
+    for warning in warnings:  # Shown before the embedding, while a misspelling is still cheap to put right.
+        progress.warn(warning)
+
+    datasets = featurize(sources, run, features, encoder, progress)
+    train, held_out = concatenate([*read.training(datasets).values()]), read.held_out(datasets)
+    read.require_classes(train.text["label"], agreed_classes)  # A class may have had only unusable images.
+    classes = tuple(in_natural_order([*agreed_classes, *train.text["label"], *train.text.get("truth", ())]))
+    review = Review.of(corrections, train, classes, run.data.rename_classes) if run.data.corrections else None
+    corrected = review.applied_to(train.text["label"], classes) if review else train.text["label"]
+    warnings += [
+        *(warning for dataset in datasets.values() for warning in checks.skipped_rows(dataset)),
+        *(() if agreed_classes else checks.rare_classes(Counter(corrected))),
+        *(() if agreed_classes else checks.emptied_classes(train.text["label"], corrected)),
+        *checks.few_groups(train),
+        *checks.repeats_within_sites(train),
+        *(warning for role, dataset in held_out.items() for warning in checks.overlaps(train, dataset, role)),
+        *(checks.other_units(train, features) if features else ()),
+    ]
+    digests = {key: dataset.digest() for key, dataset in datasets.items()}
+    digests |= {"corrections": review.digest()} if review else {}
+    labels = _class_numbers(train.text["label"], classes)
+    truth = _class_numbers(train.text["truth"], classes) if "truth" in train.text else None
+    rows = {POOLED: np.arange(len(train))}
+    return Partition(
+        train, held_out, classes, features, encoder, review, digests, warnings, rows, labels, labels, truth
+    )
+
+
+class Partitions:
+    """Makes the partition of each run of a study. Runs with the same data, or the same split too, share the work."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._corpora: dict[str, Corpus] = {}
-        self._federations: dict[str, Federation] = {}
+        self._loaded: dict[str, Partition] = {}
+        self._split: dict[str, Partition] = {}
 
-    def corpus(self, run: RunSettings) -> Corpus:
-        key = repr((run.data.described(), run.encoder, image_size(run), site_column(run)))
-        if key not in self._corpora:
-            self._corpora[key] = load_corpus(run, self._progress)
-        return self._corpora[key]
+    def loaded(self, run: RunSettings) -> Partition:
+        """Return the run's data before it is split."""
+        key = repr((run.data.described(), run.encoder, run.image_size, run.site_column))
+        if key not in self._loaded:
+            self._loaded[key] = load(run, self._progress)
+        return self._loaded[key]
 
-    def of(self, run: RunSettings) -> Federation:
-        key = repr((id(self.corpus(run)), run.split, run.noise, run.seed))
-        if key not in self._federations:
-            self._federations[key] = federate(self.corpus(run), run)
-        federation = self._federations[key]
-        if run.recipe.host.pools:  # After the noise, so that it has the labels that the sites do.
-            return replace(federation, rows={POOLED: np.concatenate(list(federation.rows.values()))})
-        return federation
+    def of(self, run: RunSettings) -> Partition:
+        """Return the run's partition."""
+        key = repr((id(self.loaded(run)), run.split, run.noise, run.seed))
+        if key not in self._split:
+            self._split[key] = self.loaded(run).split(run)
+        partition = self._split[key]
+        if run.recipe.host.pools:  # Rows are pooled after the noise, so that they have the labels that the sites do.
+            return replace(partition, rows={POOLED: np.concatenate(list(partition.rows.values()))})
+        return partition
 
 
-def federate(corpus: Corpus, run: RunSettings) -> Federation:
-    """Split by the true labels, then corrupt. Neither depends on the method, so all see the same labels."""
-    text, labels = corpus.train.text, corpus.class_numbers("label")
-    truth = corpus.class_numbers("truth") if "truth" in text else labels
-    if run.split is None:
-        # Ordered by content, so that a site's result does not depend on the form that its data came in.
-        rank = np.lexsort((labels, corpus.train.hashes)).argsort()
-        rows = {site: own[rank[own].argsort()] for site, own in rows_by_value(text["site"]).items()}
-    else:
-        rows = run.split.deal(truth, corpus.classes, text.get("site"), Key(run.seed, "split"))
-    population = Population(corpus.train.x.reshape(len(labels), -1), labels, len(corpus.classes), rows)
-    known = run.split is not None or "truth" in text or run.noise.kind != "none"
-    given = labels = run.noise.corrupt(population, Key(run.seed, "noise"))
-    if review := corpus.review:
-        labels = np.where(review.settled, review.labels, given)
-        rows = {site: own[~review.excluded[own]] for site, own in rows.items()}
-    return Federation(corpus, rows, given, labels, truth if known else None)
+def _class_numbers(names: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    numbers = {name: number for number, name in enumerate(classes)}
+    return np.array([numbers[name] for name in names], np.int64)

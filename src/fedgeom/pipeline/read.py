@@ -1,58 +1,63 @@
-"""A study's sources, listed and brought to one set of class names before any image is embedded."""
+"""The first step of a run: open every source that `[data]` names, and bring them to one set of class names.
+
+No image is opened here, so mistakes in the settings are reported within seconds. Sources are kept in a dictionary by
+their key in `[data]`: `train` or `sites.NAME` for training, and `test` and `validation`.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from fedgeom.config.run import DataSettings
+from fedgeom.config.data import DataSettings
 from fedgeom.data import limits
 from fedgeom.data.class_names import suspicious_names, unify
 from fedgeom.data.names import in_natural_order, loosely
 from fedgeom.data.public import load_public
-from fedgeom.data.readers.inputs import Vectors
 from fedgeom.data.readers.raw_dataset import ColumnSpec, RawDataset, read_dataset
-from fedgeom.utils.errors import InputError, quote_names
+from fedgeom.utils.errors import InputError, nearest, quote_names
 from fedgeom.utils.lazy import np
 from fedgeom.utils.progress import Progress
 
+T = TypeVar("T")
+
+_HELD_OUT = ("test", "validation")
 _LABELS = ("label", "truth")
 
 
-@dataclass(frozen=True)
-class Sources:
-    training: Mapping[str, RawDataset]
-    """By their key in `[data]`: `train`, or `sites.NAME`."""
-    held_out: Mapping[str, RawDataset]
-    warnings: list[str]
+def read_sources(
+    data: DataSettings, site_column: str | None, classes: Sequence[str] = ()
+) -> tuple[dict[str, RawDataset], list[str]]:
+    """Read the training and held-out sources, and return them with warnings about them.
 
-    @property
-    def every(self) -> dict[str, RawDataset]:
-        return {**self.training, **self.held_out}
-
-    @property
-    def features(self) -> tuple[str, ...] | None:
-        return features_of(next(iter(self.training.values())))
-
-    def label_counts(self) -> dict[str, Counter[str]]:
-        """For each site, then for the held-out data."""
-        counts: dict[str, Counter[str]] = {}
-        for own in self.training.values():
-            sites, problems = own.text.get("site", ["training"] * len(own)), own.problems
-            for row, (site, label) in enumerate(zip(sites, own.text["label"], strict=True)):
-                if row not in problems:
-                    counts.setdefault(site, Counter())[label] += 1
-        held_out = {f"({role})": Counter(filter(None, own.text["label"])) for role, own in self.held_out.items()}
-        return {site: counts[site] for site in in_natural_order(counts)} | held_out
+    Args:
+        data: The `[data]` settings, after `with_public_set`.
+        site_column: The column that names each row's site, if there is one.
+        classes: At a real site, the federation's classes, whose spellings take precedence.
+    """
+    sources = _read_training(data, site_column)
+    sources |= _read_held_out(data, site_column, _common_features(list(sources.values())))
+    sources, warnings = _with_one_spelling(sources, data, classes)
+    _require_named_columns(sources, data)
+    counts = label_counts(sources)
+    _require_distinct_sites(list(counts))
+    remedy = "Check that the right column was named."
+    limits.require_within(len(counts) - len(held_out(sources)), limits.SITES, "The data", "sites", remedy)
+    limits.require_within(len(set(_labels(training(sources)))), limits.CLASSES, "The training data", "classes", remedy)
+    return sources, [*warnings, *suspicious_names(counts), *_missing_groups(sources, data)]
 
 
-def features_of(own: RawDataset) -> tuple[str, ...] | None:
-    return own.inputs.features if isinstance(own.inputs, Vectors) else None
+def read_held_out(
+    data: DataSettings, features: tuple[str, ...] | None, classes: Sequence[str]
+) -> tuple[dict[str, RawDataset], list[str]]:
+    """Read only the held-out sources, for a coordinator, whose sites have these feature columns and classes."""
+    return _with_one_spelling(_read_held_out(data, None, features), data, classes)
 
 
 def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
-    """With the rows of the set that it names, wherever no other source was given."""
+    """Return the settings with the public set that they name loaded into `train` and `test`, where those are unset."""
     parts = [part for part in ("train", "test") if getattr(data, part) is None]
     if data.name is None or not parts:
         return data
@@ -60,71 +65,87 @@ def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
     return data.model_copy(update={part: loaded[part] for part in parts})
 
 
-def list_held_out(data: DataSettings, features: tuple[str, ...] | None, classes: Sequence[str]) -> Sources:
-    """For a coordinator, which has no training data."""
-    sources = _with_one_spelling({}, _held_out(data, None, features), data, classes)
-    return replace(
-        sources, warnings=[*(text for own in sources.every.values() for text in own.warnings), *sources.warnings]
-    )
+def training(sources: Mapping[str, T]) -> dict[str, T]:
+    """Select the sources that are trained on."""
+    return {key: source for key, source in sources.items() if key not in _HELD_OUT}
 
 
-def list_sources(data: DataSettings, site_column: str | None, agreed: Sequence[str] = ()) -> Sources:
-    """The `agreed` classes' spellings prevail."""
-    training = _training(data, site_column)
-    features = _common_features(list(training.values()))
-    sources = _with_one_spelling(training, _held_out(data, site_column, features), data, agreed)
-    _require_named_columns(sources, data)
-    counts = sources.label_counts()
-    _require_distinct_sites(list(counts))
-    remedy = "Check that the right column was named."
-    limits.require_within(len(counts) - len(sources.held_out), limits.SITES, "The data", "sites", remedy)
-    classes = {name for own in sources.training.values() for role in _LABELS for name in own.text.get(role, ())}
-    limits.require_within(len(classes - {""}), limits.CLASSES, "The training data", "classes", remedy)
-    read = [text for own in sources.every.values() for text in own.warnings]
-    return replace(sources, warnings=[*read, *sources.warnings, *suspicious_names(counts), *_ungrouped(sources, data)])
+def held_out(sources: Mapping[str, T]) -> dict[str, T]:
+    """Select the test and validation sources."""
+    return {key: source for key, source in sources.items() if key in _HELD_OUT}
 
 
-def _training(data: DataSettings, site_column: str | None) -> dict[str, RawDataset]:
+def label_counts(sources: Mapping[str, RawDataset]) -> dict[str, Counter[str]]:
+    """Count the usable rows with each label, for each site and then for each held-out source."""
+    counts: dict[str, Counter[str]] = {}
+    for raw in training(sources).values():
+        sites, problems = raw.text.get("site", ["training"] * len(raw)), raw.problems
+        for row, (site, label) in enumerate(zip(sites, raw.text["label"], strict=True)):
+            if row not in problems:
+                counts.setdefault(site, Counter())[label] += 1
+    others = {f"({role})": Counter(filter(None, raw.text["label"])) for role, raw in held_out(sources).items()}
+    return {site: counts[site] for site in in_natural_order(counts)} | others
+
+
+def require_classes(labels: Iterable[str], classes: Sequence[str]) -> None:
+    """Refuse labels outside a federation's `classes`, or, if there is no such list, fewer than two classes."""
+    names = set(labels)
+    if classes and (unknown := in_natural_order(names - set(classes))):
+        old, new = unknown[0], nearest(unknown[0], classes)
+        raise InputError(
+            f"The federation has no class {quote_names(unknown)}. It has {quote_names(classes, 30)}. If '{old}' is "
+            f"'{new}', add --rename-class \"{old}={new}\". Otherwise remove those rows, or ask for a new invitation."
+        )
+    if len(names) < 2 and not classes:
+        raise InputError(
+            f"The training data has only one class, '{names.pop()}', and a classifier needs at least two. "
+            "Check the label column, or add data."
+        )
+
+
+def _read_training(data: DataSettings, site_column: str | None) -> dict[str, RawDataset]:
     wanted = {"label": ColumnSpec([data.label_column], "--label-column or data.label_column")}
     if data.truth_column is not None:
         wanted["truth"] = ColumnSpec([data.truth_column], "data.truth_column")
     if site_column is not None:
         wanted["site"] = ColumnSpec([site_column], "--site-column" if data.sites else "split.column")
-    wanted |= _optional(data, site_column)
+    wanted |= _optional_columns(data, site_column)
     if data.sites is None or site_column is not None:
         source = data.train if data.sites is None else next(iter(data.sites.values()))
         return {"train": read_dataset(source, "The training data", data, wanted, data.train_rows)}
 
-    listings = {}
+    sources = {}
     for name in in_natural_order(data.sites):
-        own = read_dataset(data.sites[name], f"Site '{name}'", data, wanted, data.train_rows)
-        listings[f"sites.{name}"] = replace(own, text={**own.text, "site": np.full(len(own), name, object)})
-    return listings
+        raw = read_dataset(data.sites[name], f"Site '{name}'", data, wanted, data.train_rows)
+        sources[f"sites.{name}"] = replace(raw, text={**raw.text, "site": np.full(len(raw), name, object)})
+    return sources
 
 
-def _held_out(data: DataSettings, site_column: str | None, features: tuple[str, ...] | None) -> dict[str, RawDataset]:
+def _read_held_out(
+    data: DataSettings, site_column: str | None, features: tuple[str, ...] | None
+) -> dict[str, RawDataset]:
     names = [name for name in (data.truth_column, data.label_column, "label") if name]
-    wanted = {"label": ColumnSpec(names), **_optional(data, site_column)}
+    wanted = {"label": ColumnSpec(names), **_optional_columns(data, site_column)}
     options = data.model_copy(update={"feature_columns": features and list(features)})
-    listings = {
+    sources = {
         role: read_dataset(source, f"The {role} data", options, wanted, getattr(data, f"{role}_rows"))
-        for role in ("test", "validation")
+        for role in _HELD_OUT
         if (source := getattr(data, role)) is not None
     }
-    for own in listings.values():
-        if features is None and features_of(own):
-            raise InputError(f"{own.origin} holds numeric features, but the training data does not.")
-    return listings
+    for raw in sources.values():
+        if features is None and raw.features:
+            raise InputError(f"{raw.origin} holds numeric features, but the training data does not.")
+    return sources
 
 
-def _optional(data: DataSettings, site_column: str | None) -> dict[str, ColumnSpec]:
-    names = {"domain": [data.domain_column, site_column], "group": [data.group_column]}
-    return {role: ColumnSpec(list(filter(None, own)), required=False) for role, own in names.items()}
+def _optional_columns(data: DataSettings, site_column: str | None) -> dict[str, ColumnSpec]:
+    candidates = {"domain": [data.domain_column, site_column], "group": [data.group_column]}
+    return {role: ColumnSpec(list(filter(None, names)), required=False) for role, names in candidates.items()}
 
 
-def _require_named_columns(sources: Sources, data: DataSettings) -> None:
-    """Such a key may suit only some sources, but if it suits none, it is a slip."""
-    tables = [own.table for own in sources.every.values()]
+def _require_named_columns(sources: Mapping[str, RawDataset], data: DataSettings) -> None:
+    """A column that a setting names may be in only some sources, but if it is in none, the name is a mistake."""
+    tables = [raw.table for raw in sources.values()]
     named = [("image_column", data.image_column), *(("ignore_columns", name) for name in data.ignore_columns)]
     for key, name in named:
         if name is not None and not any(table.find(name) for table in tables):
@@ -137,54 +158,57 @@ def _require_distinct_sites(sites: list[str]) -> None:
         raise InputError(f"The sites {quote_names(alike)} differ only in case or spacing. Spell each site one way.")
 
 
-def _common_features(listings: list[RawDataset]) -> tuple[str, ...] | None:
-    first, *others = listings
+def _common_features(sources: list[RawDataset]) -> tuple[str, ...] | None:
+    first, *others = sources
     for other in others:
-        ours, theirs = features_of(first), features_of(other)
-        if (ours is None) != (theirs is None):
-            table, pictures = (first, other) if ours else (other, first)
+        if (first.features is None) != (other.features is None):
+            table, pictures = (first, other) if first.features else (other, first)
             raise InputError(
                 f"{table.origin} holds numeric features, and {pictures.origin} images or embeddings. "
                 "One model cannot take both."
             )
-        if unshared := sorted(set(ours or ()) ^ set(theirs or ())):
+        if unshared := sorted(set(first.features or ()) ^ set(other.features or ())):
             raise InputError(
                 f"Only one of {first.origin} and {other.origin} has numbers in {quote_names(unshared)}. Features "
                 "are matched by name: rename those columns, or list them in data.ignore_columns."
             )
-    return features_of(first)
+    return first.features
+
+
+def _labels(sources: Mapping[str, RawDataset]) -> list[str]:
+    return [name for raw in sources.values() for role in _LABELS for name in raw.text.get(role, ()) if name]
 
 
 def _with_one_spelling(
-    training: dict[str, RawDataset], held_out: dict[str, RawDataset], data: DataSettings, agreed: Sequence[str]
-) -> Sources:
-    def labels(listings: dict[str, RawDataset]) -> list[str]:
-        return [name for own in listings.values() for role in _LABELS for name in own.text.get(role, ()) if name]
-
+    sources: Mapping[str, RawDataset], data: DataSettings, classes: Sequence[str]
+) -> tuple[dict[str, RawDataset], list[str]]:
+    """Rename and merge classes across all sources. The warnings include those of the readers."""
     renames = {old: str(new) for old, new in data.rename_classes.items()}
-    classes, warnings = unify(Counter(labels(training)), labels(held_out), renames, data.merge_names, agreed)
+    counts = Counter(_labels(training(sources)))
+    spelling, warnings = unify(counts, _labels(held_out(sources)), renames, data.merge_names, classes)
 
-    def respelt(own: RawDataset) -> RawDataset:
-        columns = {role: own.text[role] for role in _LABELS if role in own.text}
-        text = {role: np.array([classes.get(name, "") for name in column], object) for role, column in columns.items()}
-        return replace(own, text={**own.text, **text})
+    def respell(raw: RawDataset) -> RawDataset:
+        columns = {role: raw.text[role] for role in _LABELS if role in raw.text}
+        text = {role: np.array([spelling.get(name, "") for name in column], object) for role, column in columns.items()}
+        return replace(raw, text={**raw.text, **text})
 
-    training, held_out = ({key: respelt(own) for key, own in each.items()} for each in (training, held_out))
-    return Sources(training, held_out, warnings)
+    from_readers = [warning for raw in sources.values() for warning in raw.warnings]
+    return {key: respell(raw) for key, raw in sources.items()}, [*from_readers, *warnings]
 
 
-def _ungrouped(sources: Sources, data: DataSettings) -> list[str]:
+def _missing_groups(sources: Mapping[str, RawDataset], data: DataSettings) -> list[str]:
+    """Warn of rows with an empty group. If no training source has any group, raise an `InputError`."""
     if data.group_column is None:
         return []
-    lacking = {key: own for key, own in sources.every.items() if not any(own.text.get("group", ()))}
-    if sources.training.keys() <= lacking.keys():
+    lacking = {key: raw for key, raw in sources.items() if not any(raw.text.get("group", ()))}
+    if training(sources).keys() <= lacking.keys():
         table = next(iter(lacking.values())).table
         empty = f"{table.origin}: column '{data.group_column}' is empty."
         remedy = "Name the right one with --group-column."
         raise InputError(
             f"{empty} {remedy}" if table.find(data.group_column) else table.lacks(data.group_column, remedy)
         )
-    gaps = {own.origin: len(own) - sum(map(bool, own.text.get("group", ()))) for own in sources.every.values()}
+    gaps = {raw.origin: len(raw) - sum(map(bool, raw.text.get("group", ()))) for raw in sources.values()}
     return [
         f"{origin} names no '{data.group_column}' for {count:,} rows, so each of those is a group of its own."
         for origin, count in gaps.items()

@@ -1,4 +1,7 @@
-"""report.json: what a run's report shows beyond the summary. With it, the report needs neither data nor model."""
+"""The content of report.json, which is what a run's report shows beyond the summary.
+
+With it, a report can be rebuilt without the data or the model. The trainers build it from these parts.
+"""
 
 from __future__ import annotations
 
@@ -12,21 +15,23 @@ from fedgeom.core.samples import Audit
 from fedgeom.methods.base import Task
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.run_folder import FORMAT
-from fedgeom.pipeline.partition import Federation
+from fedgeom.pipeline.partition import Partition
 from fedgeom.pipeline.summary import versions
 from fedgeom.utils.lazy import np
 
 _BLOCK_ROWS = 8192
 
 
-def census(federation: Federation) -> list[Record]:
+def label_counts(partition: Partition) -> list[Record]:
+    """Return each site's name, size, and pairs of a class number and its count."""
     return [
-        {"name": site, "samples": len(rows), "labels": sorted(Counter(federation.labels[rows].tolist()).items())}
-        for site, rows in federation.rows.items()
+        {"name": site, "samples": len(rows), "labels": sorted(Counter(partition.labels[rows].tolist()).items())}
+        for site, rows in partition.rows.items()
     ]
 
 
 def at_start(run: RunSettings, task: Task, sites: Sequence[Record], exchanges: int, warnings: Sequence[str]) -> Record:
+    """Return what is known before training, with `exchanges` as the number that is planned."""
     return {
         "format": FORMAT,
         "method": run.method,
@@ -43,23 +48,24 @@ def at_start(run: RunSettings, task: Task, sites: Sequence[Record], exchanges: i
 
 
 def at_end(
-    federation: Federation, ledger: Ledger, audits: Mapping[str, Audit], typical: Mapping[str, np.ndarray]
+    partition: Partition, ledger: Ledger, audits: Mapping[str, Audit], typicality: Mapping[str, np.ndarray]
 ) -> Record:
-    flagged = (federation.labels[federation.rows[site]][audit.flagged.numpy()] for site, audit in audits.items())
+    """Return each site's costs and agreement with the model, and the number of flags by class."""
+    flagged = (partition.labels[partition.rows[site]][audit.flagged.numpy()] for site, audit in audits.items())
     return {
         "costs": ledger.by_site,
         "audited": bool(audits),
-        "agreement": {site: float(np.isfinite(own).mean()) for site, own in typical.items()},
-        "flags": sorted(Counter(label for own in flagged for label in own.tolist()).items()),
+        "agreement": {site: float(np.isfinite(odds).mean()) for site, odds in typicality.items()},
+        "flags": sorted(Counter(label for labels in flagged for label in labels.tolist()).items()),
     }
 
 
-def typicality(model: Classifier, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The log-odds that the model gives each row's label, or −∞ if it finds another class likelier."""
-    odds = []
-    for start in range(0, len(y), _BLOCK_ROWS):
-        p, own = model.probabilities(x[start : start + _BLOCK_ROWS]), y[start : start + _BLOCK_ROWS, None]
-        agrees, at_label = p.argmax(1) == own[:, 0], np.take_along_axis(p, own, 1)[:, 0]
-        np.put_along_axis(p, own, 0, 1)
+def typicality(model: Classifier, partition: Partition, site: str) -> np.ndarray:
+    """Return the log-odds that the model gives the label of each of a site's rows, or −∞ if it prefers another."""
+    odds, rows = [], partition.rows[site]
+    for block in np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS)):
+        p, y = model.probabilities(partition.train.x[block]), partition.labels[block, None]
+        agrees, at_label = p.argmax(1) == y[:, 0], np.take_along_axis(p, y, 1)[:, 0]
+        np.put_along_axis(p, y, 0, 1)
         odds.append(np.where(agrees, np.log(at_label + 1e-300) - np.log(p.sum(1) + 1e-300), -np.inf))
     return np.concatenate(odds)

@@ -1,4 +1,4 @@
-"""Results of stages that ignore the labels, kept for any later run that would compute the same."""
+"""The runner's `ResultCache`: results of stages that ignore the labels, kept for later runs that would repeat them."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ _CHECKSUM_BYTES = 32
 
 
 class StageCache:
-    """A cache that cannot be read or written costs time only."""
+    """Keeps results in the cache folder, by a hash of all that shaped them. If that fails, only time is lost."""
 
     def __init__(self, task: Task, samples: Mapping[str, Samples], seed: int, progress: Progress) -> None:
         self._task, self._samples, self._seed, self._progress = task, samples, seed, progress
@@ -52,16 +52,16 @@ class StageCache:
     def _path(self, stage: Stage) -> Path | None:
         if (settings := stage.reusable_as()) is None:
             return None
-        name = hashlib.sha256(json.dumps([stage.name, settings, self._circumstances]).encode()).hexdigest()[:32]
+        name = hashlib.sha256(json.dumps([stage.name, settings, self._context]).encode()).hexdigest()[:32]
         return cache_folder() / f"stages-{FORMAT}" / name
 
     @cached_property
-    def _circumstances(self) -> Record:
+    def _context(self) -> Record:
         task = self._task
         return {
             "seed": self._seed,
             "shape": task.shape,
-            "inputs": {site: hashlib.sha256(own.x.numpy().data).hexdigest() for site, own in self._samples.items()},
+            "inputs": {site: hashlib.sha256(rows.x.numpy().data).hexdigest() for site, rows in self._samples.items()},
             "network": task.model.fingerprint() if isinstance(task.model, ImageArchitecture) else "",
             "hardware": asdict(task.hardware) | {"device": task.hardware.device.partition(":")[0]},
         }

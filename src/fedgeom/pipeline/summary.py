@@ -1,8 +1,9 @@
-"""summary.json: what a finished run has to say."""
+"""The content of summary.json. The trainers and a real site build it from these parts."""
 
 from __future__ import annotations
 
 import platform
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
@@ -10,15 +11,15 @@ from fedgeom.config.run import RunSettings
 from fedgeom.core.record import Record
 from fedgeom.core.samples import NO_DUPLICATE, Audit
 from fedgeom.core.stage import Findings
-from fedgeom.core.trust import spelt_out
+from fedgeom.core.trust import verdicts_of
 from fedgeom.evaluation import metrics
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.run_folder import FORMAT
-from fedgeom.pipeline.partition import Federation
-from fedgeom.pipeline.review_pages import CHANGES, count_changes
+from fedgeom.pipeline.partition import POOLED, Partition
 from fedgeom.utils.errors import quote_names
 from fedgeom.utils.lazy import np
 
+_CHANGES = ("relabelled", "confirmed", "excluded", "unsure")
 _TEST_LABELS = "Test labels can be wrong too, and each wrong one counts against a correct prediction."
 
 
@@ -30,6 +31,7 @@ def summarise(
     findings: Sequence[Findings],
     scores: Record,
 ) -> Record:
+    """Return the summary of a finished run, from its `site_entry` list, its costs, findings and held-out scores."""
     warnings = [text for each in findings for text in each.warnings]
     if doubtful := [site["name"] for site in sites if site.get("noise_rate", 0) > 0.5]:
         warnings.append(
@@ -56,20 +58,33 @@ def summarise(
 
 
 def versions() -> Record:
+    """Return the versions of Python and of the libraries on which results depend."""
     return {"python": platform.python_version(), **{name: version(name) for name in ("fedgeom", "torch", "numpy")}}
 
 
-def review_of(federation: Federation, before: Record | None) -> Record:
-    """What the corrections changed, if there were any."""
-    if federation.corpus.review is None:
+def changes(partition: Partition) -> dict[str, list[tuple[str, str, str, str]]]:
+    """Return, for each site that had corrections, each one's id, old label, new label and kind of change."""
+    classes, text, found = partition.classes, partition.train.text, dict[str, list[tuple[str, str, str, str]]]()
+    for row, (verdict, label) in partition.review.decisions.items() if partition.review else ():
+        old, new = classes[partition.given[row]], classes[label] if label >= 0 else ""
+        change = {"exclude": "excluded", "unsure": "unsure"}.get(verdict, "confirmed" if old == new else "relabelled")
+        site = text["site"][row] if text["site"][row] in partition.rows else POOLED
+        found.setdefault(site, []).append((text["id"][row], old, new, change))
+    return found
+
+
+def review_counts(partition: Partition) -> Record:
+    """Return the summary's entry `review`, which counts the kinds of change, or nothing without corrections."""
+    if partition.review is None:
         return {}
-    sites = count_changes(federation)
-    totals = {name: sum(own[name] for own in sites.values()) for name in CHANGES}
-    return {"review": totals | {"sites": sites} | ({"before": before} if before else {})}
+    counts = {site: Counter(change for *_, change in rows) for site, rows in changes(partition).items()}
+    sites = {site: {name: count[name] for name in _CHANGES} for site, count in counts.items()}
+    return {"review": {name: sum(count[name] for count in counts.values()) for name in _CHANGES} | {"sites": sites}}
 
 
-def site_entry(name: str, federation: Federation, audit: Audit | None) -> Record:
-    rows = federation.rows[name]
+def site_entry(name: str, partition: Partition, audit: Audit | None) -> Record:
+    """Return one site's entry in the summary: its size, what its audit found, and in a simulation its true noise."""
+    rows = partition.rows[name]
     site: Record = {"name": name, "samples": len(rows)}
     if audit is not None:
         site["flagged"] = int(audit.flagged.sum())
@@ -81,16 +96,17 @@ def site_entry(name: str, federation: Federation, audit: Audit | None) -> Record
                 "no_class": int((no_class & (duplicate_of == NO_DUPLICATE)).sum()),
                 "near_duplicates": int((duplicate_of != NO_DUPLICATE).sum()),
             }
-            site["trust"] = spelt_out(audit.doubts)
-    if federation.truth is not None:
-        site["realised_noise_rate"] = float(np.mean(federation.labels[rows] != federation.truth[rows]))
+            site["trust"] = verdicts_of(audit.doubts)
+    if partition.truth is not None:
+        site["realised_noise_rate"] = float(np.mean(partition.labels[rows] != partition.truth[rows]))
     return site
 
 
-def detection_of(federation: Federation, audits: Mapping[str, Audit]) -> Record:
-    if federation.truth is None or not audits:
+def detection_scores(partition: Partition, audits: Mapping[str, Audit]) -> Record:
+    """Score the audits of all sites together against the true labels, if those are known."""
+    if partition.truth is None or not audits:
         return {}
-    rows = np.concatenate([federation.rows[site] for site in audits])
+    rows = np.concatenate([partition.rows[site] for site in audits])
     flagged = np.concatenate([audit.flagged for audit in audits.values()])
     p_wrong = np.concatenate([audit.p_wrong for audit in audits.values()])
-    return {"detection": metrics.detection(federation.labels[rows] != federation.truth[rows], flagged, p_wrong)}
+    return {"detection": metrics.detection(partition.labels[rows] != partition.truth[rows], flagged, p_wrong)}

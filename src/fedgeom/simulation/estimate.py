@@ -18,8 +18,7 @@ from fedgeom.data.readers.inputs import Vectors
 from fedgeom.data.synthetic.splits import IID
 from fedgeom.methods.base import Task
 from fedgeom.methods.stages.rounds import Rounds
-from fedgeom.pipeline.featurize import image_size, site_column
-from fedgeom.pipeline.read import list_sources, with_public_set
+from fedgeom.pipeline import read
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import torch
 from fedgeom.utils.progress import Progress
@@ -60,7 +59,7 @@ def estimate(runs: Sequence[RunSettings]) -> str:
     pretrained: set[str] = set()
     seconds, devices, to_embed = [], set(), set()
     for run in runs:
-        if (source := repr((run.data.described(), site_column(run)))) not in sizes:
+        if (source := repr((run.data.described(), run.site_column))) not in sizes:
             try:
                 sizes[source] = _size(run)
             except InputError as error:
@@ -98,19 +97,19 @@ def _size(run: RunSettings) -> _Size:
         rows, tests = min(known.train, data.train_rows or known.train), min(known.test, data.test_rows or known.test)
         return _Size(rows, tests, known.classes, known.domains, width=None)
     data = data.model_copy(update={"name": data.name if prepared_files(data.folder) else None})
-    sources = list_sources(with_public_set(data, Progress(shown=False)), site_column(run))
-    training = list(sources.training.values())
+    sources, _ = read.read_sources(read.with_public_set(data, Progress(shown=False)), run.site_column)
+    training, held_out = list(read.training(sources).values()), read.held_out(sources)
     return _Size(
         rows=sum(map(len, training)),
-        held_out=sum(map(len, sources.held_out.values())),
+        held_out=sum(map(len, held_out.values())),
         classes=len({label for own in training for label in own.text["label"]}),
-        sites=len(sources.label_counts()) - len(sources.held_out),
+        sites=len(read.label_counts(sources)) - len(held_out),
         width=training[0].inputs.views[0].shape[1] if isinstance(training[0].inputs, Vectors) else None,
     )
 
 
 def _task(run: RunSettings, size: _Size) -> Task:
-    side = image_size(run)
+    side = run.image_size
     shape = (side, side, 3) if side else (size.width or _USUAL_WIDTH,)
     counts = (run.split.sites if isinstance(run.split, IID) else size.sites, size.classes)
     sites, classes = (tuple(map(str, range(count))) for count in counts)

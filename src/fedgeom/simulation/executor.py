@@ -12,14 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fedgeom.config.run import SOURCES, RunSettings
+from fedgeom.config.data import SOURCES
+from fedgeom.config.run import RunSettings
 from fedgeom.core.record import Record
 from fedgeom.core.stage import Stage
+from fedgeom.data.dataset import Dataset
 from fedgeom.methods.base import Task
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.pipeline.featurize import Corpus
-from fedgeom.pipeline.lifecycle import RunOptions, execute
-from fedgeom.pipeline.partition import Federation
+from fedgeom.pipeline import read
+from fedgeom.pipeline.lifecycle import Job, RunOptions, execute
+from fedgeom.pipeline.partition import Partition
 from fedgeom.utils.errors import DivergedError, InputError, unknown
 from fedgeom.utils.files import write_bytes
 from fedgeom.utils.progress import Progress
@@ -27,14 +29,6 @@ from fedgeom.utils.version import installed_version
 
 if TYPE_CHECKING:
     from fedgeom.engines.ray.cluster import Cluster
-
-
-class Job(NamedTuple):
-    """A run whose folder is claimed."""
-
-    run: RunSettings
-    federation: Federation
-    folder: RunFolder
 
 
 Outcomes = Generator[tuple[Job, DivergedError | None], None, None]
@@ -62,7 +56,7 @@ class Executor:
     def carry_out(self, jobs: Sequence[Job], options: RunOptions) -> Outcomes:
         """Each job as it ends, with its error if it diverged."""
         if self.engine == "local" or not jobs:
-            yield from ((job, _error_of(partial(execute, *job, options))) for job in jobs)
+            yield from ((job, _error_of(partial(execute, job, options))) for job in jobs)
             return
         from fedgeom.engines.ray.cluster import connected
 
@@ -88,9 +82,9 @@ def _site_by_site(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) ->
     from fedgeom.engines.ray.sites import RayEngine, WorkerPool
 
     for job in jobs:
-        stages = partial(_stages, _without_data(job.run), job.federation.task(job.run))
+        stages = partial(_stages, _without_data(job.run), job.partition.task(job.run))
         with closing(WorkerPool(cluster, _device(job.run), stages)) as crew:
-            error = _error_of(partial(execute, *job, options, partial(RayEngine, crew)))
+            error = _error_of(partial(execute, job, options, partial(RayEngine, crew)))
         yield job, error
 
 
@@ -122,8 +116,8 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
         while waiting or running:
             while waiting and len(running) < (workers := cluster.workers(_device(waiting[0].run)))[0]:
                 job = waiting.popleft()
-                corpus = job.federation.corpus
-                data = once(corpus, _without_images(corpus)), [once(corpus.train.images)]
+                train, datasets = job.partition.train, _datasets_without_images(job.partition)
+                data = once(train, datasets), [once(train.images)]
                 running[work.options(**workers[1]).remote(_Errand.of(job, beacon), quiet, *data)] = job
             for reference in ray.wait(list(running), timeout=5)[0]:  # In the meantime, the cluster may have grown.
                 job = running.pop(reference)
@@ -152,10 +146,10 @@ def _beacon(folder: Path) -> Iterator[Path]:
 
 
 class _Errand(NamedTuple):
-    """A job without its corpus, which travels apart."""
+    """A job without its data sets, which travel apart."""
 
     run: RunSettings
-    federation: Record
+    partition: Record
     folder: Path
     manifest: bytes
     beacon: Path
@@ -163,10 +157,11 @@ class _Errand(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, beacon: Path) -> _Errand:
-        federation, folder = {name: own for name, own in vars(job.federation).items() if name != "corpus"}, job.folder
+        folder = job.folder
+        partition = {name: value for name, value in vars(job.partition).items() if name not in ("train", "held_out")}
         return cls(
             _without_data(job.run),
-            federation,
+            partition,
             folder.path.absolute(),
             folder.manifest.read_bytes(),
             beacon,
@@ -174,13 +169,12 @@ class _Errand(NamedTuple):
         )
 
 
-def _without_images(corpus: Corpus) -> Corpus:
-    held_out = {role: replace(own, images=()) for role, own in corpus.held_out.items()}
-    return replace(corpus, train=replace(corpus.train, images=()), held_out=held_out)
+def _datasets_without_images(partition: Partition) -> dict[str, Dataset]:
+    return {key: replace(data, images=()) for key, data in {"train": partition.train, **partition.held_out}.items()}
 
 
 def _work(
-    errand: _Errand, options: RunOptions, corpus: Corpus, images: Sequence[Any]
+    errand: _Errand, options: RunOptions, datasets: dict[str, Dataset], images: Sequence[Any]
 ) -> tuple[DivergedError | None, dict[str, bytes]]:
     """In a worker. If it cannot reach the run's folder, it works in one of its own and returns the files."""
     import ray
@@ -188,16 +182,17 @@ def _work(
     from fedgeom.engines.ray.cluster import ready_worker
 
     ready_worker(errand.release)
+    train, held_out = datasets["train"], read.held_out(datasets)
     if errand.run.report.pages:
         with suppress(ray.exceptions.RayError):  # The image files are out of reach, so its pages show no pictures.
-            corpus = replace(corpus, train=replace(corpus.train, images=ray.get(images[0])))
-    in_folder = partial(execute, errand.run, Federation(corpus, **errand.federation))
+            train = replace(train, images=ray.get(images[0]))
+    partition = Partition(train, held_out, **errand.partition)
     if errand.beacon.exists():
-        return _error_of(partial(in_folder, RunFolder(errand.folder), options)), {}
+        return _error_of(partial(execute, Job(errand.run, partition, RunFolder(errand.folder)), options)), {}
     with tempfile.TemporaryDirectory() as place:
         folder = RunFolder(Path(place))
         folder.manifest.write_bytes(errand.manifest)
-        error = _error_of(partial(in_folder, folder, options))
+        error = _error_of(partial(execute, Job(errand.run, partition, folder), options))
         folder.drop_checkpoint()
         files = (path for path in folder.path.rglob("*") if path.is_file())
         return error, {path.relative_to(place).as_posix(): path.read_bytes() for path in files}

@@ -11,8 +11,9 @@ from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.outputs.report_files import row_of
 from fedgeom.outputs.results_csv import write_results
-from fedgeom.outputs.run_folder import RunFolder, StudyFolder
-from fedgeom.pipeline.partition import Federations
+from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.outputs.study_folder import StudyFolder
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.simulation.published import Published
 from fedgeom.simulation.run_folders import assign_folders
 from fedgeom.utils.errors import FedgeomError
@@ -35,13 +36,13 @@ class Plan:
         study: Study,
         runs: Sequence[RunSettings],
         published: Published,
-        federations: Federations,
+        partitions: Partitions,
         home: StudyFolder,
         alone: bool,
     ) -> Plan:
         """Unless this process is `alone` there, the folder must already have this very plan."""
         home.claim()
-        folders, earlier = assign_folders(study, runs, federations, home)
+        folders, earlier = assign_folders(study, runs, partitions, home)
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         entries = [
             {"method": run.method, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)

@@ -6,8 +6,10 @@ from fedgeom.config.run import RunSettings
 from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.outputs.identity import Identity
-from fedgeom.outputs.run_folder import RunFolder, StudyFolder, refusal
-from fedgeom.pipeline.partition import Federations
+from fedgeom.outputs.run_folder import RunFolder, refusal
+from fedgeom.outputs.study_folder import StudyFolder
+from fedgeom.pipeline.identity import identify
+from fedgeom.pipeline.partition import Partitions
 
 
 def run_name(run: RunSettings) -> str:
@@ -16,19 +18,20 @@ def run_name(run: RunSettings) -> str:
 
 
 def assign_folders(
-    study: Study, runs: Sequence[RunSettings], federations: Federations, home: StudyFolder
+    study: Study, runs: Sequence[RunSettings], partitions: Partitions, home: StudyFolder
 ) -> tuple[list[RunFolder], list[RunFolder]]:
     """A folder for each run, and the folders of runs that the study no longer lists but still agrees with."""
 
-    def identify(run: RunSettings) -> Identity:
-        return Identity.of(run, federations.corpus(run))
+    def identity(run: RunSettings) -> Identity:
+        data = partitions.loaded(run)
+        return identify(run, data.digests, data.encoder)
 
     unclaimed = {folder: folder.read_manifest() for folder in home.runs() if folder.has_work}
     taken = {folder.path.name.casefold() for folder in unclaimed}
 
     def claim(run: RunSettings, same_keys: bool) -> RunFolder | None:
         for folder, manifest in unclaimed.items():
-            if _is_named_alike(run, manifest, same_keys) and not identify(run).difference(manifest["identity"]):
+            if _is_named_alike(run, manifest, same_keys) and not identity(run).difference(manifest["identity"]):
                 del unclaimed[folder]
                 return folder
         return None
@@ -46,7 +49,7 @@ def assign_folders(
         if not all(name in study.registry for name in manifest["method"].split("+")):
             continue  # A user's own method that the study no longer names.
         as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
-        if difference := identify(as_now).difference(manifest["identity"]):
+        if difference := identity(as_now).difference(manifest["identity"]):
             raise refusal(home.path, f"holds another study: {difference}")
     return [folder or new_folder(run) for run, folder in zip(runs, found, strict=True)], list(unclaimed)
 

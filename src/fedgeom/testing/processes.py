@@ -9,8 +9,9 @@ from typing import Any
 from unittest import mock
 
 from fedgeom.api.training import run
+from fedgeom.core.engine import Request
 from fedgeom.core.record import Record, decode, encode
-from fedgeom.core.site import Request, Site
+from fedgeom.core.site import Site
 from fedgeom.core.store import Store
 from fedgeom.testing.tracing import build
 from fedgeom.utils.files import write_json

@@ -9,14 +9,14 @@ from typing import Any
 from fedgeom.config.study import Study
 from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import audit_in
+from fedgeom.core.engine import Request, Response
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.runner import Runner
 from fedgeom.core.samples import Audit, Samples
-from fedgeom.core.site import Request, Response
 from fedgeom.core.stage import Stage, State, model_of
 from fedgeom.core.store import Versions
 from fedgeom.engines.local import LocalEngine
-from fedgeom.pipeline.partition import Federations
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
 _TIMED = ("results.csv", "report.html")
@@ -88,8 +88,8 @@ def run_stages(
 def build(tables: Record, settings: Record | None = None) -> tuple[list[Stage], dict[str, Samples]]:
     """The stages and the sites' samples of a study's one run."""
     (run,) = Study(tables, Path()).with_overrides(settings or {}).runs()
-    federation = Federations(Progress(False)).of(run)
-    return run.recipe.stages(federation.task(run)), {site: federation.samples(site) for site in federation.rows}
+    partition = Partitions(Progress(False)).of(run)
+    return run.recipe.stages(partition.task(run)), {site: partition.samples(site) for site in partition.rows}
 
 
 def contents(folder: Path) -> Record:

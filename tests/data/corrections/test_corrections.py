@@ -14,7 +14,7 @@ import fedgeom
 from fedgeom.config.study import Study
 from fedgeom.data.corrections.reading import hash_text
 from fedgeom.data.corrections.spreadsheet_names import Names
-from fedgeom.pipeline.partition import Federations
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.testing.tracing import build
 from fedgeom.utils.lazy import torch
 from fedgeom.utils.progress import Progress
@@ -25,9 +25,9 @@ IDS = ["007", "1.50", "123456789012345678", "2024-01-05", "cats/a.jpg", "=sum", 
 SITE = blobs(10) | {"id": IDS, "label": ["01", "true", "Cat", "1.5", "01"] * 2}
 
 
-def federation(corrections, tmp_path, **data):
+def partition(corrections, tmp_path, **data):
     tables = {"data": {"sites": {"01": SITE}, "corrections": corrections, **data}}
-    return Federations(Progress(False)).of(Study(tables, tmp_path).runs()[0])
+    return Partitions(Progress(False)).of(Study(tables, tmp_path).runs()[0])
 
 
 def as_file(path, *rows, header=HEADER, **dialect):
@@ -37,13 +37,13 @@ def as_file(path, *rows, header=HEADER, **dialect):
 
 
 def decided(path, **data):
-    own = federation([path], path.parent, **data).corpus
+    own = partition([path], path.parent, **data)
     return {row: own.classes[label] if label >= 0 else word for row, (word, label) in own.review.decisions.items()}
 
 
 @pytest.fixture(scope="module")
 def hashes(tmp_path_factory):
-    return [*map(hash_text, federation([], tmp_path_factory.mktemp("none")).corpus.train.hashes)]
+    return [*map(hash_text, partition([], tmp_path_factory.mktemp("none")).train.hashes)]
 
 
 def test_a_file_that_passed_through_a_spreadsheet_decides_the_same(tmp_path, hashes):

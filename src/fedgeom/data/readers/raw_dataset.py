@@ -43,6 +43,11 @@ class RawDataset:
         return len(self.text["id"])
 
     @property
+    def features(self) -> tuple[str, ...] | None:
+        """The names of the columns if the inputs are a table's numeric features, and otherwise None."""
+        return self.inputs.features if isinstance(self.inputs, Vectors) else None
+
+    @property
     def problems(self) -> dict[int, str]:
         return {**self.inputs.problems, **self.unlabelled}
 

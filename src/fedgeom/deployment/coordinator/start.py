@@ -14,8 +14,10 @@ from fedgeom.deployment.coordinator.status import StatusFile
 from fedgeom.deployment.coordinator.trainer import CoordinatorTrainer, named_encoder
 from fedgeom.engines.remote.engine import Messenger, Transport
 from fedgeom.models.encoders import Encoder
-from fedgeom.outputs.run_folder import RunFolder, StudyFolder, refusal
-from fedgeom.pipeline.featurize import image_size
+from fedgeom.outputs.run_folder import RunFolder, refusal
+from fedgeom.outputs.study_folder import StudyFolder
+from fedgeom.pipeline.lifecycle import train_and_write
+from fedgeom.pipeline.write import RunWriter
 from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.files import require_writable
 from fedgeom.utils.locks import locked
@@ -38,14 +40,17 @@ def coordinate(
             folder.drop_checkpoint()
             progress.say(f"{out} is already done.")
             return folder
-        sites, own_encoder = resumed.sites if resumed else home.members(), named_encoder(terms)
+        sites, own_encoder = resumed.task.sites if resumed else home.members(), named_encoder(terms)
         with transport as link:
             progress.say(f"Listening on {terms.federation.listening}. Sites connect to {terms.federation.address}.")
             board = StatusFile(home, out, terms.run.method, link, progress)
             run_id = resumed.agreed["id"] if resumed else secrets.token_hex(16)
             post = Messenger(link, run_id, _plan(terms, sites), board.waiting)
             try:
-                (resumed or _begun(terms, sites, own_encoder, post, folder, progress)).make(post, board)
+                trainer = resumed or _begun(terms, sites, own_encoder, post, folder, progress)
+                trainer.connect(post, board)
+                train_and_write(trainer)
+                RunWriter(terms.run, folder, progress).close()
             except FedgeomError as error:
                 board.post(ended=str(error))
                 raise
@@ -101,5 +106,5 @@ def _require_ready(home: Home, terms: CoordinatorSettings, folder: RunFolder) ->
 
 def _plan(terms: CoordinatorSettings, sites: Sequence[str]) -> Record:
     run = terms.run
-    about = {"sites": sites, "classes": terms.classes, "image_size": image_size(run)}
+    about = {"sites": sites, "classes": terms.classes, "image_size": run.image_size}
     return {"method": run.method, "seed": run.seed, "tables": terms.shared, **about}

@@ -16,7 +16,8 @@ from fedgeom.deployment.site.local_data import LocalData, own_tables
 from fedgeom.deployment.site.request_handler import RequestHandler
 from fedgeom.engines.remote.flower.proxies import require_usable_proxies
 from fedgeom.engines.remote.flower.site_client import CutOffError, connected
-from fedgeom.outputs.run_folder import RunFolder, StudyFolder, refusal
+from fedgeom.outputs.run_folder import RunFolder, refusal
+from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.files import require_writable
 from fedgeom.utils.locks import locked

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedgeom.config.run import RunSettings
+from fedgeom.config.run import MACHINE_KEYS, RunSettings
 from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.core.samples import NO_DUPLICATE, Audit
@@ -16,9 +16,9 @@ from fedgeom.deployment.invitations import Invitation
 from fedgeom.deployment.plan import settings_of
 from fedgeom.deployment.settings import Policy
 from fedgeom.models.classifier import Classifier
-from fedgeom.outputs.identity import MACHINERY, Identity
-from fedgeom.pipeline.featurize import load_corpus
-from fedgeom.pipeline.partition import federate
+from fedgeom.outputs.identity import Identity
+from fedgeom.pipeline.identity import identify
+from fedgeom.pipeline.partition import load
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.progress import Progress
@@ -30,7 +30,7 @@ _OWN_KEYS: dict[str, Sequence[str]] = {
         *("group_column", "rename_classes", "corrections", "train_rows"),
     ),
     "encoder": ("name", "device", "batch_size", "bundle"),
-    "pixels": MACHINERY,
+    "pixels": MACHINE_KEYS,
     "report": ("pages", "pictures"),
     "policy": tuple(Policy.model_fields),
 }
@@ -61,15 +61,15 @@ class LocalData:
             "encoder": invited | {key: own for key, own in tables.get("encoder", {}).items() if own is not None},
         }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})
-        self.everything = federate(load_corpus(self.invited, progress, self.classes), self.invited)
-        self.corpus, rows = self.everything.corpus, self.everything.rows[self.name]
+        self.everything = load(self.invited, progress, self.classes).split(self.invited)
+        rows = self.everything.rows[self.name]
 
         counts = np.bincount(labels := self.everything.labels[rows], minlength=len(self.classes))
         self._kept_back = counts[labels] < policy.min_rows
         if self._kept_back.all():
             raise InputError(f"No class here has {policy.min_rows} rows, so nothing may leave. Lower policy.min_rows.")
         self.trained = replace(self.everything, rows={self.name: rows[~self._kept_back]})
-        self.warnings = list(self.corpus.warnings)
+        self.warnings = list(self.everything.warnings)
         if small := [name for name, count in zip(self.classes, counts, strict=True) if 0 < count < policy.min_rows]:
             self.warnings.append(
                 f"{quote_names(small)}: under {policy.min_rows} rows here. They are kept out of training, as what is "
@@ -83,7 +83,7 @@ class LocalData:
         return settings_of(method, seed, shared, self._tables, self._folder)
 
     def identity(self, run: RunSettings) -> Identity:
-        own = Identity.of(run, self.corpus)
+        own = identify(run, self.everything.digests, self.everything.encoder)
         return replace(own, values=own.values | {"policy.min_rows": self.policy.min_rows})
 
     def whole_audit(self, audit: Audit, model: Classifier, learnt: Sequence[bool]) -> Audit:

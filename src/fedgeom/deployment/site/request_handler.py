@@ -13,17 +13,20 @@ from pathlib import Path
 
 from fedgeom.core.checkpoint import COSTS, FORMAT
 from fedgeom.core.closing import Closing, audit_in
+from fedgeom.core.engine import Request
 from fedgeom.core.record import Record, decode, encode, is_finite, map_leaves, size_in_bytes
-from fedgeom.core.site import Request, Site, handout_name
+from fedgeom.core.site import Site, handout_name
 from fedgeom.core.store import Store
 from fedgeom.deployment import handshake
 from fedgeom.deployment.disclosure import disclosed
 from fedgeom.deployment.site.local_data import LocalData
 from fedgeom.deployment.site.outgoing import log_answer
-from fedgeom.deployment.site.result import write_results
+from fedgeom.deployment.site.result import site_result
 from fedgeom.engines.remote.messages import heading, opened
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.pipeline.featurize import image_size
+from fedgeom.pipeline.result import Result
+from fedgeom.pipeline.train import aggregation_for
+from fedgeom.pipeline.write import RunWriter
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.files import read_json, write_bytes, write_json
 from fedgeom.utils.progress import Progress
@@ -104,7 +107,7 @@ class _Part:
             )
         try:
             self._run = run = holding.settings(plan["method"], plan["seed"], plan["tables"])
-            if image_size(run) != image_size(holding.invited) or (
+            if run.image_size != holding.invited.image_size or (
                 run.model.from_pixels and run.model.name != holding.invited.model.name
             ):
                 raise Refusal(
@@ -121,14 +124,15 @@ class _Part:
                 error if isinstance(error, Refusal) else Refusal("settings", f"This run cannot be made here. {error}")
             ) from None
         self._state, self.samples = folder.state / run_id, holding.trained.samples(holding.name)
-        self._site = Site(holding.name, self.samples, [*self._stages.values()], run.seed, Store(self._state / "memory"))
+        store = Store(self._state / "memory")
+        self._site = Site(holding.name, self.samples, [*self._stages.values()], run.seed, store, aggregation_for(run))
         self._identity, self._promised = holding.identity(run), self._state / "identity.json"
         progress.say(f"Taking part in a run of {run.method} with {len(plan['sites']):,} sites.")
 
     def introduce(self) -> Record:
         """From here on, the site is held to the data that it has described."""
         write_json(self._promised, {"format": FORMAT, "identity": self._identity.values})
-        return handshake.about(self._holding.corpus, len(self.samples))
+        return handshake.about(self._holding.everything, len(self.samples))
 
     def step(self, letter: Record) -> tuple[Record, Record]:
         """The answer is on disk before it is sent, so a letter that comes again gets the very same one."""
@@ -151,15 +155,16 @@ class _Part:
         except InputError:
             raise self._lost() from None
         store.prune(request.versions)
-        reply, versions = self._site.finish(request, stage.site_step(visit))
-        rows, least = stage.fewest_rows(visit) if reply else None, self._holding.policy.min_rows
+        outcome = stage.site_step(visit)
+        rows, least = stage.fewest_rows(visit) if outcome.reply else None, self._holding.policy.min_rows
         if rows is not None and rows < least:
             reason = f"The stage '{stage.name}' would send a statistic of {rows} rows"
             raise Refusal("rows", f"{reason}, and policy.min_rows is {least}.")
         notes: Record = {"stage": stage.name, "fewest_rows": rows}
-        if not is_finite(reply):
+        if not is_finite(outcome.reply):
             self._progress.warn("Training diverged here, so no result was sent.")
             return {"fault": "diverged"}, notes | {"fewest_rows": None}
+        reply, versions = self._site.finish(request, outcome)
         store.save(versions)
         body = {"reply": reply, "versions": versions, "seconds": round(time.monotonic() - began, 3)}
         received = size_in_bytes(request.message) + size_in_bytes(request.handouts)
@@ -167,9 +172,17 @@ class _Part:
         notes["costs"] = costs = map_leaves(operator.add, spent, cost)
         if stage.name == Closing.name:
             memory = store.checkout(versions)
-            write_results(self._holding, self._run, self._task, memory, letter, costs, self._folder, self._progress)
+            self._write(site_result(self._holding, self._run, self._task, memory, letter["ending"], costs))
             body["disclosed"] = disclosed(self._holding.policy, self.samples.y.numpy(), audit_in(memory))
         return body, notes
+
+    def _write(self, result: Result) -> None:
+        """Only now, with the new result in hand, is the output of an earlier run removed."""
+        before = self._folder.figures_before_corrections(self._identity)
+        self._folder.clear()
+        writer = RunWriter(self._run, self._folder, self._progress)
+        writer.claim(self._identity, [self._holding.name], deployment=self.run_id, before=before)
+        writer.finished(result)
 
     def _checked(self, sent: Record) -> Request:
         """Names and numbers in a request become the names of files here."""

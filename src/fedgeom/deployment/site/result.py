@@ -1,4 +1,4 @@
-"""What a real site ends with: the model, and its own audit and review page."""
+"""What a real site ends with: the model, its own audit and a summary. The request handler has them written."""
 
 from __future__ import annotations
 
@@ -12,45 +12,23 @@ from fedgeom.deployment.site.local_data import LocalData
 from fedgeom.methods.base import Task
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.decision import Threshold
-from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline import report_data
-from fedgeom.pipeline.review_pages import ReviewPages, write_lists
-from fedgeom.pipeline.summary import review_of, site_entry, summarise
-from fedgeom.pipeline.write import reading_of, save_models
-from fedgeom.utils.files import write_json
-from fedgeom.utils.progress import Progress
+from fedgeom.pipeline.result import Result
+from fedgeom.pipeline.summary import review_counts, site_entry, summarise
 
 
-def write_results(
-    holding: LocalData,
-    run: RunSettings,
-    task: Task,
-    memory: Mapping[str, Record],
-    letter: Record,
-    costs: Record,
-    folder: RunFolder,
-    progress: Progress,
-) -> None:
-    """Only now does an earlier run's output make way."""
-    name, federation, corpus, ending = holding.name, holding.everything, holding.corpus, letter["ending"]
-    decision = ending["threshold"]
+def site_result(
+    data: LocalData, run: RunSettings, task: Task, memory: Mapping[str, Record], ending: Record, costs: Record
+) -> Result:
+    """Return the site's result, from its memory after the closing exchange and the coordinator's `ending`."""
+    name, partition, decision = data.name, data.everything, ending["threshold"]
     threshold = decision and Threshold(task.classes.index(decision["positive"]), decision["threshold"])
     weights = memory[Closing.name]["model"]
     model = Classifier(
-        task.classes, run.model, task.network, weights, corpus.features, corpus.encoder, threshold, reading_of(run)
+        task.classes, run.model, task.network, weights, partition.features, task.encoder, threshold, run.data.reading
     )
-    audits = {name: holding.whole_audit(audit, model, ending["learnt"])} if (audit := audit_in(memory)) else {}
-
-    identity = holding.identity(run)
-    before = folder.figures_to_improve_on(identity)
-    folder.clear()
-    folder.claim(run, identity, [name], {"deployment": letter["run"]})
-    save_models({None: model}, run, folder)
-    write_lists(folder, federation, audits)
-    if audits and run.report.pages:
-        own = federation.samples(name)
-        typical = {name: report_data.typicality(model, own.x.numpy(), own.y.numpy())}
-        ReviewPages(run, federation, audits, typical).write(folder, progress)
-    sites, findings = [site_entry(name, federation, audits.get(name))], [Findings(warnings=holding.warnings)]
-    summary = summarise(run, model, sites, costs, findings, ending["scores"])
-    write_json(folder.summary, summary | review_of(federation, before))
+    audits = {name: data.whole_audit(audit, model, ending["learnt"])} if (audit := audit_in(memory)) else {}
+    typicality = {site: report_data.typicality(model, partition, site) for site in audits}
+    sites, findings = [site_entry(name, partition, audits.get(name))], [Findings(warnings=data.warnings)]
+    summary = summarise(run, model, sites, costs, findings, ending["scores"]) | review_counts(partition)
+    return Result({None: model}, summary, partition=partition, audits=audits, typicality=typicality)

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fedgeom.core.record import Record, decode, encode
+from fedgeom.core.aggregation import Aggregation
+from fedgeom.core.engine import Request, Response
+from fedgeom.core.record import Record, decode, encode, seal
 from fedgeom.core.samples import Samples
-from fedgeom.core.site import Request, Response
-from fedgeom.core.stage import Outcome, Stage
+from fedgeom.core.stage import Stage
 from fedgeom.core.store import Versions
 from fedgeom.engines.local import LocalEngine
 from fedgeom.engines.ray.cluster import ATTEMPTS, Cluster, ready_worker, worn_out
@@ -28,9 +29,11 @@ _WAVE = 64
 class Host(LocalEngine):
     """Runs in a worker. Its sites' memories never go to disk there."""
 
-    def __init__(self, rows: Mapping[str, Record], make_stages: Any, seed: int, stack: bool) -> None:
+    def __init__(
+        self, rows: Mapping[str, Record], make_stages: Any, seed: int, stack: bool, aggregation: Aggregation
+    ) -> None:
         samples = {site: Samples(**{name: _tensor(value) for name, value in own.items()}) for site, own in rows.items()}
-        super().__init__(samples, make_stages(), seed, Path(), stack)
+        super().__init__(samples, make_stages(), seed, Path(), stack, aggregation)
 
     def answer(self, letter: bytes, driver: str) -> bytes:
         ready_worker(driver)
@@ -74,9 +77,9 @@ class WorkerPool:
             self.workers = [_Worker(self.cluster.ray.put(own)) for own in rows]
             self.place = {site: place for place, own in enumerate(shares) for site in own}
 
-    def hire(self, worker: _Worker, seed: int, stack: bool) -> None:
+    def hire(self, worker: _Worker, seed: int, stack: bool, aggregation: Aggregation) -> None:
         host = self.cluster.ray.remote(**self.cluster.workers(self._device)[1])(Host)
-        worker.actor, worker.holds = host.remote(worker.rows, self._make_stages, seed, stack), {}
+        worker.actor, worker.holds = host.remote(worker.rows, self._make_stages, seed, stack, aggregation), {}
 
     def close(self) -> None:
         for worker in self.workers:
@@ -93,18 +96,19 @@ class RayEngine(LocalEngine):
         seed: int,
         folder: Path,
         stack: bool,
+        aggregation: Aggregation,
     ) -> None:
         super().__init__(samples, stages, seed, folder, stack)
-        self._crew, self._seed = crew, seed
+        self._crew, self._seed, self._aggregation = crew, seed, aggregation
         crew.deal(samples)
 
     def _answers(self, requests: Sequence[Request]) -> Iterator[Response]:
         for start in range(0, len(requests), size := _WAVE * len(self._crew.workers)):
             outcomes = self._work(wave := requests[start : start + size])
             for request in wave:
-                site = self._sites[request.site]
-                site.take_in(request)
-                yield site.finish(request, Outcome(**outcomes.pop(request.site)))
+                site, outcome = self._sites[request.site], outcomes.pop(request.site)
+                site.checkout(request)
+                yield Response(seal(outcome["reply"]), site.remember(request, outcome["memory"]))
 
     def _work(self, requests: Sequence[Request]) -> Record:
         crew, outcomes = self._crew, dict[str, Record]()
@@ -128,7 +132,7 @@ class RayEngine(LocalEngine):
 
     def _send(self, worker: _Worker, requests: Sequence[Request]) -> Any:
         if worker.actor is None:
-            self._crew.hire(worker, self._seed, self._stack)
+            self._crew.hire(worker, self._seed, self._stack, self._aggregation)
         first = requests[0].message
         common = {name: own for name, own in first.items() if all(other.message.get(name) is own for other in requests)}
         sites = {}

@@ -14,8 +14,8 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 from pydantic import Field
 
 from fedgeom.core.checkpoint import FORMAT, Ledger
+from fedgeom.core.engine import Request, Response
 from fedgeom.core.record import Record, encode
-from fedgeom.core.site import Request, Response
 from fedgeom.core.stage import Stage
 from fedgeom.core.store import Versions
 from fedgeom.engines.remote import validation
@@ -163,9 +163,8 @@ class Messenger:
         elif heading(answer) != asking.heading:
             return  # It is late, and the run has gone on.
         elif answer["version"] != installed_version():
-            raise InputError(
-                f"The site '{site}' has fedgeom {answer['version'][:40]}, and this is {installed_version()}. Install the same."
-            )
+            theirs, ours = answer["version"][:40], installed_version()
+            raise InputError(f"The site '{site}' has fedgeom {theirs}, and this is {ours}. Install the same.")
         elif "fault" in answer:
             code = str(answer["fault"]) if str(answer["fault"]) in FAULTS else "failed"
             if code not in PASSING:
@@ -211,7 +210,7 @@ class RemoteEngine:
         answers = self._post.ask(
             "step",
             turn,
-            {site: {"request": vars(request), **enclosed} for site, request in by_site.items()},
+            {site: {"request": request.as_record(), **enclosed} for site, request in by_site.items()},
             lambda asking, presence: self._enough(asking, presence, stage),
             lambda site, answer: validation.fault_in(answer, by_site[site], stage),
         )

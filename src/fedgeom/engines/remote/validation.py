@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from fedgeom.core.engine import Request
 from fedgeom.core.record import Record, is_finite, leaves
-from fedgeom.core.site import Request
 from fedgeom.core.stage import Stage
 from fedgeom.utils.lazy import torch
 
@@ -17,8 +17,8 @@ def fault_in(answer: Record, request: Request, stage: Stage) -> str | None:
         return "its reply was malformed"
     if not is_finite(reply):
         return "its reply held a number that is not finite"
-    sent = dict(leaves(request.message))
-    if any(_form(leaf) != _form(sent[path]) for path, leaf in leaves(reply) if path[0] == "weights" and path in sent):
+    sent = {path: leaf for path, leaf in leaves(request.message) if path[0] in stage.fields_shaped_as_sent}
+    if any(_form(leaf) != _form(sent[path]) for path, leaf in leaves(reply) if path in sent):
         return "its reply had the wrong shape"
     return None
 

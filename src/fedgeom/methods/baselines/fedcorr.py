@@ -105,7 +105,7 @@ class Sweeps(EditedRounds):
     def site_step(self, visit: Visit) -> Outcome:
         if "flagged" not in visit.message:
             return super().site_step(visit)
-        memory, y = self.memory(visit), kept_labels(visit)["y"]
+        memory, y = visit.memory[self.name], kept_labels(visit)["y"]
         suspect = in_high_component(memory["losses"], torch.full_like(y, visit.message["flagged"], dtype=torch.bool))
         p = self.task.network.scores(self.received(visit), visit.samples.x).softmax(-1)
         noise = int(suspect.sum()) / len(y)

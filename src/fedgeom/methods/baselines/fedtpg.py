@@ -12,7 +12,7 @@ from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import Stage, State, Visit
 from fedgeom.methods.base import Task
 from fedgeom.methods.stages.class_texts import ClassTexts, ClipMethod
-from fedgeom.methods.stages.rounds import Rounds, whole_model
+from fedgeom.methods.stages.rounds import Rounds, last_trained, whole_model
 from fedgeom.models.network import linear_layer, through
 from fedgeom.stats.vmf import unit
 from fedgeom.train.learner import Local
@@ -63,7 +63,7 @@ class PromptRounds(Rounds):
         return self._texts.layer(self.directions(state[self.name]["weights"] | state[ClassTexts.name], every))
 
     def received(self, visit: Visit) -> Tensors:
-        own = visit.message.get("weights") or self.memory(visit).get("weights")
+        own = visit.message.get("weights") or last_trained(visit)
         return whole_model(visit, own or self._new_generator(visit.key))
 
     def begin(self, visit: Visit) -> Local:

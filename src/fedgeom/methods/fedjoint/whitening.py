@@ -73,6 +73,9 @@ class Whitening(Survey):
             "real_labels": replies["real_labels"],
         }
 
+    def label_counts_in(self, record: Record) -> torch.Tensor | None:
+        return record.get("real_labels")
+
     def model(self, state: State) -> Tensors:
         return {} if self.task.from_pixels else state[self.name]["inputs"]
 

@@ -14,6 +14,8 @@ from fedgeom.utils.errors import InputError
 
 
 class Alone(Rounds):
+    _local_policies = ("averaged", "local")
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.uploads = {name: upload for name, upload in self.uploads.items() if name != "weights"}
@@ -30,7 +32,4 @@ class Alone(Rounds):
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
         reply, memory = super().end(visit, trained)
-        del reply["weights"]
-        network = self.task.network
-        own = network.having("averaged", trained.weights) | network.having("local", trained.weights)
-        return Outcome(reply, (memory or {}) | {"own": own})
+        return Outcome({name: value for name, value in reply.items() if name != "weights"}, memory)

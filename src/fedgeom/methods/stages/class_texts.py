@@ -76,3 +76,6 @@ class ClassTexts(Silent):
 
     def handout(self, state: State, site: str) -> Record:
         return {"unshared": state[self.name]}
+
+    def fixed_weights_in(self, handout: Record) -> Tensors:
+        return handout["unshared"]

@@ -51,6 +51,12 @@ class PixelScaling(Survey):
         network, weights = self.task.network, state[self.name]["weights"]
         return {"unshared": network.having("frozen", weights) | network.having("local", weights)}
 
+    def fixed_weights_in(self, handout: Record) -> Tensors:
+        return handout["unshared"]
+
+    def label_counts_in(self, record: Record) -> torch.Tensor | None:
+        return record.get("labels")
+
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
         """The images go to the device once, as bytes."""
         return replace(samples, x=samples.x.to(self.task.hardware.device))

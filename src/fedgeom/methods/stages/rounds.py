@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import Self
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, leaves, map_leaves
-from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, own_tensors
+from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, local_weights, merge, with_stages
 from fedgeom.methods.base import Task
 from fedgeom.models.heads import Linear
 from fedgeom.models.network import CLASSIFIER
@@ -20,6 +21,10 @@ from fedgeom.train.losses import cross_entropy, masked_mean
 from fedgeom.train.settings import TrainSettings
 from fedgeom.train.views import View, weak
 from fedgeom.utils.lazy import torch
+
+_LOCAL, _LAST_TRAINED = "own", "weights"
+"""The stored keys of a site's personal tensors, and of its shared ones if it does not restart from the average."""
+_ESCAPE = "~"
 
 _STACK_BYTES = 2**29
 """A stack holds its sites' rows and weights all at once, so a large cohort is trained in several stacks."""
@@ -33,6 +38,9 @@ class Rounds(Stage, Learner):
 
     name = "train"
     tolerates_absence = True
+    fields_shaped_as_sent = ("weights",)
+    _local_policies: tuple[str, ...] = ("local",)
+    """The policies of the tensors that a site keeps as its personal model."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -94,6 +102,9 @@ class Rounds(Stage, Learner):
     def model(self, state: State) -> Tensors:
         return state[self.name]["weights"]
 
+    def weights_passed_on(self, state: State) -> Tensors:
+        return state[self.name].get("weights", {})
+
     # At a site.
 
     def received(self, visit: Visit) -> Tensors:
@@ -102,7 +113,7 @@ class Rounds(Stage, Learner):
         if "weights" in visit.message:
             shared = visit.message["weights"]
         else:
-            shared = latest_weights(visit.memory) or network.having(
+            shared = last_trained(visit) or network.having(
                 "averaged", network.initial_weights(visit.key.child("weights"))
             )
         return whole_model(visit, shared)
@@ -147,13 +158,18 @@ class Rounds(Stage, Learner):
     def end(self, visit: Visit, trained: Local) -> Outcome:
         network, share = self.task.network, self.share(visit, trained)
         shared = network.having("averaged", trained.weights)
-        memory = self.keep(visit, trained) | ({} if self.task.train.restart else {"weights": shared})
-        if own := network.having("local", trained.weights):
-            memory["own"] = own
+        kept = self.keep(visit, trained)
+        memory = {name + _ESCAPE * self._collides(name): value for name, value in kept.items()}
+        if not self.task.train.restart:
+            memory[_LAST_TRAINED] = shared
+        if local := merge(network.having(policy, trained.weights) for policy in self._local_policies):
+            memory[_LOCAL] = local
         reply = {"weights": shared, **self.report(visit, trained)}
+        if "share" in reply:
+            raise TypeError("`report` cannot return the field 'share'. To change the site's weight, override `share`.")
         for name, value in reply.items():
             if name not in self.uploads or self.uploads[name].combine == "sum":
-                reply[name] = map_leaves(lambda own: own * share, value)
+                reply[name] = map_leaves(lambda leaf: leaf * share, value)
         return Outcome(reply | {"share": share}, memory or None)
 
     def report(self, visit: Visit, trained: Local) -> Record:
@@ -168,7 +184,24 @@ class Rounds(Stage, Learner):
         return size_of(visit, self.task)
 
     def memory(self, visit: Visit) -> Record:
-        return visit.memory.get(self.name, {})
+        """Return what `keep` returned at this site's previous visit, or an empty record at its first."""
+        stored = visit.memory.get(self.name, {})
+        kept = {name: value for name, value in stored.items() if name not in self._reserved_keys}
+        return {name.removesuffix(_ESCAPE) if self._collides(name) else name: value for name, value in kept.items()}
+
+    # A site's memory holds the method's keys beside the framework's. A key of the method that collides is escaped.
+
+    def local_weights_in(self, memory: Record) -> Tensors:
+        return memory.get(_LOCAL, {}) if _LOCAL in self._reserved_keys else {}
+
+    @cached_property
+    def _reserved_keys(self) -> set[str]:
+        has_local = any(role.policy in self._local_policies for role in self.task.network.roles.values())
+        in_use = {_LAST_TRAINED: not self.task.train.restart, _LOCAL: has_local}
+        return {name for name, used in in_use.items() if used}
+
+    def _collides(self, name: str) -> bool:
+        return isinstance(name, str) and name.rstrip(_ESCAPE) in self._reserved_keys
 
     # The slots above, put through the loop.
 
@@ -199,14 +232,20 @@ def size_of(visit: Visit, task: Task) -> int:
 
 
 def latest_weights(state: State) -> Tensors:
-    """The model as the stages so far have trained it, in the coordinator's records or a site's. It may be empty."""
-    return {name: tensor for record in state.values() for name, tensor in record.get("weights", {}).items()}
+    """Return the weights as the coordinator's stages have trained them so far, which may be none."""
+    return merge(stage.weights_passed_on(state) for stage, _ in with_stages(state))
+
+
+def last_trained(visit: Visit) -> Tensors:
+    """Return the shared tensors as this site last trained them. They are kept only if `train.restart` is false."""
+    rounds = [(stage, memory) for stage, memory in with_stages(visit.memory) if isinstance(stage, Rounds)]
+    return merge(memory.get(_LAST_TRAINED, {}) for stage, memory in rounds if not stage.task.train.restart)
 
 
 def whole_model(visit: Visit, shared: Tensors) -> Tensors:
-    """With the tensors that were handed out once, and the site's own."""
-    unshared = {name: own for handout in visit.handouts.values() for name, own in handout.get("unshared", {}).items()}
-    return unshared | shared | own_tensors(visit.memory)
+    """Complete the shared tensors with those that were handed out once, and with the site's personal ones."""
+    fixed = merge(stage.fixed_weights_in(handout) for stage, handout in with_stages(visit.handouts))
+    return fixed | shared | local_weights(visit.memory)
 
 
 def _stacks(sites: Iterable[tuple[Visit, Local]]) -> Iterator[list[tuple[Visit, Local]]]:

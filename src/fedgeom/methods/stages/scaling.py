@@ -52,6 +52,9 @@ class Scaling(Survey):
     def handout(self, state: State, site: str) -> Record:
         return {name: state[self.name][name] for name in ("inputs", "centre")}
 
+    def label_counts_in(self, record: Record) -> torch.Tensor | None:
+        return record.get("labels")
+
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
         second = None if samples.second_view is None else rescale(handout["inputs"], samples.second_view)
         return replace(samples, x=rescale(handout["inputs"], samples.x), second_view=second)

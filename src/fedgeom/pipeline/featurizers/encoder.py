@@ -1,9 +1,9 @@
-"""Images to embeddings: decoded on other threads while the encoder runs, and never encoded twice."""
+"""The featurizer for a frozen encoder. Images are decoded on other threads while it runs, and never encoded twice."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,9 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedgeom.core.random import Key
-from fedgeom.data.dataset import Embedded, content_hash
+from fedgeom.data.dataset import content_hash
+from fedgeom.data.readers.inputs import Vectors
+from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.models.encoders import Encoder, EncoderSettings
+from fedgeom.pipeline.featurizers.base import Features, Featurizer, images_at
 from fedgeom.pipeline.featurizers.embedding_cache import EmbeddingCache
+from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings, refuse_table
 from fedgeom.utils import resources
 from fedgeom.utils.devices import choose_device
 from fedgeom.utils.errors import InputError
@@ -39,13 +43,25 @@ class _Pending:
     """For each view that the cache lacks."""
 
 
-class EncoderFeaturizer:
-    def __init__(self, encoder: Encoder, settings: EncoderSettings, progress: Progress, remember: bool = True) -> None:
-        self.encoder = encoder
-        self._settings, self._progress, self._remember = settings, progress, remember
+class EncoderFeaturizer(Featurizer):
+    """Embeds images, and takes stored embeddings of the same encoder as they are."""
 
-    def __call__(self, images: Iterable[Any], count: int, title: str) -> Iterator[Embedded | str]:
-        """For each image in order, its embedding or why it has none."""
+    def __init__(
+        self, encoder: Encoder, settings: EncoderSettings, progress: Progress, fill_cache: bool = True
+    ) -> None:
+        self.encoder = encoder
+        self._settings, self._progress, self._fill_cache = settings, progress, fill_cache
+
+    def check(self, raw: RawDataset) -> None:
+        refuse_table(raw)
+        require_made_by(raw, self.encoder)
+
+    def features(self, raw: RawDataset, rows: Sequence[int]) -> Iterator[Features | str]:
+        if isinstance(raw.inputs, Vectors):
+            return StoredEmbeddings().features(raw, rows)
+        return self._embed(images_at(raw, rows), len(rows), raw.origin)
+
+    def _embed(self, images: Iterable[Any], count: int, title: str) -> Iterator[Features | str]:
         with (
             closing(EmbeddingCache(self.encoder.key, self._progress.warn)) as cache,
             self._progress.bar(f"Embedding {title}", count) as show,
@@ -98,12 +114,12 @@ class EncoderFeaturizer:
 
     def _encode(self, cache: EmbeddingCache, batch: list[_Pending]) -> int:
         """Fill in the missing vectors. Returns for how many images the encoder ran."""
-        pixels = {(each.image, view): own for each in batch for view, own in each.pixels.items()}
+        pixels = {(each.image, view): array for each in batch for view, array in each.pixels.items()}
         # A copy may have been encoded since this one was looked up. Copies must get the very same vector.
         vectors = {key: known for key in pixels if (known := cache.embedding(*key)) is not None}
         new = [key for key in pixels if key not in vectors]
         fresh = dict(zip(new, self._forward([pixels[key] for key in new]), strict=True)) if new else {}
-        if self._remember:
+        if self._fill_cache:
             cache.add(fresh, {each.file: each.image for each in batch if each.file})
         vectors |= fresh
         for each in batch:
@@ -140,5 +156,21 @@ class EncoderFeaturizer:
         return self._settings.batch_size or min(AHEAD, max(1, pixels // (height * width)))
 
 
-def _finished(pending: _Pending) -> Embedded:
-    return Embedded([vector for vector in pending.vectors if vector is not None], content_hash(pending.image))
+def made_by(raw: RawDataset) -> Encoder | None:
+    """Return the encoder that a file of embeddings says it came from, or None if the source names none."""
+    if isinstance(raw.inputs, Vectors) and raw.inputs.provenance:
+        return Encoder.from_record(raw.inputs.provenance, raw.origin)
+    return None
+
+
+def require_made_by(raw: RawDataset, encoder: Encoder) -> None:
+    """Raise an `InputError` if the source says that another encoder embedded it."""
+    if (maker := made_by(raw)) not in (None, encoder):
+        raise InputError(
+            f"{raw.origin} was embedded by {maker}, and is to be used with {encoder}. Embed it again with "
+            "the same --encoder and --image-size."
+        )
+
+
+def _finished(pending: _Pending) -> Features:
+    return Features([vector for vector in pending.vectors if vector is not None], content_hash(pending.image))

@@ -1,0 +1,88 @@
+"""The keys of `[data]`, which say where a run's data is and how to read it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from fedgeom.core.record import Record
+from fedgeom.data.public import PUBLIC_SETS
+from fedgeom.data.readers.options import ReadOptions
+from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.settings import Count, parse
+
+SOURCES = ("train", "sites", "test", "validation")
+"""The keys of `[data]` that hold paths, or from Python the data itself."""
+
+
+class DataSettings(ReadOptions):
+    name: str | None = Field(None, description="A [public data set](datasets.md), for `train` and `test` if not given.")
+    folder: Any = Field(None, description="Where that set is, or is to be put. By default, fedgeom's data folder.")
+    download: bool = Field(True, description="Fetch that set from its makers if it is not there.")
+    train: Any = Field(None, description="One data set, for `[split]` to deal out.")
+    sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
+    test: Any = Field(None, description="Scored after each round. No method sees it.")
+    validation: Any = Field(None, description="Scored likewise. Choose settings by this, never by the test.")
+    train_rows: Count | None = Field(None, description="Read only so many first rows of each training file.")
+    test_rows: Count | None = Field(None, description="Likewise for the test data.")
+    validation_rows: Count | None = Field(None, description="Likewise for the validation data.")
+    truth_column: str | None = Field(None, description="The true labels, if those have real noise.")
+    site_column: str | None = Field(None, description="Names each row's site, if `sites` is one table.")
+    domain_column: str = Field("domain", description="Accuracy is given by this column too, if it exists.")
+    group_column: str | None = Field(None, description="Rows with one value here, such as a patient's, share a fold.")
+    rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
+    merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
+    corrections: list[Any] = Field([], description="Files of [reviewed labels](review.md), for real sites.")
+
+    @property
+    def reading(self) -> Record:
+        """The keys that settled how tables were read. A model stores them, to read later tables alike."""
+        return self.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
+
+    def described(self, defaults: bool = True) -> Record:
+        sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
+        if self.folder is not None:
+            sources["folder"] = self.folder
+        described = {
+            name: {site: _describe(data) for site, data in source.items()} if name == "sites" else _describe(source)
+            for name, source in sources.items()
+        }
+        reviews = {"corrections": [*map(_describe, self.corrections)]} if self.corrections else {}
+        others = self.model_dump(exclude={*SOURCES, "folder", "corrections"}, exclude_defaults=not defaults)
+        return others | described | reviews
+
+
+def parse_data(table: Any, folder: Path) -> DataSettings:
+    """Check the `[data]` table, and make its paths absolute. Relative ones start at `folder`."""
+    data = parse(DataSettings, table, "data")
+    if data.name is not None and data.name not in PUBLIC_SETS:
+        raise unknown("data.name", data.name, PUBLIC_SETS)
+    if data.folder is not None and (data.name is None or not isinstance(data.folder, str | os.PathLike)):
+        raise InputError("data.folder is the path of the set in data.name. For other data, use data.train.")
+    if (data.train is None and data.name is None) == (not data.sites):
+        raise InputError("Give either one data set to split, as data.train or data.name, or real sites, as data.sites.")
+    if data.site_column is not None and len(data.sites or ()) != 1:
+        raise InputError(
+            "A site column divides one table into real sites, so give exactly one with it. "
+            'To split data.train by a column, set split.kind = "column" and split.column.'
+        )
+    if data.corrections and data.sites is None:
+        raise InputError("Corrections are for real sites. A simulation deals its rows anew with each seed.")
+
+    def located(key: str, source: Any) -> Any:
+        if isinstance(source, str | os.PathLike):
+            return Path(os.path.abspath(folder / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
+        if isinstance(source, int | float):
+            raise InputError(f"'data.{key}' is {source!r}: it should be a path.")
+        return source
+
+    sources = {key: located(key, getattr(data, key)) for key in (*SOURCES, "folder")}
+    if data.sites is not None:
+        sources["sites"] = {name: located(f"sites.{name}", path) for name, path in data.sites.items()}
+    sources["corrections"] = [located("corrections", path) for path in data.corrections]
+    return data.model_copy(update=sources)
+
+
+def _describe(source: Any) -> str:
+    return str(source) if isinstance(source, Path) else "(given from Python)"

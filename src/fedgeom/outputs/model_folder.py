@@ -1,0 +1,113 @@
+"""The folder of a saved model, which works wherever it is copied: model.json, the weights and perhaps the encoder."""
+
+from __future__ import annotations
+
+import shutil
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from fedgeom.core.random import Key
+from fedgeom.core.record import Record, is_finite, seal
+from fedgeom.models.architectures import ImageArchitecture, UserModule, located, parse_architecture
+from fedgeom.models.classifier import Classifier
+from fedgeom.models.decision import Threshold
+from fedgeom.models.encoder_files import files_in
+from fedgeom.models.encoders import Encoder
+from fedgeom.models.network import Architecture, Placement
+from fedgeom.utils.errors import DivergedError, InputError
+from fedgeom.utils.files import read_json, replacing, write_bytes, write_json
+
+FORMAT = 1
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+BUNDLE = "encoder"
+
+
+def save_model(model: Classifier, folder: Path, bundle: bool) -> None:
+    """Write the model into `folder`, and with `bundle` a copy of its encoder too."""
+    from safetensors.torch import save
+
+    if not is_finite(model.weights):
+        raise DivergedError("The final model holds a number that is not finite, and was not written.")
+    for path in files_in(model.encoder.folder()) if bundle and model.encoder else ():
+        with path.open("rb") as original, replacing(folder / BUNDLE / path.name) as copy:
+            shutil.copyfileobj(original, copy)
+    write_bytes(folder / WEIGHTS, content := save(seal(model.weights)))
+    description = {
+        "format": FORMAT,
+        "classes": model.classes,
+        "decision": model.decision,
+        "model": model.architecture.model_dump(),
+        "shape": model.shape,
+        "features": model.features,
+        "reading": model.reading,
+        "encoder": model.encoder and model.encoder.as_record()["encoder"],
+        "preprocessing": model.preprocessing and model.preprocessing.model_dump(),
+        "policies": {name: role.policy for name, role in model.network.roles.items()},
+        "weights_sha256": sha256(content).hexdigest(),
+    }
+    write_json(folder / DESCRIPTION, description)
+
+
+def load_model(folder: Path, module: Any = None) -> Classifier:
+    """Read a model from its folder, or from the run folder that holds it. `module` is the user's, if it had one."""
+    from safetensors import SafetensorError
+
+    folder = folder.parent if folder.name == DESCRIPTION else folder
+    folder = folder / "model" if (folder / "model" / DESCRIPTION).exists() else folder
+    if not (folder / DESCRIPTION).is_file():
+        raise InputError(f"{folder} is not a model: it has no {DESCRIPTION}. Name a finished run's folder.")
+    description = read_json(folder / DESCRIPTION, FORMAT)
+    try:
+        return _from_description(description, folder, module)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, FileNotFoundError, SafetensorError):
+        raise InputError(f"The model in {folder} is damaged or incomplete. Copy the whole folder again.") from None
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Return every file that `save_model` may have written there."""
+    return [folder / DESCRIPTION, folder / WEIGHTS, *files_in(folder / BUNDLE)]
+
+
+def _from_description(description: Record, folder: Path, module: Any) -> Classifier:
+    from safetensors.torch import load
+
+    classes, shape = tuple(description["classes"]), tuple(description["shape"])
+    architecture = _architecture(description["model"], shape, folder, module)
+    network = architecture.build(shape, len(classes), Placement())
+    if sha256(content := (folder / WEIGHTS).read_bytes()).hexdigest() != description["weights_sha256"]:
+        raise ValueError("The weights are damaged, or those of another model.")
+    weights = seal(load(content))
+    shapes = {name: tensor.shape for name, tensor in network.initial_weights(Key(0)).items()}
+    others = {"input.shift": shape[-1:], "input.scale": shape[-1:], "class_shares": (len(classes),)}
+    if {name: tensor.shape for name, tensor in weights.items()} != shapes | others or not is_finite(weights):
+        if module is not None:
+            raise InputError(f"The weights in {folder} do not fit this module. Pass the one that it was trained with.")
+        raise ValueError("The weights do not fit the description.")
+
+    encoder = Encoder.from_record(description, str(folder)) if description["encoder"] else None
+    if encoder and (folder / BUNDLE).is_dir():
+        encoder = encoder.loaded_from((folder / BUNDLE).absolute())
+    decision, features = description["decision"], description["features"]
+    threshold = decision and Threshold(classes.index(decision["positive"]), float(decision["threshold"]))
+    reading = dict(description["reading"])
+    return Classifier(
+        classes, architecture, network, weights, features and tuple(features), encoder, threshold, reading
+    )
+
+
+def _architecture(table: Record, shape: tuple[int, ...], folder: Path, module: Any) -> Architecture:
+    try:
+        architecture = parse_architecture(table, folder=None)
+    except InputError as error:
+        raise ValueError(error) from None
+    if isinstance(architecture, UserModule):
+        architecture = architecture.model_copy(update={"source": located(module, Path())})
+    elif module is not None:
+        raise InputError(f"The model in {folder} is a {architecture.name}, so it takes no module of yours.")
+    if isinstance(architecture, ImageArchitecture):
+        return architecture.without_weights().model_copy(update={"image_size": shape[0]})
+    return architecture

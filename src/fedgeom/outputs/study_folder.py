@@ -1,0 +1,68 @@
+"""The folder of a study: its plan, its table of results, its report, and a run folder for each run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedgeom.core.record import Record
+from fedgeom.outputs.export_folder import ExportFolder
+from fedgeom.outputs.run_folder import FORMAT, RunFolder, folder_name, remove_files, require_absent
+from fedgeom.utils.files import read_json, remove_partial_copies, write_json
+
+
+class StudyFolder:
+    """The paths of a study's files, and the reading, claiming and clearing of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = path / "study.json"
+        self.results = path / "results.csv"
+        self.report = path / "report.html"
+        self.exports = ExportFolder(path / "export")
+
+    def run(self, name: str) -> RunFolder:
+        """Return the folder for the run of this name."""
+        return RunFolder(self.path / "runs" / folder_name(name))
+
+    def runs(self) -> list[RunFolder]:
+        """Return the folders of all runs that have been claimed, in the order of their names."""
+        return [RunFolder(manifest.parent) for manifest in sorted(self.path.glob("runs/*/run.json"))]
+
+    def claim(self) -> None:
+        """Make this a study's folder. Files of ours from an earlier start stay, and others in the way are refused."""
+        if self.manifest.exists():
+            read_json(self.manifest, FORMAT)
+            for path in self._files():
+                remove_partial_copies(path)
+            return
+        require_absent(self._files())
+        self.record_plan("", [], [])
+
+    def record_plan(self, description: str, swept: Sequence[str], runs: Sequence[Record]) -> bool:
+        """Write study.json, and return whether it already had this plan.
+
+        The plan lets a report show runs that have not begun, and published figures.
+        """
+        plan = {"format": FORMAT, "description": description, "swept": swept, "runs": runs}
+        if not (known := self.manifest.exists() and self.read_plan() == plan):
+            write_json(self.manifest, plan)
+        return known
+
+    def read_plan(self) -> Record:
+        """Return the content of study.json."""
+        return read_json(self.manifest, FORMAT)
+
+    def remove_run(self, run: RunFolder) -> None:
+        """Remove what fedgeom wrote for one run, and its folder if that leaves it empty."""
+        run.clear()
+        remove_files([run.manifest], below=self.path)
+
+    def clear(self) -> None:
+        """Remove what fedgeom wrote here, and nothing else."""
+        if self.manifest.exists():
+            read_json(self.manifest, FORMAT)
+            for run in self.runs():
+                self.remove_run(run)
+            remove_files([*self._files(), self.manifest], below=self.path)
+
+    def _files(self) -> list[Path]:
+        return [self.results, self.report, *self.exports.files()]

@@ -1,0 +1,52 @@
+"""The featurizers for sources that already hold numbers: tables of features, and stored embeddings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from fedgeom.data.dataset import content_hash
+from fedgeom.data.readers.inputs import Images, Vectors
+from fedgeom.data.readers.raw_dataset import RawDataset
+from fedgeom.pipeline.featurizers.base import Features, Featurizer
+from fedgeom.utils.errors import InputError
+
+
+class StoredEmbeddings(Featurizer):
+    """Takes embeddings as they are, when nothing is known of the encoder that made them."""
+
+    def check(self, raw: RawDataset) -> None:
+        refuse_table(raw)
+        if isinstance(raw.inputs, Images):
+            raise InputError(
+                f"{raw.origin} holds images, but the model was trained on embeddings of an unknown encoder. "
+                "Give it embeddings, or fit again with --encoder."
+            )
+
+    def features(self, raw: RawDataset, rows: Sequence[int]) -> Iterator[Features | str]:
+        return _as_stored(raw, rows)
+
+
+class TableFeaturizer(Featurizer):
+    """Takes the numeric columns of a table as they are. The reader has already chosen and ordered them."""
+
+    def check(self, raw: RawDataset) -> None:
+        if raw.features is None:
+            raise InputError(f"{raw.origin} holds images or embeddings, and the model takes numeric features.")
+
+    def features(self, raw: RawDataset, rows: Sequence[int]) -> Iterator[Features | str]:
+        return _as_stored(raw, rows)
+
+
+def refuse_table(raw: RawDataset) -> None:
+    """Raise an `InputError` if the source is a table of features, for a model that takes embeddings."""
+    if raw.features:
+        raise InputError(f"{raw.origin} holds numeric features, and the model takes images or embeddings.")
+
+
+def _as_stored(raw: RawDataset, rows: Sequence[int]) -> Iterator[Features]:
+    vectors = raw.inputs
+    assert isinstance(vectors, Vectors)
+    for row in rows:
+        views = [view[row] for view in vectors.views]
+        # Adding zero gives −0.0 and 0.0 the same hash.
+        yield Features(views, content_hash(views[0] + 0) if vectors.hashes is None else vectors.hashes[row])

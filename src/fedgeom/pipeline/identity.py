@@ -1,0 +1,39 @@
+"""Which settings and data make a run the one that it is. A folder is resumed only by a run of the same identity."""
+
+import json
+from collections.abc import Mapping
+
+from fedgeom.config.data import SOURCES
+from fedgeom.config.run import MACHINE_KEYS, RunSettings, dotted
+from fedgeom.core.record import Record
+from fedgeom.methods.registry import is_ours
+from fedgeom.models.architectures import ImageArchitecture
+from fedgeom.models.encoders import Encoder
+from fedgeom.outputs.identity import CONTENT, Identity
+from fedgeom.utils.plugins import code_digest
+
+_LOCATIONS = (*SOURCES, "name", "folder", "download", "corrections")
+
+
+def identify(run: RunSettings, digests: Mapping[str, str], encoder: Encoder | None) -> Identity:
+    """Return the identity of a run whose sources have these `digests`, by their key in `[data]`.
+
+    Data, the encoder and a user's code count by their content, so they may be moved or renamed.
+    """
+    content: Record = {f"data.{name}": CONTENT + digest for name, digest in digests.items()}
+    if encoder:
+        content |= dotted({"encoder": {"weights": CONTENT + encoder.digest, **encoder.preprocessing.model_dump()}})
+    if isinstance(run.model, ImageArchitecture) and (fingerprint := run.model.fingerprint()):
+        content["model.module"] = CONTENT + fingerprint
+    users_parts = (part for part in run.recipe.parts if not is_ours(part))
+    content |= {f"method.{part.name}.code": CONTENT + code_digest(type(part)) for part in users_parts}
+    values, chosen = (_shaping_the_result(run.described(defaults)) | content for defaults in (True, False))
+    return Identity(json.loads(json.dumps(values)), frozenset(chosen))
+
+
+def _shaping_the_result(described: Record) -> Record:
+    """Drop the settings that only say where things are or on which device they run."""
+    data = {key: value for key, value in described["data"].items() if key not in _LOCATIONS}
+    encoder = {key: value for key, value in described["encoder"].items() if key in ("views", "bundle")}
+    pixels = {key: value for key, value in described.get("pixels", {}).items() if key not in MACHINE_KEYS}
+    return dotted(described | {"data": data, "encoder": encoder, "pixels": pixels})

@@ -1,0 +1,31 @@
+"""The value that training returns, and from which `write.py` makes every file of a run folder."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fedgeom.core.record import Record
+from fedgeom.core.samples import Audit
+from fedgeom.models.classifier import Classifier
+from fedgeom.pipeline.partition import Partition
+from fedgeom.utils.lazy import np
+
+
+@dataclass(frozen=True)
+class Result:
+    """All that one party knows of a finished run. A coordinator has no rows, and a real site has no report."""
+
+    models: Mapping[str | None, Classifier]
+    """The shared model under None, or each site's personal model under its name, the largest site's first."""
+    summary: Record
+    """The content of summary.json."""
+    report_data: Record | None = None
+    """The content of report.json."""
+    rounds: Sequence[Record] = ()
+    partition: Partition | None = None
+    """The rows that this party holds."""
+    audits: Mapping[str, Audit] = field(default_factory=dict)
+    """By site, if the method judges labels."""
+    typicality: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By site, how typical of its label the model finds each row. Review pages choose their examples by it."""
