@@ -215,8 +215,8 @@ pooled methods/baselines/yardsticks.py baselines/test_heterogeneity.py pooled_is
 + pools = False
 
 solo methods/stages/alone.py baselines/test_heterogeneity.py solo_trains
-- return Outcome(reply, (memory or {}) | {"own": own})
-+ return Outcome(reply, (memory or {}) | {"own": self.received(visit)})
+- _local_policies = ("averaged", "local")
++ _local_policies = ("local",)
 """
 
 
