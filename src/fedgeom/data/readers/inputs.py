@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedgeom.data import limits
 from fedgeom.data.images.files import is_image_cell
 from fedgeom.data.images.paths import ImagePaths, is_file
-from fedgeom.data.names import in_natural_order
 from fedgeom.data.readers import cells
-from fedgeom.data.readers.numbers import is_numeric, numbers
+from fedgeom.data.readers.features import Vectors as Vectors
+from fedgeom.data.readers.features import read_features
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.table import Table, plain
 from fedgeom.utils.errors import InputError, quote_names
@@ -35,21 +33,7 @@ IMAGE_COLUMNS = (
 )
 VIEW_COLUMNS = ("embedding", "embedding_2")
 HASH_COLUMN = "content_hash"
-_IDENTIFIER = re.compile(r".*[a-z](ID|Id)|(?i:(.*[ _-])?id|index|no\.|nr\.?|#|unnamed: \d+|__index_level_\d+__)")
 _SAMPLE = 20
-
-
-@dataclass(frozen=True)
-class Vectors:
-    views: Sequence[np.ndarray]
-    hashes: np.ndarray | None = None
-    """Of the images behind the embeddings, where the file records them."""
-    features: tuple[str, ...] | None = None
-    """The columns' plain names, or None for embeddings."""
-    provenance: Mapping[str, Any] | None = None
-    problems: Mapping[int, str] = field(default_factory=dict)
-    """Rows that cannot be used, each with the reason."""
-    warnings: Sequence[str] = ()
 
 
 class Images:
@@ -102,7 +86,7 @@ def _content(cell: Any) -> Any:
 def read_inputs(table: Table, rows: int, options: ReadOptions, taken: Collection[str]) -> Vectors | Images:
     """`taken` are the columns that have another role."""
     if options.feature_columns is not None:
-        return _features(table, rows, options, [_required(table, name) for name in options.feature_columns])
+        return read_features(table, rows, options, options.feature_columns)
     if options.image_column is not None and (column := table.find(options.image_column)):
         return Images(table, column, rows)
     if table.find(VIEW_COLUMNS[0]):
@@ -112,13 +96,7 @@ def read_inputs(table: Table, rows: int, options: ReadOptions, taken: Collection
     if images := _images(table, rows, free):
         return images
     limits.require_columns(len(free), table.origin)
-    return _features(table, rows, options, free)
-
-
-def _required(table: Table, name: str) -> str:
-    if (found := table.find(name)) is None:
-        raise InputError(table.lacks(name, "Every table needs the same feature columns, by name."))
-    return found
+    return read_features(table, rows, options, free)
 
 
 def _embeddings(table: Table, rows: int) -> Vectors:
@@ -151,25 +129,3 @@ def _images(table: Table, rows: int, free: Sequence[str]) -> Images | None:
     only_id = [] if free else [table.find("id")]
     named = (Images(table, name, rows) for name in (*usual, *only_id) if name)
     return next((images for images in named if len(images.problems) < rows), None)
-
-
-def _features(table: Table, rows: int, options: ReadOptions, names: Sequence[str]) -> Vectors:
-    """In the order of their names, so that every site's columns line up."""
-    ordered = in_natural_order(map(plain, names))
-    columns = {own: table.cells(own, rows) for own in (_required(table, name) for name in ordered)}
-    left_out = []
-    if options.feature_columns is None:
-        left_out = [n for n, own in columns.items() if _IDENTIFIER.fullmatch(n.strip()) or not is_numeric(own)]
-        columns = {name: own for name, own in columns.items() if name not in left_out}
-    if not columns:
-        raise InputError(
-            f"{table.origin} has nothing to learn from among {quote_names(table.names, most=12)}. It needs a column "
-            "'image' of paths, a column 'embedding', or columns of numbers."
-        )
-    x = cells.single_precision(numbers(table, columns, options.decimal))
-    gaps, used = ~np.isfinite(x), list(columns)
-    problems = {
-        int(row): f"its '{used[gaps[row].argmax()]}' is empty or not finite" for row in gaps.any(1).nonzero()[0]
-    }
-    warnings = [f"{table.origin}: {quote_names(left_out)} not used, as only measured numbers are features."]
-    return Vectors([x], features=tuple(map(plain, used)), problems=problems, warnings=warnings if left_out else ())
