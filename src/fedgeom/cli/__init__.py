@@ -1,4 +1,4 @@
-"""The command line: commands, and nothing else. Private."""
+"""The command line. `main` is its entry point, and turns errors into messages and exit statuses."""
 
 import errno
 import io
@@ -10,7 +10,7 @@ from fedgeom.utils.text import printable
 
 
 def main() -> None:
-    """Exit with 2 for bad input or settings, and with 1 for any other failure."""
+    """Run the command in `sys.argv`. The exit status is 2 for bad input or settings, and 1 for any other failure."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name must not end a run on a narrow terminal encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,50 +1,24 @@
-"""Results as plain text, for a terminal or a log."""
+"""Plain text that several commands print, for a terminal or a log. What only one prints is in that command's file."""
 
-import statistics
 import textwrap
-from collections.abc import Sequence
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 
 from fedgeom.api.training import Run
-from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.reports import plain_words
 from fedgeom.reports.wording import duration, percent
-from fedgeom.simulation.estimate import data_needed, estimate
-from fedgeom.simulation.published import Published
-from fedgeom.simulation.run_folders import run_name
-from fedgeom.simulation.shards import Shard
-from fedgeom.utils.progress import Progress
 from fedgeom.utils.text import columns, printable
 
 _MOST_SITES = 30
 _MOST_CLASSES = 12
-_STUDY_COLUMNS = {
-    "accuracy, %": ("accuracy", 100, 1),
-    "last rounds": ("last_rounds_accuracy", 100, 1),
-    "published": ("published_accuracy", 100, 2),
-    "mean of domains": ("domain_avg", 100, 1),
-    "published mean": ("published_domain_avg", 100, 2),
-    "detection F1": ("detection_f1", 1, 2),
-}
-"""Each title's column of results.csv, its scale and its decimal places."""
-_BASES = {
-    "official code": "Checked against a reading of the official code.",
-    "description": "From the paper's description, or from other people's code.",
-    "reconstruction": "A reconstruction: little was published.",
-    "original": "Original: there is nothing to check it against.",
-}
-_COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 
 
 def show_run(run: Run) -> None:
+    """Print a finished run's sites, its test figures and where its files are."""
     summary, files = run.summary, RunFolder(run.folder)
     sites = summary["sites"]
-    own_folder = files.audit(sites[0]["name"]).parent if len(sites) == 1 else files.path / "sites" / "<site>"
+    site_folder = files.audit(sites[0]["name"]).parent if len(sites) == 1 else files.path / "sites" / "<site>"
     rows = [
         [
             site["name"],
@@ -71,17 +45,18 @@ def show_run(run: Run) -> None:
         _show_test(test)
     if review := summary.get("review"):
         print(*plain_words.changes(review, summary), sep="\n")
-        print(f"Each change: {own_folder / 'changes.csv'}\n")
+        print(f"Each change: {site_folder / 'changes.csv'}\n")
     if files.model.exists():
         print(f"Model: {files.model}")
     if files.audit(sites[0]["name"]).exists():
-        print(f"Labels to check: {own_folder / 'audit.csv'}")
+        print(f"Labels to check: {site_folder / 'audit.csv'}")
     if files.review(sites[0]["name"]).exists():
-        print(f"To review them, open: {own_folder / 'audit.html'}")
+        print(f"To review them, open: {site_folder / 'audit.html'}")
     show_report(files.report)
 
 
 def show_report(page: Path) -> None:
+    """Print the paths of a report and of its exported tables and figures, if they exist."""
     if page.exists():
         print(f"Report: {page}")
     if (exports := RunFolder(page.parent).exports.path).is_dir():
@@ -89,7 +64,7 @@ def show_report(page: Path) -> None:
 
 
 def _show_test(test: Record) -> None:
-    """Of many classes, the weakest are shown."""
+    """Print recall by class, and accuracy with its interval. Of many classes, only the weakest are listed."""
     balanced, recall = test["balanced_prediction"], test["recall"]
     weakest = set(sorted(recall, key=recall.get)[:_MOST_CLASSES])
     rows = [[name, percent(recall[name]), percent(balanced["recall"][name])] for name in recall if name in weakest]
@@ -110,37 +85,8 @@ def _show_test(test: Record) -> None:
     print(f"{test['note']}\n" if "note" in test else "")
 
 
-def show_study(rows: Sequence[Record], out: Path) -> None:
-    """Means over the seeds, with their standard deviation."""
-    if not rows:  # A shard may have none.
-        return
-    names = list(rows[0])
-    keys = ["method", *names[names.index("seed") + 1 : names.index("accuracy")]]
-    groups: dict[tuple[str, ...], list[Record]] = {}
-    for row in rows:
-        groups.setdefault(tuple("-" if row[key] is None else str(row[key]) for key in keys), []).append(row)
-    shown = {title: own for title, own in _STUDY_COLUMNS.items() if any(row.get(own[0]) is not None for row in rows)}
-    table = [[*keys, "runs", *shown]]
-    for setting, own in groups.items():
-        done = sum(row["status"] == "done" for row in own)
-        count = str(done) if done == len(own) else f"{done} of {len(own)}"
-        table.append([*setting, count, *(_mean(own, *column) for column in shown.values())])
-    print(columns(table, text_columns=len(keys)))
-    print(f"\nResults: {StudyFolder(out).results}")
-    show_report(StudyFolder(out).report)
-
-
-def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:
-    values = [row[name] * scale for row in rows if row.get(name) is not None]
-    if not values:
-        return "-"
-    deviation = (
-        f" +/- {statistics.stdev(values):.{digits}f}" if len(values) > 1 and not name.startswith("published") else ""
-    )
-    return f"{statistics.mean(values):.{digits}f}{deviation}"
-
-
 def show_status(status: Record) -> None:
+    """Print a coordinator's sites, how far its run is, and which sites it is waiting for."""
     print(f"Address: {status['address']}")
     print(f"Fingerprint: {status['fingerprint']}, valid until {status['authority_expires']}\n")
     rows = [
@@ -160,51 +106,3 @@ def show_status(status: Record) -> None:
         print(textwrap.indent(columns([*map(list, waiting.items())], text_columns=2), "  "))
     elif not status["running"]:
         print(printable(run["ended"] or "It was interrupted. The same command carries on.").replace("\\n", "\n"))
-
-
-def show_methods(methods: Sequence[Record]) -> None:
-    """What every method that averages weights sends is said once."""
-    usual = next(method["uploads"] for method in methods if method["name"] == "fedavg")
-    for family, members in groupby(methods, key=itemgetter("family")):
-        print(f"== {family[0].upper()}{family[1:]} ==\n")
-        for method in members:
-            _show_method(method, usual)
-
-
-def _show_method(method: Record, usual: Sequence[Record]) -> None:
-    uses = f", or HOST+{method['name']}" if method["add_on"] else ""
-    print(f"{method['name']}{uses}" + f"  ({method['paper']})" * bool(method["paper"]))
-    print(f"  {method['summary']}{' Writes an audit.' * method['audits']}")
-    if method["needs"]:
-        print(f"  Needs {method['needs']}.")
-    print(f"  {_BASES[method['basis']]}{' Not from pixels.' * (not method['from_pixels'])}")
-    contents = [upload["content"] for upload in method["uploads"]]
-    as_usual = method["name"] != "fedavg" and all(upload["content"] in contents for upload in usual)
-    others = [own for own in method["uploads"] if not as_usual or all(own["content"] != u["content"] for u in usual)]
-    if as_usual or not others:
-        print(f"  A site sends {'what it does in fedavg' if as_usual else 'nothing'}{', and:' if others else '.'}")
-    else:
-        print("  A site sends:")
-    if others:
-        print(textwrap.indent(columns([[_COMBINED[own["combine"]], own["content"]] for own in others], 2), "    "))
-    print()
-
-
-def show_presets(presets: Sequence[Record]) -> None:
-    rows = [[preset["name"], f"{preset['runs']:>4}", preset["description"]] for preset in presets]
-    print(columns([["Preset", "Runs", "Experiment"], *rows], text_columns=3))
-    print("\nSee one with `fedgeom presets NAME`, and what it needs with `fedgeom run NAME --dry-run`.")
-
-
-def show_plan(study: Study, shard: Shard | None) -> None:
-    """The runs go to standard output, one to a line, and the rest to standard error."""
-    runs, progress = study.runs(), Progress(shown=True)
-    Published.of(study)
-    for warning in study.warnings(runs):
-        progress.warn(warning)
-    if shard and not (runs := [runs[place] for place in shard.places(runs)]):
-        progress.say("This shard has no runs.")
-        return
-    print(*map(run_name, runs), sep="\n", flush=True)
-    progress.say("\n".join(["", "Data:", *(f"  {line}" for line in data_needed(runs))]))
-    progress.say(f"\n{estimate(runs)}")

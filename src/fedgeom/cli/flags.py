@@ -1,13 +1,14 @@
-"""Flags that several commands share."""
+"""Flags that several commands share, as types for the parameters of a command's function."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from fedgeom.models.encoders import DEFAULT_ENCODER
 from fedgeom.utils.errors import InputError
 
+Sites = Annotated[list[str], Argument(metavar="SITE...")]
 Out = Annotated[Path, Option(metavar="DIR", help="Output folder. The same command on it resumes.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of a study file. May be repeated.")
@@ -28,6 +29,7 @@ ModelName = Annotated[
 ]
 TestData = Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")]
 LabelColumn = Annotated[str, Option(metavar="COL", help="The column of labels.")]
+SiteColumn = Annotated[str | None, Option(metavar="COL", help="Divide one table into sites.")]
 GroupColumn = Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")]
 Corrections = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Labels that were reviewed in audit.html. May be repeated.")
@@ -36,6 +38,7 @@ RenameClass = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Correc
 
 
 def renamings(texts: list[str] | None) -> dict[str, str]:
+    """Return the new class name for each old one, given the values of `--rename-class`."""
     pairs = [text.partition("=") for text in texts or ()]
     for old, equals, new in pairs:
         if not (old.strip() and new.strip()):

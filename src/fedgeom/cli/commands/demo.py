@@ -1,8 +1,9 @@
-"""The demo: an ordinary study, on the handwritten digits that come with scikit-learn."""
+"""`fedgeom demo`, which runs an ordinary study on the handwritten digits that come with scikit-learn."""
 
 from pathlib import Path
 
 from fedgeom.api.training import Run, run
+from fedgeom.cli import flags
 from fedgeom.core.random import Key
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
@@ -19,7 +20,8 @@ _TEST_ROWS = 450
 _ROWS_SHOWN = 3
 
 
-def run_demo(out: Path, overwrite: bool) -> None:
+def demo(out: flags.Out = Path("demo-output"), overwrite: flags.Overwrite = False) -> None:
+    """Compare five methods on ten sites with 40% wrong labels."""
     print("Ten sites hold skewed shares of 1,347 handwritten digits, and 40% of their labels are wrong.\n")
     rows = run({**_STUDY, "data": _digits()}, out=out, overwrite=overwrite)
     runs = {row["method"]: Run(StudyFolder(out).run(row["run"]).path) for row in rows}
@@ -47,7 +49,7 @@ def run_demo(out: Path, overwrite: bool) -> None:
 
 
 def _digits() -> dict[str, object]:
-    """A row's id is its number in `sklearn.datasets.load_digits`."""
+    """Return the training and test sets. A row's id is its number in `sklearn.datasets.load_digits`."""
     from sklearn.datasets import load_digits
 
     x, y = load_digits(return_X_y=True)

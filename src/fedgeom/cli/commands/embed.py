@@ -1,0 +1,27 @@
+"""`fedgeom embed`, which turns images into a table of embeddings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fedgeom.api.embedding import embed as embed_images
+from fedgeom.cli import flags
+from fedgeom.config.study import parse_assignments
+
+
+def embed(
+    data: Path,
+    out: Annotated[Path, Option(metavar="FILE.parquet", help="Can stand in for the images in any command.")],
+    encoder: flags.EncoderName = None,
+    image_size: flags.ImageSize = None,
+    views: Annotated[int, Option(metavar="N", help="2 adds the augmented view that FedRG compares.")] = 1,
+    assignments: flags.Set = None,
+) -> None:
+    """Turn images into a table of embeddings.
+
+    DATA is a folder or a table of images. Labels and other columns are kept.
+    """
+    settings = parse_assignments(assignments or ())
+    rows = embed_images(data, out=out, encoder=encoder, image_size=image_size, views=views, settings=settings)
+    print(f"Wrote {rows:,} embeddings to {out}.")

@@ -1,0 +1,69 @@
+"""`fedgeom fit`, which trains on the user's sites as they are."""
+
+from typing import Annotated
+
+from typer import Option
+
+from fedgeom.api import training
+from fedgeom.cli import display, flags
+from fedgeom.config.study import DEFAULT_METHOD, parse_assignments
+from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS
+
+
+def fit(
+    sites: flags.Sites,
+    out: flags.Out,
+    method: Annotated[
+        str, Option(metavar="NAME", help="See `fedgeom methods`. Yours: FILE.py:CLASS.")
+    ] = DEFAULT_METHOD,
+    model: flags.ModelName = None,
+    test: flags.TestData = None,
+    encoder: flags.EncoderName = None,
+    image_size: flags.ImageSize = None,
+    bundle_encoder: Annotated[
+        bool, Option("--bundle-encoder", help="Copy the encoder into the model, for use offline.")
+    ] = False,
+    label_column: flags.LabelColumn = "label",
+    site_column: flags.SiteColumn = None,
+    group_column: flags.GroupColumn = None,
+    corrections: flags.Corrections = None,
+    rename_class: flags.RenameClass = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="Of two classes, the one to detect.", show_default="the rarer")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="The least probability at which it is predicted.", show_default="0.5")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Decides every random draw.")] = 0,
+    assignments: flags.Set = None,
+    overwrite: flags.Overwrite = False,
+    checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
+) -> None:
+    """Train on real sites, and list the labels that each should check.
+
+    Each SITE is PATH or NAME=PATH: a folder with a subfolder for each class, or a table.
+    """
+    shortcuts = {
+        "encoder.bundle": bundle_encoder or None,
+        "data.rename_classes": flags.renamings(rename_class),
+        "decision.positive": positive,
+        "decision.threshold": threshold,
+    }
+    finished = training.fit(
+        sites,
+        out=out,
+        method=method,
+        model=model,
+        test=test,
+        encoder=encoder,
+        image_size=image_size,
+        label_column=label_column,
+        group_column=group_column,
+        site_column=site_column,
+        corrections=corrections,
+        seed=seed,
+        settings=shortcuts | parse_assignments(assignments or ()),
+        overwrite=overwrite,
+        checkpoint_seconds=checkpoint_seconds,
+    )
+    display.show_run(finished)

@@ -1,0 +1,124 @@
+"""`fedgeom run`, which simulates a study, and the tables that it prints."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fedgeom.api import training
+from fedgeom.cli import display, flags
+from fedgeom.config.study import Study, parse_assignments
+from fedgeom.core.record import Record
+from fedgeom.outputs.study_folder import StudyFolder
+from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS
+from fedgeom.simulation.estimate import data_needed, estimate
+from fedgeom.simulation.presets import open_study
+from fedgeom.simulation.published import Published
+from fedgeom.simulation.run_folders import run_name
+from fedgeom.simulation.shards import Shard
+from fedgeom.utils.errors import DivergedError, InputError
+from fedgeom.utils.progress import Progress
+from fedgeom.utils.text import columns
+
+_STUDY_COLUMNS = {
+    "accuracy, %": ("accuracy", 100, 1),
+    "last rounds": ("last_rounds_accuracy", 100, 1),
+    "published": ("published_accuracy", 100, 2),
+    "mean of domains": ("domain_avg", 100, 1),
+    "published mean": ("published_domain_avg", 100, 2),
+    "detection F1": ("detection_f1", 1, 2),
+}
+"""For each title of the table, its column of results.csv, its scale and its decimal places."""
+
+
+def run(
+    study: Path,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Output folder. The same command on it resumes.")] = None,
+    assignments: flags.Set = None,
+    engine: Annotated[str, Option(metavar="local|ray", help="Ray spreads the work over cores and machines.")] = "local",
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.", show_default="start one here")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Ray workers at once, at most.", show_default="one a core, or GPU")
+    ] = None,
+    spread: Annotated[
+        str | None, Option(metavar="runs|sites", help="What a Ray worker gets.", show_default="sites, for a lone run")
+    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Make only this part of the runs, in a job array.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the runs, the data needed and the time.")] = False,
+    overwrite: flags.Overwrite = False,
+    checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
+) -> None:
+    """Simulate sites and wrong labels, and compare methods.
+
+    STUDY is a study file in TOML, or a name from `fedgeom presets`.
+    """
+    settings = parse_assignments(assignments or ())
+    if dry_run:
+        _show_plan(open_study(study).with_overrides(settings), None if shard is None else Shard.named(shard))
+        return
+    if out is None:
+        raise InputError("Name an output folder with --out DIR, or only look with --dry-run.")
+    rows = training.run(
+        study,
+        out=out,
+        settings=settings,
+        engine=engine,
+        address=address,
+        workers=workers,
+        spread=spread,
+        shard=shard,
+        overwrite=overwrite,
+        checkpoint_seconds=checkpoint_seconds,
+    )
+    _show_study(rows, out)
+    if failed := [row for row in rows if row["status"] == "failed"]:
+        raise DivergedError(f"{len(failed)} of {len(rows)} runs failed. {failed[0]['run']}: {failed[0]['error']}")
+
+
+def _show_study(rows: Sequence[Record], out: Path) -> None:
+    """Print each setting's means over the seeds, with their standard deviations."""
+    if not rows:  # A shard may have none.
+        return
+    names = list(rows[0])
+    keys = ["method", *names[names.index("seed") + 1 : names.index("accuracy")]]
+    groups: dict[tuple[str, ...], list[Record]] = {}
+    for row in rows:
+        groups.setdefault(tuple("-" if row[key] is None else str(row[key]) for key in keys), []).append(row)
+    filled = {name for row in rows for name, value in row.items() if value is not None}
+    shown = {title: column for title, column in _STUDY_COLUMNS.items() if column[0] in filled}
+    table = [[*keys, "runs", *shown]]
+    for setting, repeats in groups.items():
+        done = sum(row["status"] == "done" for row in repeats)
+        count = str(done) if done == len(repeats) else f"{done} of {len(repeats)}"
+        table.append([*setting, count, *(_mean(repeats, *column) for column in shown.values())])
+    print(columns(table, text_columns=len(keys)))
+    print(f"\nResults: {StudyFolder(out).results}")
+    display.show_report(StudyFolder(out).report)
+
+
+def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:
+    values = [row[name] * scale for row in rows if row.get(name) is not None]
+    if not values:
+        return "-"
+    deviation = (
+        f" +/- {statistics.stdev(values):.{digits}f}" if len(values) > 1 and not name.startswith("published") else ""
+    )
+    return f"{statistics.mean(values):.{digits}f}{deviation}"
+
+
+def _show_plan(study: Study, shard: Shard | None) -> None:
+    """Print the runs to standard output, one to a line, and the data and time that they need to standard error."""
+    runs, progress = study.runs(), Progress(shown=True)
+    Published.of(study)
+    for warning in study.warnings(runs):
+        progress.warn(warning)
+    if shard and not (runs := [runs[place] for place in shard.places(runs)]):
+        progress.say("This shard has no runs.")
+        return
+    print(*map(run_name, runs), sep="\n", flush=True)
+    progress.say("\n".join(["", "Data:", *(f"  {line}" for line in data_needed(runs))]))
+    progress.say(f"\n{estimate(runs)}")
