@@ -17,6 +17,8 @@ SOURCES = ("train", "sites", "test", "validation")
 
 
 class DataSettings(ReadOptions):
+    """The `[data]` table of a study."""
+
     name: str | None = Field(None, description="A [public data set](datasets.md), for `train` and `test` if not given.")
     folder: Any = Field(None, description="Where that set is, or is to be put. By default, fedgeom's data folder.")
     download: bool = Field(True, description="Fetch that set from its makers if it is not there.")

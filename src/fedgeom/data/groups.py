@@ -1,4 +1,4 @@
-"""Which of a site's rows must share a fold."""
+"""Groups rows by a column's value, and finds the rows that must share a fold. `pipeline/partition.py` uses both."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ SiteRows: TypeAlias = "dict[str, np.ndarray]"
 
 
 def rows_by_value(values: np.ndarray) -> SiteRows:
+    """Return the row numbers of each distinct value, with the values in natural order."""
     rows: dict[str, list[int]] = {}
     for row, value in enumerate(values):
         rows.setdefault(value, []).append(row)
@@ -19,7 +20,12 @@ def rows_by_value(values: np.ndarray) -> SiteRows:
 
 
 def fold_groups(hashes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """One hash for all rows that are linked by being copies, or by being of one patient or object."""
+    """Return a hash for each row, shared by all rows that are linked as copies or as being of one patient or object.
+
+    Args:
+        hashes: The hash of each row's content.
+        groups: The name of each row's group, which is empty for a row that has none. None if no row has one.
+    """
     if groups is None or not (named := np.flatnonzero(groups != "")).size:
         return hashes
     from scipy.sparse import coo_array

@@ -17,15 +17,17 @@ PIXEL_BYTES = 2**33
 
 
 def require_within(count: int, limit: int, subject: str, unit: str, remedy: str) -> None:
+    """Raise an `InputError` if `subject` has a `count` of some `unit` that is over the `limit`."""
     if count > limit:
         raise InputError(f"{subject} has {count:,} {unit}, and the limit is {limit:,}. {remedy}")
 
 
 def require_columns(count: int, subject: str) -> None:
+    """Raise an `InputError` if `subject` has too many columns."""
     require_within(count, COLUMNS, subject, "columns", "Keep only those that are needed.")
 
 
 def require_unpacked(archive: zipfile.ZipFile, limit: int) -> None:
-    """`zipfile` never inflates a member past its declared size, so the declared sizes can be trusted."""
+    """Raise an `InputError` if the archive declares over `limit` bytes. `zipfile` never inflates more than that."""
     size = sum(member.file_size for member in archive.infolist())
     require_within(size, limit, str(archive.filename), "bytes when unpacked", "Save it as Parquet.")

@@ -1,4 +1,4 @@
-"""Names of classes and sites."""
+"""Normalises and orders the names of classes, sites, columns and files."""
 
 import re
 import unicodedata
@@ -8,17 +8,17 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
 
 
 def tidy(text: str) -> str:
-    """Without what nobody can see: outer spaces, zero-width marks, and the choice of normal form."""
+    """Return the text in Unicode's composed form, without outer spaces or zero-width marks."""
     return text.strip() if text.isascii() else unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
 
 
 def loosely(name: str) -> str:
-    """Equal for names that differ only in case or spacing."""
+    """Return a key that is equal for names that differ only in case or spacing."""
     return "".join(name.casefold().split())
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Distinct names, with `2` before `10`. Pairflip noise depends on this order."""
+    """Return the distinct names, sorted with `2` before `10`. Pairflip noise depends on this order."""
 
     def key(name: str) -> tuple[list[tuple[int, str]], str]:
         pieces = re.split("([0-9]+)", name)

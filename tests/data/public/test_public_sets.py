@@ -44,10 +44,10 @@ def write_cifar(folder, monkeypatch, kind=CIFAR10):
     key = "labels" if kind is CIFAR10 else "fine_labels"
     batch = {"data": PIXELS.transpose(0, 3, 1, 2).reshape(30, -1), key: LABELS.tolist()}
     lists = {"train_list": kind.train_list, "test_list": kind.test_list}
-    files = {name: pickle.dumps(batch, 2) for own in lists.values() for name, _ in own}
+    files = {name: pickle.dumps(batch, 2) for listed in lists.values() for name, _ in listed}
     write_files(folder, files | {kind.meta["filename"]: pickle.dumps({kind.meta["key"]: NAMES}, 2)})
-    for attribute, own in lists.items():
-        monkeypatch.setattr(kind, attribute, [[name, md5(folder / name)] for name, _ in own])
+    for attribute, listed in lists.items():
+        monkeypatch.setattr(kind, attribute, [[name, md5(folder / name)] for name, _ in listed])
     monkeypatch.setattr(kind, "meta", kind.meta | {"md5": md5(folder / kind.meta["filename"])})
     return folder
 
@@ -59,8 +59,8 @@ def write_matlab(path, zero=10):
 
 @pytest.mark.parametrize(("name", "kind", "rows"), [("cifar10", CIFAR10, 150), ("cifar100", CIFAR100, 30)])
 def test_cifar_is_found_from_above_or_by_itself(tmp_path, monkeypatch, name, kind, rows):
-    own = write_cifar(tmp_path / "my data" / "cifar", monkeypatch, kind)
-    for folder in (tmp_path, own):
+    unpacked = write_cifar(tmp_path / "my data" / "cifar", monkeypatch, kind)
+    for folder in (tmp_path, unpacked):
         train, test = load(name, folder)
         assert (len(train["image"]), list(test["label"][:3])) == (rows, NAMES)
         assert np.array_equal(test["image"], PIXELS)
@@ -127,7 +127,8 @@ def test_digits_take_a_tenth_of_each_domain_at_one_size(tmp_path):
     assert sorted(train["domain"]) == sorted(["mnist", "usps", "svhn", "syn"] * 3)
     assert np.array(test["image"]).shape == (120, 32, 32, 3)
     shades = {
-        (own, y, int(image.max())) for own, y, image in zip(test["domain"], test["label"], test["image"], strict=True)
+        (domain, y, int(image.max()))
+        for domain, y, image in zip(test["domain"], test["label"], test["image"], strict=True)
     }
     assert {("mnist", 1, 100), ("mnist", 2, 200), ("usps", 0, 0), ("usps", 2, 255)} <= shades
 
@@ -162,7 +163,7 @@ def test_tiny_imagenet_is_tested_on_its_validation_images(tmp_path):
     ("name", "folders", "last"),
     [
         ("pacs", ["PACS/kfold/art_painting", "PACS/kfold/cartoon", "PACS/kfold/photo", "PACS/kfold/sketch"], "sketch"),
-        ("office-home", [f"OfficeHome/{own}" for own in ("Art", "Clipart", "Product", "Real World")], "real_world"),
+        ("office-home", [f"OfficeHome/{name}" for name in ("Art", "Clipart", "Product", "Real World")], "real_world"),
         ("office-caltech10", ["amazon/images", "Caltech10", "dslr/images", "webcam/images"], "webcam"),
     ],
 )

@@ -1,1 +1,1 @@
-"""Image files."""
+"""Image files: recognising them (`files`), finding those that a table names (`paths`), and decoding them."""

@@ -1,4 +1,4 @@
-"""Images as they really come, turned into upright 8-bit RGB."""
+"""Decodes images of any kind to upright 8-bit RGB, for the featurizers and for thumbnails."""
 
 from __future__ import annotations
 
@@ -28,10 +28,11 @@ warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 
 
 class UnusableImageError(Exception):
-    """Its text completes the sentence "The row was skipped because ..."."""
+    """An image cannot be decoded. The message completes the sentence "The row was skipped because ..."."""
 
 
 def read_file(path: Path) -> bytes:
+    """Return an image file's bytes, or raise an `UnusableImageError` if it is missing, unreadable or too large."""
     try:
         if not path.is_file():
             raise UnusableImageError("its file does not exist")
@@ -43,9 +44,11 @@ def read_file(path: Path) -> bytes:
 
 
 def decode(source: Any, enough: int | None = None) -> Image.Image:
-    """`source` is a path, a file's bytes, a Pillow image or an array. Of several frames, the first is taken.
+    """Return an image as upright 8-bit RGB, or raise an `UnusableImageError`. Of several frames, the first is taken.
 
-    If sides of `enough` pixels will do, a JPEG is decoded smaller, which is much quicker.
+    Args:
+        source: A path, a file's bytes, a Pillow image or an array.
+        enough: If sides of so many pixels will do, a JPEG is decoded smaller, which is much quicker.
     """
     source = read_file(source) if isinstance(source, Path) else source
     try:
@@ -69,7 +72,7 @@ def decode(source: Any, enough: int | None = None) -> Image.Image:
 
 
 def pixel_digest(picture: Image.Image) -> bytes:
-    """The same for an image whatever file, format or metadata it comes in."""
+    """Return a hash of the pixels, which is the same whatever file, format or metadata an image comes in."""
     return hashlib.blake2b(repr(picture.size).encode() + picture.tobytes(), digest_size=20).digest()
 
 

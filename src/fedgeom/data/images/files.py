@@ -1,4 +1,4 @@
-"""Telling images from other things, without decoding them."""
+"""Tells images from other files and cells without decoding them, for the readers."""
 
 import os
 import re
@@ -12,11 +12,12 @@ _HEIC = re.compile(rb"(?s)....ftyp(hei[cxms]|hev[cx]|mif1)")
 
 
 def has_image_suffix(name: str) -> bool:
+    """Return whether a file name ends as an image's does, even one in a format that must be converted first."""
     return bool(_SUFFIX.search(name))
 
 
 def starts_like_an_image(path: Path) -> bool:
-    """For files with no telling suffix, as DICOM files often have."""
+    """Return whether a file's first bytes are an image's. DICOM files, for one, often have no suffix."""
     try:
         if not path.is_file():
             return False
@@ -28,7 +29,7 @@ def starts_like_an_image(path: Path) -> bool:
 
 
 def conversion_recipe(content: bytes) -> str | None:
-    """How to convert a kind of image that we know, but do not read."""
+    """Return how to convert a kind of image that is recognised but not read, or None for any other content."""
     if _DICOM.match(content):
         return (
             "it is DICOM, whose window is yours to choose. Convert it to PNG first, for example with "
@@ -40,7 +41,7 @@ def conversion_recipe(content: bytes) -> str | None:
 
 
 def is_image_cell(cell: Any) -> bool:
-    """Whether a table's cell holds an image, or names one."""
+    """Return whether a table's cell holds an image or names one."""
     if isinstance(cell, str):
         return has_image_suffix(cell)
     if isinstance(cell, dict):

@@ -1,4 +1,4 @@
-"""Finding the files that a list names, though it was written on another system."""
+"""Finds the image files that a table names, even if the table was written on another system."""
 
 import os
 import re
@@ -14,8 +14,9 @@ _TRIED = 50
 
 
 class ImagePaths:
+    """Locates the files of one table. Where its paths start is settled once, so that no row finds a namesake."""
+
     def __init__(self, folder: Path, table_name: str, listed: Sequence[str]) -> None:
-        """Where the paths start is settled once for the list, so that no row finds a namesake by chance."""
         self._entries = cache(_entries)
         sample = [_portable(path) for path in listed[:: max(1, len(listed) // _TRIED)] if path]
         folder = folder.absolute()
@@ -37,7 +38,7 @@ class ImagePaths:
             )
 
     def locate(self, listed: str) -> tuple[str, Path]:
-        """The path relative to the site, which is the row's id, and the file."""
+        """Return the path relative to the site, which is the row's id, and the file, which may not exist."""
         name = _portable(listed)
         if name[: len(self._prefix)].casefold() == self._prefix.casefold():
             name = name[len(self._prefix) :]
@@ -58,7 +59,8 @@ class ImagePaths:
 
 
 def is_file(path: Path | None) -> bool:
-    return path is not None and os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name too long)
+    """Return whether the path is a file's. Unlike `Path.is_file`, this does not raise for a name that is too long."""
+    return path is not None and os.path.isfile(path)  # noqa: PTH113
 
 
 def _portable(path: str) -> str:

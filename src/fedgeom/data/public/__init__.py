@@ -1,4 +1,7 @@
-"""Public data sets by name, in the layouts in which their makers publish them. Private."""
+"""Public data sets by name, which `pipeline/read.py` loads for `data.name`.
+
+A new set needs an entry in `catalogue.PUBLIC_SETS` and a reader in `layouts.READERS`.
+"""
 
 import os
 from pathlib import Path
@@ -12,20 +15,20 @@ __all__ = ["PUBLIC_SETS", "load_public", "prepared_files", "whereabouts"]
 
 
 def data_folder() -> Path:
-    """Not the cache: a download may be slow to repeat, or its source may be gone."""
+    """Return the default folder for public sets. It is not the cache, as a download may be hard to repeat."""
     from platformdirs import user_data_path
 
     return Path(os.environ.get("FEDGEOM_DATASETS") or user_data_path("fedgeom", appauthor=False))
 
 
 def prepared_files(folder: Path | None) -> dict[str, Path] | None:
-    """A folder may hold the set as two Parquet files, of images or of embeddings."""
+    """Return `train.parquet` and `test.parquet` by their part if `folder` holds both, and otherwise None."""
     files = {part: folder / f"{part}.parquet" for part in ("train", "test")} if folder else {}
     return files if files and all(path.is_file() for path in files.values()) else None
 
 
 def load_public(name: str, folder: Path | None, download: bool, progress: Progress) -> dict[str, Any]:
-    """Sources for `train` and `test`."""
+    """Return the set's `train` and `test` sources, after downloading and unpacking whatever is missing."""
     if files := prepared_files(folder):
         return files
     folder = folder or data_folder()
@@ -42,11 +45,13 @@ def load_public(name: str, folder: Path | None, download: bool, progress: Progre
     for piece, place in zip(pieces, places, strict=True):
         if place is None:
             raise InputError(f"What was unpacked in {folder} does not hold {piece.title} as its makers lay it out.")
-    return dict(zip(("train", "test"), PUBLIC_SETS[name].read(*places), strict=True))
+    from fedgeom.data.public.layouts import READERS
+
+    return dict(zip(("train", "test"), READERS[name](*places), strict=True))
 
 
 def whereabouts(name: str, folder: Path | None, download: bool) -> list[str]:
-    """A sentence on each piece of the set."""
+    """Return a sentence for each piece of the set, which says where it is or will come from."""
     if files := prepared_files(folder):
         return [f"{path}: found" for path in files.values()]
     return [_status(piece, folder or data_folder(), download) for piece in PUBLIC_SETS[name].pieces]

@@ -1,45 +1,51 @@
-"""What each public set is made of, where its makers keep it, and how it is recognised on disk."""
+"""The public data sets: the files of each, where its makers keep them, and how they are recognised on disk.
+
+The settings check a name against `PUBLIC_SETS`, so this module imports nothing heavy. `layouts.py` reads the files.
+"""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 _SEARCH_DEPTH = 3
 
 
 def plain_name(name: str) -> str:
-    """Copies differ in case and spacing, as `Real World` and `real_world` do."""
+    """Return a name without case or spacing, in which copies differ, as `Real World` and `real_world` do."""
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
 @dataclass(frozen=True)
 class Piece:
+    """One download of a public set: an archive, a single file, or a folder that the user must fetch."""
+
     title: str
-    marks: tuple[str, ...]
-    """The files or folders that its folder holds. `a|b` is either."""
+    entries: tuple[str, ...]
+    """The files or folders by which its folder is recognised. `a|b` stands for either name."""
     url: str | None = None
     md5: str | None = None
     home: str = ""
-    """Where a person can get it, if no program can."""
+    """The page where a person can get it, if it has no `url`."""
 
     @property
     def file_name(self) -> str:
+        """The name under which the download is saved."""
         return (self.url or "").rpartition("/")[2]
 
     @property
     def layout(self) -> str:
-        return "" if self.url else f", unpacked: a folder with {', '.join(m.partition('|')[0] for m in self.marks)}"
+        """The end of a sentence that says how to lay out a piece that cannot be downloaded."""
+        return "" if self.url else f", unpacked: a folder with {', '.join(e.partition('|')[0] for e in self.entries)}"
 
     def archive_in(self, folder: Path) -> Path | None:
+        """Return the downloaded file if it is in `folder`, and otherwise None."""
         return path if self.url and (path := folder / self.file_name).is_file() else None
 
     def locate(self, folder: Path) -> Path | None:
-        """The shallowest folder, at or under `folder`, that holds every mark."""
+        """Return the shallowest folder, at or under `folder`, that holds all the `entries`, or None."""
         for place, names in _listings(folder):
-            if all(names & set(map(plain_name, mark.split("|"))) for mark in self.marks):
+            if all(names & set(map(plain_name, entry.split("|"))) for entry in self.entries):
                 return place
         return None
 
@@ -54,24 +60,20 @@ def _listings(folder: Path) -> Iterator[tuple[Path, set[str]]]:
             except OSError:
                 continue
             yield place, {plain_name(path.name) for path in entries}
-            if place == folder or len(entries) < 50:  # More are a set's own classes or images.
+            if place == folder or len(entries) < 50:  # A larger folder holds a set's classes or images.
                 deeper += [path for path in entries if path.is_dir()]
         level = deeper
 
 
 @dataclass(frozen=True)
 class PublicSet:
-    reader: str
+    """A public set's pieces, and its numbers of training rows, test rows, classes and domains."""
+
     pieces: tuple[Piece, ...]
     train: int
     test: int
     classes: int
     domains: int = 1
-
-    @property
-    def read(self) -> Callable[..., Any]:
-        """Takes each piece's folder, and returns the training and the test columns."""
-        return getattr(import_module("fedgeom.data.public.layouts"), self.reader)
 
 
 def _file(title: str, url: str, md5: str | None) -> Piece:
@@ -133,13 +135,13 @@ OFFICE_HOME = Piece(
 )
 
 PUBLIC_SETS = {
-    "cifar10": PublicSet("cifar10", (_CIFAR10,), 50_000, 10_000, 10),
-    "cifar10n": PublicSet("cifar10n", (_CIFAR10, _HUMAN_LABELS), 50_000, 10_000, 10),
-    "cifar100": PublicSet("cifar100", (_CIFAR100,), 50_000, 10_000, 100),
-    "svhn": PublicSet("svhn", _SVHN, 73_257, 26_032, 10),
-    "tiny-imagenet": PublicSet("tiny_imagenet", (_TINY_IMAGENET,), 100_000, 10_000, 200),
-    "digits": PublicSet("digits", (*_MNIST, *_USPS, *_SVHN, _SYNTHETIC), 61_994, 47_592, 10, domains=4),
-    "pacs": PublicSet("pacs", (PACS,), 6_992, 2_999, 7, domains=4),
-    "office-caltech10": PublicSet("office_caltech10", (OFFICE_CALTECH,), 1_771, 762, 10, domains=4),
-    "office-home": PublicSet("office_home", (OFFICE_HOME,), 10_909, 4_679, 65, domains=4),
+    "cifar10": PublicSet((_CIFAR10,), 50_000, 10_000, 10),
+    "cifar10n": PublicSet((_CIFAR10, _HUMAN_LABELS), 50_000, 10_000, 10),
+    "cifar100": PublicSet((_CIFAR100,), 50_000, 10_000, 100),
+    "svhn": PublicSet(_SVHN, 73_257, 26_032, 10),
+    "tiny-imagenet": PublicSet((_TINY_IMAGENET,), 100_000, 10_000, 200),
+    "digits": PublicSet((*_MNIST, *_USPS, *_SVHN, _SYNTHETIC), 61_994, 47_592, 10, domains=4),
+    "pacs": PublicSet((PACS,), 6_992, 2_999, 7, domains=4),
+    "office-caltech10": PublicSet((OFFICE_CALTECH,), 1_771, 762, 10, domains=4),
+    "office-home": PublicSet((OFFICE_HOME,), 10_909, 4_679, 65, domains=4),
 }

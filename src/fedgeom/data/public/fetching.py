@@ -1,4 +1,4 @@
-"""Downloading and unpacking a public set. Nothing takes its final name until it is whole and checked."""
+"""Downloads and unpacks a public set for `load_public`. No file takes its final name until it is whole and checked."""
 
 import hashlib
 import http.client
@@ -13,11 +13,12 @@ from fedgeom.utils.errors import InputError
 from fedgeom.utils.files import remove_partial_copies, replacing
 from fedgeom.utils.progress import Progress
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 2**20
 
 
 def obtain(piece: Piece, folder: Path, progress: Progress) -> None:
+    """Download the piece into `folder` unless it is there, and unpack it if it is an archive."""
     path = folder / piece.file_name
     if not path.is_file():
         _download(piece, path, progress)
@@ -34,7 +35,7 @@ def _download(piece: Piece, path: Path, progress: Progress) -> None:
     remove_partial_copies(path)
     digest = hashlib.md5(usedforsecurity=False)
     try:
-        with urllib.request.urlopen(str(piece.url), timeout=_PATIENCE_SECONDS) as source, replacing(path) as file:
+        with urllib.request.urlopen(str(piece.url), timeout=_TIMEOUT_SECONDS) as source, replacing(path) as file:
             expected = source.length
             with progress.bar(f"{path.name}, MiB", -(-(expected or 0) // _CHUNK_BYTES)) as show:
                 while chunk := source.read(_CHUNK_BYTES):

@@ -1,4 +1,7 @@
-"""Reading each public set from the files of its makers, as columns for training and for testing."""
+"""Reads each public set from its makers' files, for `load_public`.
+
+A reader takes the folder of each of the set's pieces, and returns the training columns and the test columns.
+"""
 
 import gzip
 import pickletools
@@ -31,19 +34,21 @@ _OFFICE_CALTECH_NAMES = {"back_pack": "backpack", "laptop_computer": "laptop"}
 
 
 def cifar10(place: Path) -> Parts:
+    """Read CIFAR-10 from its unpacked Python batches."""
     from torchvision.datasets import CIFAR10
 
     return _cifar(CIFAR10, place)
 
 
 def cifar100(place: Path) -> Parts:
+    """Read CIFAR-100, with its fine labels, from its unpacked Python batches."""
     from torchvision.datasets import CIFAR100
 
     return _cifar(CIFAR100, place)
 
 
 def _cifar(kind: type, place: Path) -> Parts:
-    """These files are pickles. torchvision opens each only if its checksum is the official one."""
+    """Read through torchvision, which opens these pickles only if their checksums are the official ones."""
     here = type(kind.__name__, (kind,), {"base_folder": place.name})
     try:
         train, test = (here(place.parent, train=is_train) for is_train in (True, False))
@@ -51,15 +56,16 @@ def _cifar(kind: type, place: Path) -> Parts:
         raise InputError(
             f"The files in {place} are incomplete, or not the official ones, and were not opened. Get them again."
         ) from None
-    first, second = ({"image": own.data, "label": np.array(own.classes)[own.targets]} for own in (train, test))
+    first, second = ({"image": part.data, "label": np.array(part.classes)[part.targets]} for part in (train, test))
     return first, second
 
 
 def cifar10n(images: Path, labels: Path) -> Parts:
+    """Read CIFAR-10, and add CIFAR-10N's five columns of human labels to its training part."""
     train, test = cifar10(images)
     names, path = np.unique(train["label"]), labels / "CIFAR-10_human.pt"
     with _explained(path):
-        human = {_HUMAN_COLUMNS[key]: names[own] for key, own in _arrays_in(path, len(train["label"])).items()}
+        human = {_HUMAN_COLUMNS[key]: names[codes] for key, codes in _arrays_in(path, len(train["label"])).items()}
         if len(human) < len(_HUMAN_COLUMNS) or (human["label"] != train["label"]).any():
             raise ValueError("its clean labels are not CIFAR-10's, in the original order")
     return train | human, test
@@ -82,6 +88,7 @@ def _arrays_in(path: Path, rows: int) -> dict[str, np.ndarray]:
 
 
 def svhn(train: Path, test: Path) -> Parts:
+    """Read SVHN's cropped digits from the folders of its two MATLAB files."""
     return _matlab_digits(train / "train_32x32.mat"), _matlab_digits(test / "test_32x32.mat")
 
 
@@ -94,7 +101,7 @@ def _matlab_digits(path: Path) -> Columns:
 
 
 def digits(*places: Path) -> Parts:
-    """GGEUR's benchmark: a tenth of each domain's training images and all its test images, at 32 pixels."""
+    """Read GGEUR's benchmark: a tenth of each domain's training images and all its test images, at 32 pixels."""
     mnist, usps, street, synthetic = places[:4], places[4:6], places[6:8], places[8]
     readers: dict[str, Callable[[int], Columns]] = {
         "mnist": lambda part: {
@@ -112,8 +119,8 @@ def digits(*places: Path) -> Parts:
             count = len(whole["label"])
             for row in range(count) if part else _shuffled(count, domain)[: count // 10]:
                 image = Image.fromarray(whole["image"][row]).convert("RGB").resize((32, 32), Image.Resampling.BILINEAR)
-                own = {"id": f"{domain}/{row}", "label": int(whole["label"][row]), "domain": domain}
-                rows.append(own | {"image": np.asarray(image)})
+                text = {"id": f"{domain}/{row}", "label": int(whole["label"][row]), "domain": domain}
+                rows.append(text | {"image": np.asarray(image)})
     return _mixed(parts[0]), _mixed(parts[1])
 
 
@@ -134,7 +141,7 @@ def _usps(place: Path, is_train: bool) -> Columns:
 
 
 def tiny_imagenet(place: Path) -> Parts:
-    """Its test images have no labels, so the validation images are the test data."""
+    """Read Tiny-ImageNet. Its test images have no labels, so its validation images are the test data."""
     train = _class_folders(place / "train", place)
     annotations = place / "val" / "val_annotations.txt"
     images = place / "val" / "images"
@@ -148,7 +155,7 @@ def tiny_imagenet(place: Path) -> Parts:
                 raise ValueError(f"each line must start with the name of an image in {images}")
         test = [{"id": name, "image": place / name, "label": label} for name, label in files]
     names = _wordnet_names(place / "words.txt", {row["label"] for row in train})
-    first, second = ([row | {"label": names.get(row["label"], row["label"])} for row in own] for own in (train, test))
+    first, second = ([row | {"label": names.get(row["label"], row["label"])} for row in rows] for rows in (train, test))
     return _mixed(first), _mixed(second)
 
 
@@ -162,14 +169,17 @@ def _wordnet_names(path: Path, used: set[str]) -> dict[str, str]:
 
 
 def pacs(place: Path) -> Parts:
+    """Read the four domains of PACS."""
     return _domains(PACS, place)
 
 
 def office_home(place: Path) -> Parts:
+    """Read the four domains of Office-Home."""
     return _domains(OFFICE_HOME, place)
 
 
 def office_caltech10(place: Path) -> Parts:
+    """Read the four domains of Office-Caltech-10."""
     parts = _domains(OFFICE_CALTECH, place)
     for part in parts:  # Copies name two classes in either of two ways.
         part["label"] = [_OFFICE_CALTECH_NAMES.get(label, label) for label in part["label"]]
@@ -180,10 +190,10 @@ def _domains(piece: Piece, place: Path) -> Parts:
     """These sets have no official test part. As in GGEUR, it is a random 30% of each domain: here always the same."""
     folders = {plain_name(path.name): path for path in place.iterdir()}
     train, test = [], []
-    for mark in piece.marks:
-        folder = next(folders[name] for name in map(plain_name, mark.split("|")) if name in folders)
+    for entry in piece.entries:
+        folder = next(folders[name] for name in map(plain_name, entry.split("|")) if name in folders)
         folder = folder / "images" if (folder / "images").is_dir() else folder
-        domain = mark.partition("|")[0].casefold().replace(" ", "_")
+        domain = entry.partition("|")[0].casefold().replace(" ", "_")
         rows = [row | {"id": f"{domain}/{row['id']}", "domain": domain} for row in _class_folders(folder, folder)]
         order, cut = _shuffled(len(rows), domain), int(floor(0.7 * len(rows)))
         train += [rows[row] for row in order[:cut]]
@@ -205,7 +215,7 @@ def _shuffled(count: int, purpose: str) -> np.ndarray:
 
 
 def _mixed(rows: list[Columns]) -> Columns:
-    """In a fixed random order, so that the first rows are a fair sample."""
+    """Return the rows as columns in a fixed random order, so that the first rows are a fair sample."""
     order = _shuffled(len(rows), "order")
     return {name: [rows[row][name] for row in order] for name in (rows[0] if rows else ())}
 
@@ -216,3 +226,10 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except Exception as error:  # Four libraries read these files, and each raises its own kinds.
         raise InputError(f"{path} is damaged, or not the official file: {error}. Get it again.") from None
+
+
+READERS: dict[str, Callable[..., Parts]] = {
+    reader.__name__.replace("_", "-"): reader
+    for reader in (cifar10, cifar10n, cifar100, svhn, tiny_imagenet, digits, pacs, office_caltech10, office_home)
+}
+"""The reader of each set in `PUBLIC_SETS`, by the set's name."""

@@ -26,7 +26,7 @@ _STREAM_ROWS = 64
 
 class _Arrow(Table):
     _class_names: Mapping[str, Mapping[int, str]]
-    """Hugging Face stores labels as numbers, and their names apart."""
+    """The name of each code, by column. Hugging Face stores labels as codes, and their names apart."""
 
     @abstractmethod
     def _batches(self, name: str, size: int) -> Iterator[pa.Array]: ...
@@ -68,6 +68,8 @@ class _Arrow(Table):
 
 
 class Parquet(_Arrow):
+    """A Parquet file. Class names are taken from Hugging Face's metadata, if it has any."""
+
     def __init__(self, path: Path) -> None:
         self.origin = str(path)
         self.folder = path.parent
@@ -99,6 +101,8 @@ class Parquet(_Arrow):
 
 
 class HuggingFace(_Arrow):
+    """One split of a Hugging Face data set that is given from Python."""
+
     def __init__(self, origin: str, dataset: Any) -> None:
         if not hasattr(dataset, "features") or not hasattr(dataset, "__len__"):
             raise InputError(f"{origin} must be one split of a data set, not streamed, such as data['train'].")
@@ -117,7 +121,10 @@ class HuggingFace(_Arrow):
 
 
 def write_embeddings(path: Path, parts: Iterator[Mapping[str, Any]], provenance: Mapping[str, Any]) -> None:
-    """Each part holds some rows of every column: arrays of text, and matrices."""
+    """Write a Parquet file of embeddings atomically, with the encoder's `provenance` in its metadata.
+
+    Each of the `parts` holds some rows of every column, as an array of text or a matrix.
+    """
 
     def column(values: Any) -> pa.Array:
         if values.ndim == 2:
@@ -125,7 +132,7 @@ def write_embeddings(path: Path, parts: Iterator[Mapping[str, Any]], provenance:
         return pa.array([text.encode(errors="backslashreplace") for text in values], pa.string())
 
     metadata = {PROVENANCE_KEY: json.dumps({"format": EMBEDDINGS_FORMAT, **provenance})}
-    tables = (pa.table({name: column(own) for name, own in part.items()}, metadata=metadata) for part in parts)
+    tables = (pa.table({name: column(values) for name, values in part.items()}, metadata=metadata) for part in parts)
     first = next(tables)
     options = {"use_dictionary": False, "write_page_checksum": True}
     with replacing(path) as file, pq.ParquetWriter(file, first.schema, **options) as writer:

@@ -1,4 +1,4 @@
-"""A folder of images, with a subfolder for each class."""
+"""Reads a folder of images with a subfolder for each class."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LIST_SUFFIXES = {".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".npz"}
 
 
 class Folder(Columns):
-    """Its columns are `image`, `id`, the label, and `folder`: the subfolder below the class, if any."""
+    """A folder as a table, with the columns `image`, `id`, the label, and `folder`: the subfolder below the class."""
 
     def __init__(self, root: Path, label_column: str) -> None:
         files = sorted((tidy(path.relative_to(root).as_posix()), path) for path in _walk(root))

@@ -1,4 +1,4 @@
-"""A reader for each form of data. Private."""
+"""Chooses the reader for a path or a Python object, for `read_dataset`."""
 
 import os
 from collections.abc import Collection
@@ -16,7 +16,15 @@ from fedgeom.utils.errors import InputError
 
 
 def open_table(source: Any, name: str, options: ReadOptions, expected: Collection[str], labelled: bool) -> Table:
-    """`expected` are the plain names of likely columns, by which a header is known from a title."""
+    """Open a source as a table.
+
+    Args:
+        source: A path, or data from Python.
+        name: What messages call data from Python.
+        options: The settings for reading.
+        expected: The plain names of likely columns, by which a header is told from a title.
+        labelled: Whether labels are needed. If not, a single image file is a source too.
+    """
     if not isinstance(source, str | os.PathLike):
         return from_python(source, name, options.label_column)
     path = Path(source)

@@ -12,6 +12,7 @@ from fedgeom.utils.lazy import np
 
 
 def from_python(source: Any, name: str, label_column: str) -> Table:
+    """Return data from Python as a table called `name`. The labels of `(inputs, labels)` go in `label_column`."""
     if package_of(source) == "datasets" and hasattr(source, "column_names"):
         from fedgeom.data.readers.arrow import HuggingFace
 
@@ -25,7 +26,7 @@ def from_python(source: Any, name: str, label_column: str) -> Table:
 
 
 def package_of(value: Any) -> str:
-    """So that we need not import a package to recognise its objects."""
+    """Return the top-level package of a value's type, so that it can be recognised without importing that package."""
     return type(value).__module__.partition(".")[0]
 
 

@@ -1,4 +1,4 @@
-"""What a table gives a model to look at: embeddings, numeric features or images."""
+"""Finds a table's inputs for `read_dataset`: its images, its embeddings or its feature columns."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _content(cell: Any) -> Any:
 
 
 def read_inputs(table: Table, rows: int, options: ReadOptions, taken: Collection[str]) -> Vectors | Images:
-    """`taken` are the columns that have another role."""
+    """Return the inputs of the table's first `rows` rows. `taken` are the columns that have another role."""
     if options.feature_columns is not None:
         return read_features(table, rows, options, options.feature_columns)
     if options.image_column is not None and (column := table.find(options.image_column)):

@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON list of objects."""
+"""Reads JSON Lines, and a JSON list of objects."""
 
 import json
 import re
@@ -14,6 +14,7 @@ _GAP = re.compile(r"[\s\ufeff]*")
 
 
 def open_json_lines(path: Path, encoding: str | None) -> Columns:
+    """Read a file with an object for each row. A key that an object lacks is an empty cell."""
     text, warnings = read_text(path, encoding)
     objects, lines = _parse(path, text.replace("\r\n", "\n").replace("\r", "\n"))
     spellings: dict[str, str] = {}

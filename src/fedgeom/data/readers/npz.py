@@ -27,6 +27,8 @@ _DAMAGE = (
 
 
 class Npz(Table):
+    """An `.npz` file. Only the arrays' headers are read until a column is asked for."""
+
     def __init__(self, path: Path) -> None:
         self.origin = str(path)
         self.folder = path.parent

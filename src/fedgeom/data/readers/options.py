@@ -17,6 +17,8 @@ def _known_encoding(name: str) -> str:
 
 
 class ReadOptions(Settings):
+    """The settings for reading one source, which `fit`, `predict` and `embed` share."""
+
     label_column: str = Field("label", description="The labels that the sites train on.")
     image_column: str | None = Field(None, description="The images, if several columns could be.")
     feature_columns: list[str] | None = Field(None, description="Learn from these numeric columns only.")

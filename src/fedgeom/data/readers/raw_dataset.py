@@ -1,4 +1,4 @@
-"""What a source lists: each row's id, label and inputs, before any image is opened."""
+"""Reads a source into a `RawDataset`: each row's id, label and inputs, before any image is opened."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ class ColumnSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class RawDataset:
+    """Every row of one source, usable or not. A featurizer turns it into a `Dataset`."""
+
     table: Table
     text: Mapping[str, np.ndarray]
     """`id`, and the wanted columns by their role, such as `label`."""
@@ -37,6 +39,7 @@ class RawDataset:
 
     @property
     def origin(self) -> str:
+        """What messages call the source."""
         return self.table.origin
 
     def __len__(self) -> int:
@@ -49,14 +52,16 @@ class RawDataset:
 
     @property
     def problems(self) -> dict[int, str]:
+        """The rows that cannot be used, each with the reason."""
         return {**self.inputs.problems, **self.unlabelled}
 
     @property
     def warnings(self) -> list[str]:
+        """What the user should know about how the source was read."""
         return [*self.table.warnings, *self.inputs.warnings]
 
     def require_mostly_usable(self, problems: Mapping[int, str]) -> None:
-        """A few broken rows are normal. Many mean a wrong path or the like, which the user should hear of."""
+        """Raise an `InputError` if too many rows have `problems`. A few are normal, but many mean a wrong path."""
         # `problems` includes the unlabelled rows. Only counts are used here, as this runs for each broken image.
         broken_count, rows = len(problems) - len(self.unlabelled), len(self) - len(self.unlabelled)
         if len(problems) < len(self) and broken_count <= max(_TOLERATED_ROWS, _TOLERATED_SHARE * rows):
@@ -76,9 +81,12 @@ class RawDataset:
 def read_dataset(
     source: Any, name: str, options: ReadOptions, wanted: Mapping[str, ColumnSpec], limit: int | None = None
 ) -> RawDataset:
-    """At most the first `limit` rows of a source, which messages call `name` unless it is a file."""
+    """Read at most the first `limit` rows of a source, which messages call `name` unless it is a path.
+
+    `wanted` has the text columns to read, by their role, such as `label`.
+    """
     wanted = {"id": ColumnSpec(["id"], required=False), **wanted}
-    names = [*(name for own in wanted.values() for name in own.names), *(options.feature_columns or ())]
+    names = [*(name for spec in wanted.values() for name in spec.names), *(options.feature_columns or ())]
     expected = {*map(plain, [*names, options.image_column or "image"]), *IMAGE_COLUMNS, *VIEW_COLUMNS}
     labelled = "label" in wanted and wanted["label"].required
     table = open_table(source, name, options, expected, labelled)
@@ -86,7 +94,7 @@ def read_dataset(
     if not rows:
         raise InputError(f"{table.origin} is empty: it has no rows. Add data to it, or leave it out.")
 
-    found = {role: column for role, own in wanted.items() if (column := _find(table, own))}
+    found = {role: column for role, spec in wanted.items() if (column := _find(table, spec))}
     text = {role: cells.texts(table, column, rows) for role, column in found.items()}
     inputs = read_inputs(table, rows, options, taken=found.values())
     paths = inputs.names if isinstance(inputs, Images) else None
@@ -95,13 +103,13 @@ def read_dataset(
 
     unlabelled = {
         int(row): f"its {role} is empty"
-        for role, own in reversed(wanted.items())
-        if own.required
+        for role, spec in reversed(wanted.items())
+        if spec.required
         for row in np.flatnonzero(text[role] == "")
     }
-    listing = RawDataset(table, text, inputs, unlabelled)
-    listing.require_mostly_usable(listing.problems)
-    return listing
+    raw = RawDataset(table, text, inputs, unlabelled)
+    raw.require_mostly_usable(raw.problems)
+    return raw
 
 
 def _find(table: Table, wanted: ColumnSpec) -> str | None:

@@ -1,4 +1,4 @@
-"""The one interface behind which every form of data is read."""
+"""The interface behind which every file format is read, and its implementation for columns in memory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fedgeom.utils.errors import InputError, nearest, quote_names
 
 
 def plain(name: str) -> str:
-    """A column's name without regard to case, spaces, hyphens or underscores."""
+    """Return a column's name in lower case, with each run of spaces, hyphens and underscores as one underscore."""
     return re.sub(r"[\s_-]+", "_", tidy(name).casefold())
 
 
@@ -39,28 +39,29 @@ class Table(ABC):
 
     @abstractmethod
     def cells(self, name: str, rows: int) -> Any:
-        """A column's first `rows` values, as a list or an array. An empty cell is None or ""."""
+        """Return a column's first `rows` values, as a list or an array. An empty cell is None or ""."""
 
     def stream(self, name: str, rows: int) -> Iterator[Any]:
-        """The same values one by one, for a column too large to hold."""
+        """Yield the same values as `cells` one by one, for a column that is too large to hold."""
         return iter(self.cells(name, rows))
 
     def pieces(self, name: str, rows: int) -> Iterator[Any]:
-        """The same values as `cells` has them, but some rows at a time."""
+        """Yield the same values as `cells`, some rows at a time."""
         yield self.cells(name, rows)
 
     def place(self, row: int) -> str:
+        """Return how a message refers to a row."""
         return f"{self.origin}, row {row} (counting from 0)"
 
     def find(self, name: str) -> str | None:
-        """The table's own spelling of a column's name."""
+        """Return the table's spelling of a column's name, or None if it has no such column."""
         matches = self._spellings.get(plain(name), [])
         if len(matches) > 1:
             raise InputError(f"{self.origin} has several columns named {quote_names(matches)}. Rename all but one.")
         return matches[0] if matches else None
 
     def lacks(self, name: str, remedy: str = "") -> str:
-        """Why a column cannot be found, as a message."""
+        """Return the message for a column that cannot be found, which ends with the `remedy`."""
         closest = f"; the nearest is '{nearest(name, self.names)}'" if self.names else ""
         return (
             f"{self.origin} has no column '{name}'. It has {quote_names(self.names, 12) or 'none'}{closest}. {remedy}"
