@@ -90,7 +90,9 @@ def test_pickled_or_incomplete_weights_are_refused(tmp_path, encoder):
 
     folder = shutil.copytree(encoder, tmp_path / "encoder")
     weights = load_file(encoder / "model.safetensors")
-    save_file({name: own for name, own in weights.items() if "embedder" not in name}, folder / "model.safetensors")
+    save_file(
+        {name: weight for name, weight in weights.items() if "embedder" not in name}, folder / "model.safetensors"
+    )
     with pytest.raises(fedgeom.InputError, match="its weights lack"):
         embeddings(tmp_path, folder)
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
@@ -119,9 +121,9 @@ def test_a_device_that_is_not_there_is_named(tmp_path, encoder, empty_cache):
     st.sampled_from(["down", "even"]),
 )
 def test_the_exported_resize_is_pillows_to_the_last_bit(size, resize, kind, rounding):
-    own = Preprocessing(resize=resize, crop=[32, 32], crop_rounding=rounding, filter=kind, mean=[0], std=[1])
+    steps = Preprocessing(resize=resize, crop=[32, 32], crop_rounding=rounding, filter=kind, mean=[0], std=[1])
     image = picture((240, 128, 10), size=size)
-    assert np.array_equal(fit_pixels(torch.tensor(np.array(image))[None], own)[0], own.fit(image))
+    assert np.array_equal(fit_pixels(torch.tensor(np.array(image))[None], steps)[0], steps.fit(image))
 
 
 def test_the_path_for_amds_processors_gives_the_same_embeddings(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Networks, and the model that a run saves. Private."""
+"""Pretrained encoders, the networks that methods train, and the model that a run saves. Nothing here is public."""
 
 import os
 

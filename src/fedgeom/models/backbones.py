@@ -22,6 +22,8 @@ from fedgeom.utils.errors import InputError
 
 
 class Backbone(torch.nn.Module):
+    """The frozen network in `folder`, with its normalisation. `width` is that of its embeddings."""
+
     def __init__(self, folder: Path, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.preprocessing = preprocessing
@@ -34,13 +36,16 @@ class Backbone(torch.nn.Module):
             self.width = self(torch.zeros(1, height, width, 3)).shape[1]
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        """`pixels` are already of the right size."""
+        """Embed resized and cropped images, given as values from 0 to 255 shaped (image, height, width, 3)."""
         return self.network(self.preprocessing.normalise(pixels)).flatten(1)
 
     def ready_on(self, device: str) -> "Backbone":
-        """For encoding only. On AMD's processors linear layers go to oneDNN, as MKL has half its speed there."""
+        """Move the network to `device` and tune it for encoding, after which it can no longer be exported.
+
+        On AMD's processors, linear layers go to oneDNN, because MKL has half its speed there.
+        """
         if device == "cpu" and _is_amd() and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-            for layer in (own for own in self.modules() if type(own) is torch.nn.Linear):
+            for layer in (module for module in self.modules() if type(module) is torch.nn.Linear):
                 layer.forward = partial(_linear_by_onednn, layer)  # type: ignore[method-assign]
         return self.to(device)
 
@@ -93,26 +98,26 @@ def _timm(folder: Path, height: int, width: int) -> torch.nn.Module:
     return timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, **size)
 
 
-def own_preprocessing(folder: Path, image_size: int | None) -> Preprocessing:
-    """What the encoder was trained with; or with `image_size`, the whole image stretched to that square."""
+def read_preprocessing(folder: Path, image_size: int | None) -> Preprocessing:
+    """Return the preprocessing that the encoder was trained with, or a stretch to `image_size` if that is set."""
     with explained(folder, "has no preprocessing that fedgeom can follow"):
         if _is_timm(folder):
-            own = _timm_preprocessing(_config(folder)["pretrained_cfg"])
-            return own.stretched(image_size) if image_size else own
+            steps = _timm_preprocessing(_config(folder)["pretrained_cfg"])
+            return steps.stretched(image_size) if image_size else steps
         with quiet_transformers() as transformers:
             processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
-        own = _processor_preprocessing(processor)
+        steps = _processor_preprocessing(processor)
         # A flat colour checks the normalisation alone, and noise the geometry too.
         shape = (1, 1, 3) if image_size else (75, 100, 3)
         probe = Image.fromarray(Key("probe").rng().integers(64, 192, size=shape, dtype=np.uint8)).resize((410, 301))
-        ours = own.normalise(torch.tensor(np.array(own.fit(probe)))[None])
+        ours = steps.normalise(torch.tensor(np.array(steps.fit(probe)))[None])
         theirs = processor(probe, return_tensors="pt")["pixel_values"]
         if image_size:
-            own, ours, theirs = own.stretched(image_size), ours[..., 0, 0], theirs[..., 0, 0]
-        rounding = 2.5 / 255 / min(own.std)  # Pillow may resize the two axes in the other order.
+            steps, ours, theirs = steps.stretched(image_size), ours[..., 0, 0], theirs[..., 0, 0]
+        rounding = 2.5 / 255 / min(steps.std)  # Pillow may resize the two axes in the other order.
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=rounding):
             raise ValueError("its processor does more than resize, crop and normalise")
-        return own
+        return steps
 
 
 def _processor_preprocessing(processor: Any) -> Preprocessing:
@@ -162,7 +167,7 @@ def _is_timm(folder: Path) -> bool:
 
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
-    """transformers reports every weight that it leaves out, and we check those ourselves."""
+    """Import transformers and silence it for a while. It reports every weight left out, which we check ourselves."""
     import transformers
     from transformers.utils import logging
 
@@ -179,6 +184,7 @@ def quiet_transformers() -> Iterator[Any]:
 
 @contextmanager
 def explained(folder: Path, fault: str) -> Iterator[None]:
+    """Turn any exception into an `InputError` that reads 'The encoder in `folder` `fault`', followed by the cause."""
     try:
         yield
     except Exception as error:  # The files are the user's, and these libraries raise every kind for them.

@@ -14,6 +14,8 @@ from fedgeom.utils.lazy import torch
 
 
 class Cosine(Head):
+    """A head whose logits are the scaled cosines between an embedding and fixed class vectors."""
+
     name: str = "cosine"
     scaling: Literal["none"] = "none"
 
@@ -22,7 +24,7 @@ class Cosine(Head):
 
 
 class Gated(Cosine):
-    """FedCLIP's: a small network weighs each coordinate first."""
+    """FedCLIP's head, in which a small trained network weighs each coordinate before the cosines are taken."""
 
     name: str = "gated"
 

@@ -1,4 +1,4 @@
-"""The text side of a CLIP encoder. Importing this module takes seconds."""
+"""The text side of a CLIP encoder, for the methods that embed class names. Importing this module takes seconds."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,7 +10,7 @@ from fedgeom.models.backbones import explained, quiet_transformers
 
 
 class TextTower:
-    """Frozen. It gives unit vectors, in the space of the same checkpoint's image embeddings."""
+    """CLIP's frozen text encoder. It gives unit vectors in the space of the same checkpoint's image embeddings."""
 
     def __init__(self, folder: Path) -> None:
         with explained(folder, "has no text side that can be loaded"), quiet_transformers() as transformers:
@@ -25,7 +25,10 @@ class TextTower:
         self.token_width, self.width = self._projection.in_features, self._projection.out_features
 
     def encode(self, texts: Sequence[str], context: torch.Tensor | None = None) -> torch.Tensor:
-        """`context` holds token embeddings to put before each text. Gradients flow back to it."""
+        """Return a unit vector for each text, shaped (texts, width).
+
+        `context` holds embeddings to put before each text, shaped (tokens, token_width). Gradients flow back to it.
+        """
         context = torch.zeros(0, self.token_width) if context is None else context
         room = self.model.config.max_position_embeddings - len(context)
         tokens = self._tokenizer(list(texts), padding=True, truncation=True, max_length=room, return_tensors="pt")
@@ -42,5 +45,5 @@ class TextTower:
 
 @lru_cache(maxsize=1)
 def text_tower(folder: Path, digest: str) -> TextTower:
-    """`digest` tells apart the encoders that one folder has held."""
+    """Load the text encoder in `folder` once. `digest` tells apart the encoders that one folder has held."""
     return TextTower(folder)

@@ -1,4 +1,4 @@
-"""Finding a pretrained encoder's files, on this machine or on the Hugging Face hub."""
+"""Finds a pretrained encoder's files for `Encoder`, on this machine or on the Hugging Face hub."""
 
 import hashlib
 import re
@@ -9,20 +9,22 @@ from fedgeom.utils.errors import InputError
 _PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json", "model*.safetensors*")
 """Nothing else is fetched or read: other weight files are pickles, and other files may be code."""
 _TOKENIZER_PATTERNS = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
-_PATIENCE = 30
+_TIMEOUT_SECONDS = 30
 _HUB_NAME = re.compile(r"(timm:[\w.-]+|\w[\w.-]*/\w[\w.-]*)(@[\w.-]+)?")
 
 
 def is_hub_name(name: str) -> bool:
+    """Return whether `name` has the form of a model's name on the hub or in timm, with or without a revision."""
     return bool(_HUB_NAME.fullmatch(name))
 
 
 def files_in(folder: Path) -> list[Path]:
+    """Return the files in `folder` that make up an encoder: its configuration, preprocessing and weights."""
     return sorted(path for pattern in _PATTERNS for path in folder.glob(pattern) if path.is_file())
 
 
 def digest_of(folder: Path) -> str:
-    """The same for the same network and weights, wherever they came from."""
+    """Return a hash of the network's configuration and weights, which does not depend on where they came from."""
     digest = hashlib.sha256()
     for path in files_in(folder):
         if "processor" not in path.name:
@@ -32,10 +34,9 @@ def digest_of(folder: Path) -> str:
 
 
 def locate(name: str) -> tuple[Path, str | None]:
-    """The encoder's folder, and its commit if it is from the hub. `name` may end in @REVISION.
+    """Return the encoder's folder, and its commit if it is from the hub. `name` may end in @REVISION.
 
-    A copy that was once downloaded is used without asking the hub, so that its main branch cannot move
-    under a study.
+    A copy that was once downloaded is used without asking the hub, so that its main branch cannot move under a study.
     """
     if Path(name).is_dir():
         return _complete(Path(name), name), None
@@ -49,7 +50,7 @@ def locate(name: str) -> tuple[Path, str | None]:
 
 
 def with_tokenizer(folder: Path, repository: str, revision: str | None) -> Path:
-    """The same folder, into which a hub model's tokenizer is fetched if it is not there yet."""
+    """Return the same folder, after fetching a hub model's tokenizer into it if that is not there yet."""
     if revision is None or any(folder.glob("tokenizer.json")) or any(folder.glob("vocab.json")):
         return folder
     return _download(repository, revision, _TOKENIZER_PATTERNS)
@@ -74,7 +75,8 @@ def _download(repository: str, revision: str | None, patterns: tuple[str, ...] =
     from huggingface_hub import HfApi, snapshot_download
 
     try:
-        HfApi().repo_info(repository, revision=revision, timeout=_PATIENCE)  # The download would wait for ever.
+        # The download itself has no timeout.
+        HfApi().repo_info(repository, revision=revision, timeout=_TIMEOUT_SECONDS)
         return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
     except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
         cause = str(error).strip().partition("\n")[0]

@@ -1,4 +1,8 @@
-"""The frozen encoder that turns images into embeddings: the `[encoder]` table, and its exact identity."""
+"""The frozen encoder that turns images into embeddings: the `[encoder]` table, and the encoder's exact identity.
+
+An `Encoder` is only a description, which models, files of embeddings and sites record and compare. `backbones.py`
+loads the network itself.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,8 @@ _MEMO_FORMAT = 1
 
 
 class EncoderSettings(Settings):
+    """The `[encoder]` table."""
+
     name: str | None = Field(
         None,
         description="A hub name, perhaps with @REVISION; `timm:NAME`; or a folder. By default the encoder "
@@ -43,7 +49,7 @@ class EncoderSettings(Settings):
 
 @dataclass(frozen=True)
 class Encoder:
-    """Two are equal if they give the same embeddings, whatever they are called."""
+    """The description of an encoder. Two are equal if they give the same embeddings, whatever they are called."""
 
     digest: str
     preprocessing: Preprocessing
@@ -55,6 +61,7 @@ class Encoder:
 
     @classmethod
     def named(cls, name: str, image_size: int | None) -> Encoder:
+        """Describe the encoder with this hub name or in this folder, and download it if need be."""
         folder, revision = locate(name)
         # Asking the libraries takes seconds, which a run that is fully cached should not spend.
         stamps = [(str(path.absolute()), path.stat().st_size, path.stat().st_mtime_ns) for path in files_in(folder)]
@@ -62,28 +69,27 @@ class Encoder:
         with suppress(OSError, InputError):
             return cls.from_record(read_json(memo, _MEMO_FORMAT), str(memo))
 
-        from fedgeom.models.backbones import own_preprocessing
+        from fedgeom.models.backbones import read_preprocessing
 
         full_name = name.partition("@")[0] if revision else str(folder.absolute())
-        encoder = cls(digest_of(folder), own_preprocessing(folder, image_size), full_name, revision)
+        encoder = cls(digest_of(folder), read_preprocessing(folder, image_size), full_name, revision)
         with suppress(OSError):
             write_json(memo, {"format": _MEMO_FORMAT, **encoder.as_record()})
         return encoder
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], origin: str) -> Encoder:
+        """Read what `as_record` wrote. `origin` names the record's source in an error message."""
         try:
-            own, preprocessing = (
-                record["encoder"],
-                parse(Preprocessing, record["preprocessing"], "preprocessing"),
-            )
-            return cls(own["digest"], preprocessing, own["name"], own["revision"])
+            stored, preprocessing = record["encoder"], parse(Preprocessing, record["preprocessing"], "preprocessing")
+            return cls(stored["digest"], preprocessing, stored["name"], stored["revision"])
         except (KeyError, TypeError, InputError):
             raise InputError(f"{origin} is damaged: its description of the encoder cannot be read.") from None
 
     def as_record(self) -> Record:
-        own = {"name": self.name, "revision": self.revision, "digest": self.digest}
-        return {"encoder": own, "preprocessing": self.preprocessing.model_dump()}
+        """Return the entries `encoder` and `preprocessing`, as models and files of embeddings store them."""
+        stored = {"name": self.name, "revision": self.revision, "digest": self.digest}
+        return {"encoder": stored, "preprocessing": self.preprocessing.model_dump()}
 
     def __str__(self) -> str:
         cut = "stretched to" if self.preprocessing.stretched_size else "cropped to"
@@ -91,17 +97,20 @@ class Encoder:
 
     @property
     def key(self) -> str:
+        """A hash of all that decides the embeddings, which names the encoder's file in the cache."""
         return _short_hash([self.digest, self.preprocessing.model_dump()])
 
     @property
     def is_folder_here(self) -> bool:
+        """Whether the encoder came from a folder, and that folder is on this machine."""
         return self.revision is None and Path(self.name).is_dir()
 
     def loaded_from(self, source: str | Path) -> Encoder:
+        """Return the same encoder, to be loaded from a copy of its files at `source`."""
         return replace(self, source=str(source))
 
     def folder(self) -> Path:
-        """Its files, checked to be the very ones that it was described from."""
+        """Return the folder with the encoder's files, after checking that their digest is the recorded one."""
         source = self.source or (f"{self.name}@{self.revision}" if self.revision else self.name)
         if self.source is None and self.revision is None and not self.is_folder_here:
             raise InputError(f"The encoder's folder {source} is not here. Pass a copy of it as --encoder FOLDER.")
@@ -115,9 +124,11 @@ class Encoder:
 
     @property
     def has_text_side(self) -> bool:
+        """Whether the checkpoint is a whole CLIP model, which can embed class names too."""
         return json.loads((self.folder() / "config.json").read_bytes()).get("model_type") == "clip"
 
     def text_folder(self) -> Path:
+        """Return the encoder's folder, after downloading its tokenizer if need be."""
         return with_tokenizer(self.folder(), self.name, self.revision)
 
 

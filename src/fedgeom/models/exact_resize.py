@@ -1,10 +1,10 @@
-"""Pillow's resize and crop as tensor operations, equal to the last bit, for an image of any size.
+"""Pillow's resize and crop as tensor operations, for the ONNX export. They agree to the last bit at any image size.
 
-ONNX's own Resize rounds differently, by enough to move a probability. Pillow works with weights of 22
-binary places, and rounds to whole grey levels after each axis; in double precision so can we.
+ONNX's own Resize rounds differently, by enough to move a probability. Pillow works with weights of 22 binary places,
+and rounds to whole grey levels after each axis, which double precision can reproduce.
 
-No product has a transpose before it or a scaling after it. onnxruntime would fuse those into a kernel that most of
-its releases lack for doubles.
+No product here has a transpose before it or a scaling after it, because onnxruntime would fuse those into a kernel that
+most of its releases lack for doubles.
 """
 
 import torch
@@ -15,7 +15,7 @@ _ONE = 2.0**22
 
 
 def fit_pixels(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    """`Preprocessing.fit` on a batch shaped (image, height, width, channel)."""
+    """Apply `Preprocessing.fit` to a batch shaped (image, height, width, channel), and return doubles."""
     # Sizes are kept as tensors, so that an exported graph does not fix them.
     rows, columns = (torch.arange(pixels.shape[axis]).double() for axis in (1, 2))
     height, width = rows[-1] + 1, columns[-1] + 1

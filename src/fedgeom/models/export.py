@@ -1,4 +1,4 @@
-"""One ONNX file, from an image's pixels to its class probabilities."""
+"""Writes a model as one ONNX file, from an image's pixels to its class probabilities, for `Model.export`."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ from fedgeom.models.network import rescale
 from fedgeom.utils.errors import FedgeomError, InputError
 
 TOLERANCE = 1e-4
-_MOST_BYTES = 2**31 - 2**24
+_MAX_BYTES = 2**31 - 2**24
 
 
 class _Graph(torch.nn.Module):
@@ -49,9 +49,12 @@ class _Graph(torch.nn.Module):
 
 
 def as_onnx(model: Classifier, balanced: bool) -> bytes:
-    """A model that knows no images takes its embeddings or features instead."""
+    """Return the content of the model's ONNX file, after checking that onnxruntime reproduces its probabilities.
+
+    The file takes pixels, or embeddings or features if the model has no encoder and does not learn from pixels.
+    """
     graph = _Graph(model, balanced).eval()
-    if sum(weight.nbytes for weight in graph.parameters()) > _MOST_BYTES:
+    if sum(weight.nbytes for weight in graph.parameters()) > _MAX_BYTES:
         raise InputError("This model is over 2 GB, which is more than one ONNX file can hold.")
     proto = _traced(graph).model_proto
     for node in proto.graph.node:
@@ -88,7 +91,7 @@ def _traced(graph: _Graph) -> Any:
 
 
 def _verify(content: bytes, graph: _Graph) -> None:
-    """On another size than the traced one, since an exporter can fix a size without saying so."""
+    """Compare on another size than the traced one, since an exporter can fix a size without saying so."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

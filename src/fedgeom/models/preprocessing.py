@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Preprocessing(Settings):
+    """A resize, a central crop and a normalisation of each channel, in that order."""
+
     resize: Count | list[Count]
     """The shorter side, with the shape kept; or the height and width to stretch to."""
     crop: list[Count]
@@ -23,6 +25,7 @@ class Preprocessing(Settings):
     std: list[float]
 
     def stretched(self, size: int) -> Preprocessing:
+        """Return a copy that stretches the whole image to a square of this size, and crops nothing."""
         return self.model_copy(update={"resize": [size, size], "crop": [size, size]})
 
     @property
@@ -31,6 +34,7 @@ class Preprocessing(Settings):
         return self.crop[0] if self == self.stretched(self.crop[0]) else None
 
     def fit(self, image: Image) -> Image:
+        """Return the image resized and cropped."""
         from PIL.Image import Resampling
 
         if isinstance(self.resize, int):
@@ -44,7 +48,7 @@ class Preprocessing(Settings):
         return resized.crop((left, top, left + self.crop[1], top + self.crop[0]))
 
     def normalise(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Values from 0 to 255 shaped (image, height, width, channel), as floats with channels first."""
+        """Turn values from 0 to 255 shaped (image, height, width, channel) into floats with channels first."""
         mean, std = (torch.tensor(values, device=pixels.device) for values in (self.mean, self.std))
         return ((pixels.float() / 255 - mean) / std).permute(0, 3, 1, 2)
 

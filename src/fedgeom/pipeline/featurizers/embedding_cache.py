@@ -1,7 +1,7 @@
-"""Embeddings that were computed before, by the content of their image.
+"""The cache in which `EncoderFeaturizer` keeps embeddings by the content of their image.
 
-It is an SQLite file for each encoder and preprocessing, which keeps it whole through a kill and lets
-processes share it. A cache that cannot be used costs time only: it is reported, and left aside.
+Each encoder and preprocessing has one SQLite file, which survives a kill and can be shared between processes. A cache
+that cannot be used costs only time: it is reported and then ignored.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS embeddings (image BLOB, view INT, vector BLOB, crc IN
 
 
 class EmbeddingCache:
-    """`file` is a hash of a file's bytes, and `image` one of its decoded pixels."""
+    """One encoder's embeddings. Throughout, `file` is a hash of a file's bytes, and `image` one of its pixels."""
 
     def __init__(self, encoder_key: str, warn: Callable[[str], None]) -> None:
         self._path = cache_folder() / f"embeddings-{FORMAT}" / f"{encoder_key}.sqlite"
@@ -40,15 +40,18 @@ class EmbeddingCache:
             self._give_up(error)
 
     def image_in(self, file: bytes) -> bytes | None:
+        """Return the hash of the image in this file if it is known, which saves decoding the file."""
         rows = self._execute("SELECT image FROM files WHERE file = ?", [file])
         return rows[0][0] if rows else None
 
     def embedding(self, image: bytes, view: int) -> np.ndarray | None:
+        """Return the embedding of this view of the image, or None if it is absent or damaged."""
         rows = self._execute("SELECT vector, crc FROM embeddings WHERE image = ? AND view = ?", [image, view])
         intact = rows and isinstance(rows[0][0], bytes) and zlib.crc32(rows[0][0]) == rows[0][1]
         return np.frombuffer(rows[0][0], "<f4") if intact else None
 
     def add(self, embeddings: Mapping[tuple[bytes, int], np.ndarray], files: Mapping[bytes, bytes]) -> None:
+        """Store `embeddings` by image and view, and the image in each of `files`, in one transaction."""
         vectors = {key: vector.astype("<f4").tobytes() for key, vector in embeddings.items()}
         rows = [(*key, vector, zlib.crc32(vector)) for key, vector in vectors.items()]
         with self._lock:
@@ -61,6 +64,7 @@ class EmbeddingCache:
                 self._give_up(error)
 
     def close(self) -> None:
+        """Close the file. Later calls find nothing and store nothing."""
         if self._database:
             self._database.close()
         self._database = None

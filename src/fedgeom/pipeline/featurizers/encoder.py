@@ -113,7 +113,7 @@ class EncoderFeaturizer(Featurizer):
         yield batch
 
     def _encode(self, cache: EmbeddingCache, batch: list[_Pending]) -> int:
-        """Fill in the missing vectors. Returns for how many images the encoder ran."""
+        """Fill in the missing vectors, and return the number of images for which the encoder ran."""
         pixels = {(each.image, view): array for each in batch for view, array in each.pixels.items()}
         # A copy may have been encoded since this one was looked up. Copies must get the very same vector.
         vectors = {key: known for key in pixels if (known := cache.embedding(*key)) is not None}
@@ -140,6 +140,7 @@ class EncoderFeaturizer(Featurizer):
 
     @cached_property
     def backbone(self) -> Backbone:
+        """The encoder's network, which is loaded only when an image is not in the cache."""
         from fedgeom.models.backbones import Backbone
 
         resources.limit_threads()
