@@ -62,7 +62,7 @@ def main(data: Path, out: Path, full: bool) -> None:
             spans = (history[:10], history[middle : middle + 10], history[-10:])
             areas = [statistics.mean(each[detector]["auc"] for each in span) for span in spans]
             f1 = statistics.mean(each[detector]["f1"] for each in spans[-1])
-            lines.append([noise, detector.replace("_", " "), *(f"{own:.3f}" for own in (*areas, f1))])
+            lines.append([noise, detector.replace("_", " "), *(f"{score:.3f}" for score in (*areas, f1))])
         for method in ("fedrg", "fedjoint"):
             audit = [f"{runs[method, noise][name]:.3f}" for name in ("detection_auc", "detection_f1")]
             lines.append([noise, f"{method}'s audit", "", "", *audit])

@@ -60,7 +60,7 @@ class Federated:
     def kept(self) -> dict[str, int]:
         site = self.task.sites[0]
         memory = self.engine.memory(site, self.checkpoint.ledger.sites[site]).get("train", {})
-        return {name: size_in_bytes({name: own}) for name, own in memory.items()}
+        return {name: size_in_bytes({name: value}) for name, value in memory.items()}
 
 
 def bare_loop(like: Federated) -> Callable[[], None]:
@@ -71,8 +71,8 @@ def bare_loop(like: Federated) -> Callable[[], None]:
     optimizer = torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)
     batches = [
         ((x.to(device) / 64 - 2).permute(0, 3, 1, 2), y.to(device))
-        for own in like.samples.values()
-        for x, y in zip(own.x.split(task.train.batch_size), own.y.split(task.train.batch_size), strict=True)
+        for site in like.samples.values()
+        for x, y in zip(site.x.split(task.train.batch_size), site.y.split(task.train.batch_size), strict=True)
         if len(y) > 1
     ]
 
@@ -87,13 +87,13 @@ def bare_loop(like: Federated) -> Callable[[], None]:
 
 def augmenters(like: Federated) -> dict[str, Callable[[], Any]]:
     """Pillow is given decoded images and ready draws, and is spared the grey square, the flip and the crop."""
-    images, rng = torch.cat([own.x for own in like.samples.values()])[:1344], np.random.default_rng(0)
+    images, rng = torch.cat([site.x for site in like.samples.values()])[:1344], np.random.default_rng(0)
     pictures, placed = [Image.fromarray(image) for image in images.numpy()], images.to(like.task.hardware.device)
     draws = [[(OPERATIONS[rng.integers(len(OPERATIONS))], rng.random()) for _ in range(3)] for _ in pictures]
 
     def with_pillow() -> None:
-        for picture, own in zip(pictures, draws, strict=True):
-            for operation, strength in own:
+        for picture, steps in zip(pictures, draws, strict=True):
+            for operation, strength in steps:
                 picture = operation(picture, strength)
             np.asarray(picture)
 
@@ -112,7 +112,7 @@ def interleaved(works: Mapping[str, Callable[[], Any]]) -> dict[str, list[float]
             if on_cuda:
                 torch.cuda.synchronize()
             seconds[name].append(clock() - began)
-    return {name: own[1:] for name, own in seconds.items()}
+    return {name: times[1:] for name, times in seconds.items()}
 
 
 def show(title: str, first: list[float], second: list[float]) -> None:

@@ -77,7 +77,7 @@ def test_sites_with_their_own_learning_rates_keep_them_in_a_stack():
         def optimizer(self, visit):
             return self.task.train.model_copy(update={"learning_rate": 1 / len(visit.samples)})
 
-    apart, stacked = (run_stages([BySize(task_for(UNEQUAL, 3, rounds=1))], UNEQUAL, stack=own) for own in (False, True))
+    apart, stacked = (run_stages([BySize(task_for(UNEQUAL, 3, rounds=1))], UNEQUAL, stack=on) for on in (False, True))
     close(stacked.model["classifier.weight"], apart.model["classifier.weight"])
 
 

@@ -104,8 +104,8 @@ def test_padding_changes_nothing():
 
 def test_shuffling_the_labels_changes_nothing_in_the_label_free_geometry():
     stages, sites = build({"methods": ["fedrg"], "data": {"train": blobs()}, "train": {"rounds": 3}})
-    shuffled = {name: replace(own, y=own.y.roll(1)) for name, own in sites.items()}
-    first, second = (run_stages(stages, own).memory("site-0")["train"]["mixture"] for own in (sites, shuffled))
+    shuffled = {name: replace(site, y=site.y.roll(1)) for name, site in sites.items()}
+    first, second = (run_stages(stages, data).memory("site-0")["train"]["mixture"] for data in (sites, shuffled))
     assert not torch.equal(first.pop("affinity"), second.pop("affinity"))
     assert same(first, second)
 
@@ -180,6 +180,6 @@ def test_mixtures_in_a_stack_do_not_affect_each_other():
     values[0] = 0.3
     mask = (torch.arange(40) < torch.tensor([40, 1, 2, 17, 33, 40])[:, None]).float()
     stacked = torch.vmap(low_posterior)(values, mask)
-    for own, kept, result in zip(values, mask > 0, stacked, strict=True):
-        close(result[kept], low_posterior(own[kept], torch.ones(int(kept.sum()))), tolerance=1e-9)
+    for row, kept, result in zip(values, mask > 0, stacked, strict=True):
+        close(result[kept], low_posterior(row[kept], torch.ones(int(kept.sum()))), tolerance=1e-9)
     assert stacked[:2].eq(1).all()  # Under two distinct values, nothing is flagged.

@@ -28,7 +28,7 @@ def network_of(name, classes=10, **settings):
 )
 def test_the_resnets_have_their_usual_sizes(name, classes, parameters, width):
     network = network_of(name, classes)
-    assert sum(own.numel() for own in network.trained(network.initial_weights(Key(0))).values()) == parameters
+    assert sum(weight.numel() for weight in network.trained(network.initial_weights(Key(0))).values()) == parameters
     assert network.width == width
 
 
@@ -102,7 +102,7 @@ def test_with_local_tensors_each_site_gets_a_model_and_is_scored_on_its_own_doma
         }
 
     tests = both(1)
-    test = {name: np.concatenate([own[name] for own in tests.values()]) for name in ("image", "label")}
+    test = {name: np.concatenate([part[name] for part in tests.values()]) for name in ("image", "label")}
     test["domain"] = ["plain"] * 120 + ["swapped"] * 80
     settings = FROM_PIXELS | {"model.local": ["classifier.*", "batchnorm"], "train": {"rounds": 8, "batch_size": 16}}
     run = fedgeom.fit(both(0), test=test, method="fedavg", out=tmp_path, settings=settings)
@@ -119,7 +119,7 @@ def test_with_local_tensors_each_site_gets_a_model_and_is_scored_on_its_own_doma
 def test_a_module_from_python_starts_from_its_own_weights_and_is_left_alone(tmp_path):
     module = with_batchnorm()
     module[0].requires_grad_(False)
-    before = {name: own.clone() for name, own in module.state_dict().items()}
+    before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     options = {"image_size": 8, "method": "fedavg", "out": tmp_path, "settings": {"train.rounds": 2}}
     run = fedgeom.fit([swatches()], model=module, **options)
     assert same(dict(module.state_dict()), before)

@@ -53,13 +53,13 @@ class Tape(TorchDispatchMode):
         assert kernel is not torch.ops.aten._local_scalar_dense.default, "The step waits for the device."
         options = options or {}
         if kernel._schema.is_mutable or "batch_norm" in str(kernel):
-            touched = [own.detach() for own in tree_leaves(arguments) if torch.is_tensor(own)]
-            self.overwritten += [(own, own.clone()) for own in touched]
+            touched = [leaf.detach() for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)]
+            self.overwritten += [(leaf, leaf.clone()) for leaf in touched]
         outputs = kernel(*arguments, **options)
         if kernel.namespace == "aten" and not kernel.is_view:
             self.calls.append(
                 tree_map(
-                    lambda own: own.detach() if torch.is_tensor(own) else own, (kernel, arguments, options, outputs)
+                    lambda leaf: leaf.detach() if torch.is_tensor(leaf) else leaf, (kernel, arguments, options, outputs)
                 )
             )
         return outputs
@@ -122,7 +122,7 @@ def test_a_step_needs_no_value_from_its_device_and_no_tensor_from_another(method
 
     def on_meta_too(learner, settings, site, batches, views, pixels, hardware, key):
         if learner not in checked:
-            weights, carry, rows = tree_map(lambda own: own.to("meta"), (site.weights, site.carry, site.rows))
+            weights, carry, rows = tree_map(lambda leaf: leaf.to("meta"), (site.weights, site.carry, site.rows))
             step = next(image_steps(batches, rows["x"], views, pixels, key))
             PlainStepper(learner, settings, weights, carry).step(cut_batch(rows, step))
             checked.add(learner)
@@ -149,7 +149,7 @@ def test_one_set_of_tensors_serves_every_site_and_round(monkeypatch):
 
 
 def test_mixed_precision_trains_in_bfloat16_and_keeps_single_precision_weights():
-    full, mixed = (simulate("fedrg", SETTINGS | {"pixels.mixed_precision": own}).model for own in (False, True))
+    full, mixed = (simulate("fedrg", SETTINGS | {"pixels.mixed_precision": on}).model for on in (False, True))
     assert {weight.dtype for weight in mixed.values()} == {torch.float32}
     assert 1e-5 < (full["backbone.0.weight"] - mixed["backbone.0.weight"]).abs().max() < 0.05
 
@@ -168,7 +168,7 @@ def test_a_gpu_gets_the_tuned_path_unasked(capability, mixed, monkeypatch):
 @pytest.mark.parametrize("method", from_pixels_too)
 def test_on_a_gpu_graphs_give_what_the_plain_path_does(method):
     settings = SETTINGS | {"pixels.device": "cuda", "pixels.mixed_precision": False, "train.learning_rate": 0.002}
-    plain, graphed = (simulate(method, settings | {"pixels.tuned": own}).model for own in (False, True))
+    plain, graphed = (simulate(method, settings | {"pixels.tuned": on}).model for on in (False, True))
     for name in ("backbone.0.weight", "backbone.1.running_mean"):
         close(graphed[name], plain[name], 0.02)
 

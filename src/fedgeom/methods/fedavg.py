@@ -12,6 +12,8 @@ from fedgeom.utils.lazy import torch
 
 
 class FedAvg(Method):
+    """The settings of FedAvg."""
+
     name = "fedavg"
     summary = "Local training on cross-entropy, then a weighted average."
     paper = "McMahan et al., AISTATS 2017"
@@ -27,5 +29,7 @@ class FedAvg(Method):
 
 
 class DoubleSoftmaxRounds(Rounds):
+    """FedAvg with a softmax before the cross-entropy's own, as in GGEUR's official code."""
+
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return cross_entropy(logits.softmax(-1), y)

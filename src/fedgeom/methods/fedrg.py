@@ -27,11 +27,15 @@ from fedgeom.train.vectors import plus, scaled
 from fedgeom.utils.lazy import torch
 from fedgeom.utils.settings import Count, NonNegative, Positive, Share
 
-_FADING = 0.9
-_SHARP_START = 500.0
+_POOLED_DECAY = 0.9
+"""What a round's pooled statistics are still worth one round later."""
+_POOLED_KAPPA = 500.0
+"""κ at the start of the pooled mixture. With soft assignments, every cluster would move to the first cohort's mean."""
 
 
 class FedRG(SCE):
+    """The settings of FedRG. The defaults are the paper's for CIFAR-10."""
+
     name = "fedrg"
     summary = "Finds suspect labels by the features' geometry, and learns each site's confusions."
     paper = "Wen et al., CVPR 2026"
@@ -68,6 +72,12 @@ class FedRG(SCE):
 
 
 class GeometryRounds(SCERounds, Judge):
+    """Stage II. Each site keeps a vMF mixture that flags noisy rows, and a transition matrix T for their loss.
+
+    During a visit the mixture is the carry, and T is trained as one more weight. Each row's latest scores are kept in
+    the rewritten columns, only so that a simulation can evaluate the detector.
+    """
+
     settings: FedRG
     undecayed = frozenset({"transition"})
     rewritten = ("disagreement", "p_clean", "loss")
@@ -108,6 +118,7 @@ class GeometryRounds(SCERounds, Judge):
         return batches
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        """Return SCE over all rows plus the loss through T over the noisy ones, and the updated mixture."""
         network, y, mask = self.task.network, batch["y"], batch["mask"]
         features = network.features(weights, batch["x"])
         if "strong" in batch:
@@ -131,11 +142,12 @@ class GeometryRounds(SCERounds, Judge):
         return loss, carry | verdict | {"loss": cross_entropy(logits.detach(), y)}
 
     def examine(self, mixture: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-        """Each row's 1 − P and its posterior of being clean; and the mixture after learning from these rows."""
+        """Return each row's 1 − P and its posterior of being clean, and the mixture updated from these rows."""
         verdict, gamma, clean, median = self._judge(mixture, rows)
         return verdict, vmf.updated(mixture, rows["z"], gamma, rows["y"], clean) | {"median": median}
 
     def _judge(self, mixture: Tensors, rows: Tensors) -> tuple[Tensors, torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Return the rows' verdict, their responsibilities, a mask of the clean ones, and the running median."""
         z, y = rows["z"], rows["y"]
         mask = rows["mask"] if "mask" in rows else z.new_ones(len(z))
         r, median = torch.ones_like(mask), mixture["median"]
@@ -150,10 +162,12 @@ class GeometryRounds(SCERounds, Judge):
         return {"disagreement": disagreement, "p_clean": p_clean}, gamma, clean, median
 
     def project(self, weights: Tensors) -> Tensors:
+        """Keep T positive, with rows that sum to 1."""
         transition = weights["transition"].clamp(min=1e-6)
         return weights | {"transition": transition / transition.sum(-1, keepdim=True)}
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
+        """Move T from the weights to the carry, so that it is kept and not averaged."""
         weights = dict(trained.weights)
         carry = {"mixture": trained.carry, "transition": weights.pop("transition")}
         return super().end(visit, Local(weights, trained.rows, carry))
@@ -165,7 +179,7 @@ class GeometryRounds(SCERounds, Judge):
         return trained.carry | {"seen": {name: trained.rows[name][: visit.samples.real] for name in self.rewritten}}
 
     def suspicions(self, memory: Mapping[str, Record]) -> Mapping[str, Suspicion]:
-        """The geometry as it acted in training, beside the loss that the same network had on the same rows."""
+        """Return the geometry's scores as they were in training, and the same network's losses on the same rows."""
         if self.name not in memory:
             return {}
         seen = memory[self.name]["seen"]
@@ -175,6 +189,7 @@ class GeometryRounds(SCERounds, Judge):
         }
 
     def audit(self, visit: Visit) -> Audit:
+        """Judge all the site's rows at once, with the final model and the site's mixture."""
         network, model, y = self.task.network, visit.message["model"], visit.samples.y
         verdict = {"p_clean": torch.ones(len(y))}  # A site that was never chosen has no geometry to judge by.
         if self.memory(visit) or "mixture" in visit.message:
@@ -184,17 +199,18 @@ class GeometryRounds(SCERounds, Judge):
         return Audit(self.suspicion(verdict), flagged, suggest(logits, y, flagged), calibrated=False)
 
     def suspicion(self, verdict: Tensors) -> torch.Tensor:
+        """Return the score by which the audit ranks rows, which is the posterior of being noisy."""
         return 1 - verdict["p_clean"]
 
     def clusters(self, visit: Visit, model: Tensors) -> Tensors:
-        """For figures: the rows' directions `z`, the `cluster` that each is most likely in, and the `affinity`."""
+        """Return, for figures, the rows' directions `z`, the likeliest `cluster` of each, and the `affinity`."""
         z, mixture = self._directions(visit, model)["z"][: visit.samples.real], self._mixture(visit)
         gamma = vmf.responsibilities(mixture, z, torch.ones(len(z)))
         shares = mixture["affinity"] / mixture["affinity"].sum(1, keepdim=True)
         return {"z": z, "cluster": gamma[:, 1:].argmax(1), "affinity": shares}
 
     def _directions(self, visit: Visit, weights: Tensors) -> Tensors:
-        """All the site's labels, and its features on the unit sphere, of two views where there are two."""
+        """Return all the site's labels and its unit-length features, of two views where there are two."""
         samples, network = visit.samples, self.task.network
         if self.task.from_pixels:
             rng, blocks = visit.key.child("strong").rng(), samples.x.split(1024)
@@ -223,22 +239,21 @@ class GeometryRounds(SCERounds, Judge):
 
 
 class PooledGeometryRounds(GeometryRounds):
-    """One mixture for all sites. A site with few classes would spread its own clusters over just those."""
+    """Stage II with one mixture for all sites. A site with few classes would spread its own over just those."""
 
     def __init__(self, task: Task, settings: FedRG) -> None:
         super().__init__(task, settings)
         self.uploads = {**self.uploads, "geometry": Upload("sum", "each cluster's rows: their sum, and their labels")}
 
     def start(self, state: State, key: Key) -> Record:
-        # With soft shares, every cluster would move to the first cohort's mean.
-        mixture = self._initial_mixture(key) | {"concentrations": torch.full((self.settings.clusters,), _SHARP_START)}
+        mixture = self._initial_mixture(key) | {"concentrations": torch.full((self.settings.clusters,), _POOLED_KAPPA)}
         return super().start(state, key) | {"mixture": mixture, "server": {}}
 
     def update(self, record: Record, number: int, means: Record) -> Record:
-        """Earlier rounds' sums fade, and stand in for the sites that are absent."""
+        """Refit the mixture to the pooled statistics. Decayed sums from earlier rounds stand in for absent sites."""
         sums = scaled(means["geometry"], means["share"])
-        sums = plus(sums, record["server"], times=_FADING)
-        mixture = record["mixture"] | vmf.fitted(sums) | {"affinity": vmf.standing(sums["homes"])}
+        sums = plus(sums, record["server"], times=_POOLED_DECAY)
+        mixture = record["mixture"] | vmf.fitted(sums) | {"affinity": vmf.relative_frequency(sums["homes"])}
         return super().update(record, number, means) | {"mixture": mixture, "server": sums}
 
     def brief(self, state: State) -> Record:
@@ -248,13 +263,13 @@ class PooledGeometryRounds(GeometryRounds):
         return Findings()
 
     def examine(self, mixture: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-        """Every label is counted. With only those that pass for clean, early mistakes would be locked in."""
+        """Return the verdict, and statistics of every row. Counting only clean ones would lock in early mistakes."""
         verdict, gamma, clean, _ = self._judge(mixture, rows)
         every = torch.ones_like(clean)
         return verdict, mixture | vmf.statistics(rows["z"], gamma, rows["y"], every, len(self.task.classes))
 
     def suspicion(self, verdict: Tensors) -> torch.Tensor:
-        """1 − P means the same at every site, which a site's own posterior does not. Flags still come first."""
+        """Rank flagged rows first, and then by 1 − P, which unlike a posterior means the same at every site."""
         return ((verdict["p_clean"] < self.settings.threshold) + verdict["disagreement"]) / 2
 
     def report(self, visit: Visit, trained: Local) -> Record:

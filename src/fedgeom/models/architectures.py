@@ -30,6 +30,8 @@ _RESNETS = {
 
 
 class ImageArchitecture(Architecture):
+    """The settings that all networks which learn from pixels share."""
+
     from_pixels: ClassVar[bool] = True
 
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = Field(
@@ -42,25 +44,27 @@ class ImageArchitecture(Architecture):
 
     @abstractmethod
     def backbone(self, size: int) -> torch.nn.Module:
-        """A new module from normalised images to features. It may draw from PyTorch's global generator."""
+        """Return a new module from normalised images to features. It may draw from PyTorch's global generator."""
 
     @property
     def is_pretrained(self) -> bool:
+        """Whether the backbone starts from published weights."""
         return False
 
     def size(self) -> int:
+        """Return the side of the square images that the network takes."""
         return self.image_size or 32
 
     def normalisation(self) -> tuple[list[float], list[float]] | None:
-        """The mean and deviation that pretrained weights expect, of pixels from 0 to 1."""
+        """Return the mean and deviation that pretrained weights expect of levels from 0 to 1, if there are any."""
         return None
 
     def fingerprint(self) -> str:
-        """A hash of whatever shapes the network that its settings do not tell."""
+        """Return a hash of whatever shapes the network but is not in its settings."""
         return ""
 
     def preprocessing(self) -> Preprocessing:
-        """Without the normalisation, which is among the network's own tensors."""
+        """Return how an image is resized. It is not normalised, since the network's own tensors do that."""
         square = [self.size()] * 2
         return Preprocessing(
             resize=square, crop=square, crop_rounding="down", filter="bicubic", mean=[0.0] * 3, std=[1 / 255] * 3
@@ -73,6 +77,8 @@ class ImageArchitecture(Architecture):
 
 
 class SmallImageResNet(ImageArchitecture):
+    """One of the built-in ResNets."""
+
     def backbone(self, size: int) -> torch.nn.Module:
         from fedgeom.models.resnets import ResNet
 
@@ -80,6 +86,8 @@ class SmallImageResNet(ImageArchitecture):
 
 
 class Timm(ImageArchitecture):
+    """A model from timm, named `timm:NAME`."""
+
     pretrained: bool | None = Field(
         None, description="Start from timm's weights. By default only if the name has a tag, as `resnet18.a1_in1k` has."
     )
@@ -121,6 +129,8 @@ class Timm(ImageArchitecture):
 
 
 class UserModule(ImageArchitecture):
+    """A user's own PyTorch module."""
+
     source: Any = Field(None, exclude=True)
     """A module, a function that makes one, or where to find either. A saved model has none: it runs no code."""
 
@@ -150,7 +160,7 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
 
 
 def parse_architecture(table: Any, folder: Path | None) -> Architecture:
-    """A file of code is sought from `folder`. With none, as for a saved model, no code is ever named."""
+    """Parse `[model]`. A file of code is looked for in `folder`. A saved model passes None, and so runs no code."""
     given = table.get("name") if isinstance(table, Mapping) else None
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     if isinstance(given, str) and given.startswith(_TIMM):
@@ -160,11 +170,11 @@ def parse_architecture(table: Any, folder: Path | None) -> Architecture:
     name = (
         Path(given).name if isinstance(given, str) else _FROM_PYTHON + getattr(given, "__name__", type(given).__name__)
     )
-    own = parse_choice(ARCHITECTURES | {name: UserModule}, {**table, "name": name}, "model", selector="name")
-    return own.model_copy(update={"source": folder and located(given, folder)})
+    parsed = parse_choice(ARCHITECTURES | {name: UserModule}, {**table, "name": name}, "model", selector="name")
+    return parsed.model_copy(update={"source": folder and located(given, folder)})
 
 
 def located(source: Any, folder: Path) -> Any:
-    """`FILE.py:NAME` with the file's whole path. Anything else stays as it is."""
+    """Return `FILE.py:NAME` with the file's absolute path, and any other source as it is."""
     place, _, name = source.rpartition(":") if isinstance(source, str) else ("", "", "")
     return f"{(folder / Path(place).expanduser()).absolute()}:{name}" if place.endswith(".py") else source

@@ -1,4 +1,4 @@
-"""Heads on frozen embeddings or on a table of features."""
+"""Heads on frozen embeddings or on a table of features: their settings, and the networks that those build."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fedgeom.utils.lazy import torch
 
 
 class Head(Architecture):
-    """One linear layer."""
+    """The settings of a head that is one linear layer."""
 
     name: str = "linear"
     scaling: Literal["auto", "standard", "per-feature", "length", "none"] = Field(
@@ -29,7 +29,7 @@ class Head(Architecture):
 
 
 class MLP(Head):
-    """A hidden layer with ReLU, then a linear layer."""
+    """The settings of a head with one hidden layer and ReLU."""
 
     name: str = "mlp"
     hidden: Annotated[int, Field(ge=1, le=2**16)] = Field(256, description="Width of the hidden layer.")
@@ -39,6 +39,8 @@ class MLP(Head):
 
 
 class Linear(Network):
+    """A linear classifier, whose features are its inputs."""
+
     learns_features = False
     block_rows = 512
 
@@ -56,7 +58,7 @@ class Linear(Network):
         return x
 
     def classify(self, weights: Tensors, features: torch.Tensor) -> torch.Tensor:
-        """Laid out class by class, on which the product and any softmax are several times quicker."""
+        """Lay the logits out class by class, which makes the product and any softmax several times quicker."""
         if features.ndim != 2:
             return super().classify(weights, features)
         weight, bias = (weights[name] for name in CLASSIFIER)

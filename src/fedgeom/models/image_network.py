@@ -1,4 +1,4 @@
-"""A PyTorch module as a `Network`: one copy of it is reused, with whatever weights are passed in."""
+"""A PyTorch module as a `Network`. One copy of the module is reused, with whatever weights are passed in."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +21,16 @@ _GPU_BLOCK_PIXELS = 2048 * 32**2
 
 
 class ImageNetwork(Network):
-    """It takes images shaped (image, height, width, channel), from 0 to 255, and normalises them itself."""
+    """A backbone and a linear classifier on images shaped (image, height, width, channel), with levels from 0 to 255.
+
+    Args:
+        make: Returns a new backbone, which maps normalised images to features.
+        shape: The shape of one image.
+        classes: The number of classes.
+        placement: Where and in what precision it trains.
+        local: Patterns for the tensors that each site keeps for itself.
+        frozen: Patterns for the tensors that never change.
+    """
 
     def __init__(
         self,
@@ -40,7 +49,7 @@ class ImageNetwork(Network):
         self._shape = shape
         self.move_to(placement.device)
         self._training = False
-        self._settled = [
+        self._frozen_norms = [
             layer
             for name, layer in self.module.named_modules(prefix=_PREFIX[:-1])
             if f"{name}.running_mean" in self.roles and self.roles[f"{name}.running_mean"].policy == "frozen"
@@ -52,16 +61,16 @@ class ImageNetwork(Network):
         self.block_rows = max(1, (_CPU_BLOCK_PIXELS if device == "cpu" else _GPU_BLOCK_PIXELS) // self._shape[0] ** 2)
 
     def initial_weights(self, key: Key) -> Tensors:
-        backbone = {name: own.detach() for name, own in _tensors(self._fresh(key.child("backbone"))).items()}
+        backbone = {name: tensor.detach() for name, tensor in _tensors(self._fresh(key.child("backbone"))).items()}
         return backbone | linear_layer("classifier", self.width, self.classes, key)
 
     def features(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
         self._set_mode(training)
-        own = {name.removeprefix(_PREFIX): weight for name, weight in weights.items() if name.startswith(_PREFIX)}
+        backbone = {name.removeprefix(_PREFIX): weight for name, weight in weights.items() if name.startswith(_PREFIX)}
         images = rescale(weights, x).permute(0, 3, 1, 2)  # This leaves them channels-last, the faster layout.
         mixed = self.placement.mixed_precision
         with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False) if mixed else nullcontext():
-            return torch.func.functional_call(self.module, own, (images,)).flatten(1).float()
+            return torch.func.functional_call(self.module, backbone, (images,)).flatten(1).float()
 
     @property
     def stage_widths(self) -> Sequence[int]:
@@ -69,15 +78,15 @@ class ImageNetwork(Network):
 
     @cached_property
     def _stages(self) -> dict[torch.nn.Module, int]:
-        """For each size of feature map, the last layer to give one, and its channels."""
+        """For each size of feature map, the last layer that gives one, and its number of channels."""
         calls: list[tuple[torch.nn.Module, Any]] = []
         self._set_mode(False)
         with ExitStack() as hooks, torch.no_grad():
             for layer in self.module.modules():
-                hooks.enter_context(layer.register_forward_hook(lambda own, _, output: calls.append((own, output))))
+                hooks.enter_context(layer.register_forward_hook(lambda part, _, output: calls.append((part, output))))
             self.module(torch.zeros(2, *self._shape, device=self.placement.device).permute(0, 3, 1, 2))
         counts = Counter(layer for layer, _ in calls)
-        maps = [(layer, own.shape) for layer, own in calls if counts[layer] == 1 and torch.is_tensor(own)]
+        maps = [(layer, out.shape) for layer, out in calls if counts[layer] == 1 and torch.is_tensor(out)]
         last = {shape[2]: (layer, shape[1]) for layer, shape in maps if len(shape) == 4 and shape[2] == shape[3] > 1}
         return dict(last.values())
 
@@ -85,11 +94,11 @@ class ImageNetwork(Network):
         places = {layer: place for place, layer in enumerate(self._stages)}
         with ExitStack() as hooks:
             for layer in places:
-                hooks.enter_context(layer.register_forward_hook(lambda own, _, output: tap(places[own], output)))
+                hooks.enter_context(layer.register_forward_hook(lambda part, _, output: tap(places[part], output)))
             return self.features(weights, x)
 
     def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """Never in bfloat16, so that a model is scored as it will be shipped."""
+        """Scan in single precision even if training is in bfloat16, so that a model is scored as it will be shipped."""
         for training in (True, False):  # Some timm models keep values made from the last weights until then.
             self._set_mode(training)
         placement, self.placement = self.placement, self.placement._replace(mixed_precision=False)
@@ -99,20 +108,21 @@ class ImageNetwork(Network):
             self.placement = placement
 
     def standalone(self, weights: Tensors) -> torch.nn.Module:
-        """A module on the CPU that holds these weights itself."""
+        """Return a backbone on the CPU that holds these weights itself, for export."""
         module = self._fresh(Key(0)).requires_grad_(False)
         for name, tensor in _tensors(module).items():
             tensor.copy_(weights[name])
         return module
 
     def rescaled(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
+        """Return the images unchanged, since `features` normalises them on the device."""
         return x
 
     def _set_mode(self, training: bool) -> None:
         if training != self._training:
             self._training = training
             self.module.train(training)
-            for layer in self._settled:
+            for layer in self._frozen_norms:
                 layer.eval()
 
     def _fresh(self, key: Key) -> torch.nn.Module:
@@ -131,7 +141,7 @@ class ImageNetwork(Network):
 
 
 def _tensors(module: torch.nn.Module) -> Tensors:
-    """Tables that a module computes for itself are in no state dictionary, and stay with it."""
+    """Return the module's parameters and stored buffers. Tables that it computes for itself stay with it."""
     stored = module.state_dict().keys()
     every = (*module.named_parameters(), *module.named_buffers())
     return {_PREFIX + name: tensor for name, tensor in every if name in stored}
@@ -171,9 +181,9 @@ def _roles(module: torch.nn.Module, local: Sequence[str], frozen: Sequence[str])
     kept, fixed = matching(local, "local"), matching(frozen, "frozen")
     if both := sorted(kept & fixed):
         raise InputError(f"{quote_names(both)} cannot be both local and frozen.")
-    parameters = {*CLASSIFIER, *(name for name, own in tensors.items() if isinstance(own, torch.nn.Parameter))}
-    fixed |= {name for name, own in tensors.items() if not own.is_floating_point()}
-    fixed |= {name for name, own in tensors.items() if name in parameters and not own.requires_grad}
+    parameters = {*CLASSIFIER, *(name for name, leaf in tensors.items() if isinstance(leaf, torch.nn.Parameter))}
+    fixed |= {name for name, leaf in tensors.items() if not leaf.is_floating_point()}
+    fixed |= {name for name, leaf in tensors.items() if name in parameters and not leaf.requires_grad}
     if parameters <= fixed:
         raise InputError("model.frozen leaves nothing to train.")
     roles = {name: Role("local" if name in kept else "averaged", name in parameters) for name in names}

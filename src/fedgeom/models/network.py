@@ -1,4 +1,4 @@
-"""What every model is to a method: pure functions of weights that are passed in."""
+"""The interface of every model. Methods see a network only as pure functions of weights that they pass in."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Tap: TypeAlias = "Callable[[int, torch.Tensor], torch.Tensor]"
 
 
 class Role(NamedTuple):
+    """What happens to one of a network's tensors in training."""
+
     policy: Literal["averaged", "local", "frozen"]
     """Averaged over the sites; kept by each site for itself; or never changed."""
     trained: bool
@@ -24,28 +26,31 @@ class Role(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """The device on which a network runs, and whether it trains in bfloat16."""
+
     device: str = "cpu"
     mixed_precision: bool = False
 
 
 class Network(ABC):
-    """Features, then one linear layer. Only the network and the training loop know of devices."""
+    """A map from inputs to features, and then one linear layer. Only it and the training loop know of devices."""
 
     width: int
-    """Of the features."""
+    """The number of features."""
     classes: int
     learns_features = True
-    """If not, a penalty on the features has no gradient."""
+    """Whether training can change the features. If not, a penalty on them has no gradient."""
     placement = Placement()
     block_rows = 256
-    """Blocks stay in the processor's cache, which makes scoring every round cheap."""
+    """How many rows `scan` takes at once. A block stays in the processor's cache, which makes scoring cheap."""
 
     @abstractmethod
-    def initial_weights(self, key: Key) -> Tensors: ...
+    def initial_weights(self, key: Key) -> Tensors:
+        """Return the weights before any training, which follow from the key alone."""
 
     @abstractmethod
     def features(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
-        """The input of the last layer. In training, running statistics in `weights` are updated in place."""
+        """Return the last layer's input, shaped (rows, width). Training updates running statistics in place."""
 
     @property
     @abstractmethod
@@ -53,38 +58,43 @@ class Network(ABC):
         """The channels after each convolutional stage. A head has one stage, which is its input."""
 
     def tapped_features(self, weights: Tensors, x: torch.Tensor, tap: Tap) -> torch.Tensor:
-        """`features` in training, with each stage's number and output passed through `tap`."""
+        """Return `features` in training, with each stage's output replaced by `tap(stage number, output)`."""
         return self.features(weights, tap(0, x))
 
     @cached_property
     def roles(self) -> Mapping[str, Role]:
+        """The role of each of the network's tensors, by name."""
         return dict.fromkeys(self.initial_weights(Key(0)), Role("averaged", trained=True))
 
     def having(self, policy: str, weights: Tensors) -> Tensors:
-        """A tensor that a method added to the network's is averaged."""
-        return {name: own for name, own in weights.items() if self._role(name).policy == policy}
+        """Return the weights that have this policy. A tensor that a method added to the network's is averaged."""
+        return {name: weight for name, weight in weights.items() if self._role(name).policy == policy}
 
     def trained(self, weights: Tensors) -> Tensors:
-        return {name: own for name, own in weights.items() if self._role(name).trained}
+        """Return the weights that the optimizer moves."""
+        return {name: weight for name, weight in weights.items() if self._role(name).trained}
 
     def _role(self, name: str) -> Role:
         return self.roles.get(name, Role("averaged", trained=True))
 
     def classify(self, weights: Tensors, features: torch.Tensor) -> torch.Tensor:
+        """Return the logits of these features, shaped (rows, classes)."""
         return through("classifier", weights, features)
 
     def logits(self, weights: Tensors, x: torch.Tensor, training: bool = True) -> torch.Tensor:
+        """Return the logits of these inputs, shaped (rows, classes)."""
         return self.classify(weights, self.features(weights, x, training))
 
     def move_to(self, device: str) -> None:
+        """Compute on this device from now on."""
         self.placement = self.placement._replace(device=device)
 
     def rescaled(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """Raw inputs as `features` takes them."""
+        """Return raw inputs in the form that `features` takes."""
         return rescale(weights, x)
 
     def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """The features of any number of rows, on the CPU: in evaluation mode, and with no gradient."""
+        """Return the features of any number of rows on the CPU, computed in evaluation mode with no gradient."""
         device = self.placement.device
         placed = {name: weight.to(device) for name, weight in weights.items()}
         with torch.no_grad():
@@ -92,7 +102,7 @@ class Network(ABC):
         return torch.cat(blocks).cpu()
 
     def scores(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """The logits of such a scan."""
+        """Return the logits of any number of rows, computed as `scan` does."""
         return self.classify(weights, self.scan(weights, x))
 
 
@@ -104,24 +114,26 @@ class Architecture(Settings):
 
     @abstractmethod
     def build(self, shape: tuple[int, ...], classes: int, placement: Placement) -> Network:
-        """`shape` is that of one input: a width, or height, width and channels."""
+        """Return the network for inputs of this `shape`, which is a width, or a height, width and channels."""
 
     def without_weights(self) -> Self:
-        """The same structure, with nothing to download."""
+        """Return the same architecture without pretrained weights, so that building it downloads nothing."""
         return self
 
 
 def rescale(weights: Tensors, x: torch.Tensor) -> torch.Tensor:
+    """Return the inputs, centred and scaled by the model's `input.shift` and `input.scale`."""
     return (x - weights["input.shift"]) / weights["input.scale"]
 
 
 def class_shares(counts: torch.Tensor) -> Tensors:
-    """How common each class was in training, which balanced prediction undoes. None is quite impossible."""
+    """Return each class's share of the training rows, which balanced prediction undoes. Each counts at least one."""
     counts = counts.float().clamp(min=1)
     return {"class_shares": counts / counts.sum()}
 
 
 def linear_layer(name: str, inputs: int, outputs: int, key: Key) -> Tensors:
+    """Return the initial `weight` and `bias` of a linear layer, under names that begin with `name`."""
     bound = inputs**-0.5  # As torch.nn.Linear starts, but from our own stream.
     return {
         f"{name}.weight": key.child(name, "weight").uniform(bound, outputs, inputs),
@@ -130,4 +142,5 @@ def linear_layer(name: str, inputs: int, outputs: int, key: Key) -> Tensors:
 
 
 def through(name: str, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
+    """Apply the linear layer of this name to `x`."""
     return torch.nn.functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])

@@ -1,4 +1,4 @@
-"""ResNets for small images: a 3×3 stem, and no pooling after it."""
+"""The built-in ResNets for small images, which have a 3×3 stem and no pooling after it."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """From normalised images to features. Each stage after the first halves the image."""
+    """A ResNet from normalised images to features. Each stage after the first halves the image."""
 
     def __init__(self, widths: Sequence[int], depths: Sequence[int], stem_stride: int) -> None:
         super().__init__()
@@ -36,4 +36,5 @@ class ResNet(nn.Module):
             self.stages.append(nn.Sequential(entry, *(_Block(width, width, 1) for _ in range(depth - 1))))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Return the features of images shaped (image, 3, height, width)."""
         return self.stages(self.stem(x).relu_()).mean((2, 3))

@@ -1,4 +1,4 @@
-"""A user's own PyTorch module as a backbone."""
+"""Builds and fingerprints a user's own PyTorch module, for the architecture `UserModule`."""
 
 import copy
 import hashlib
@@ -14,7 +14,7 @@ _PLAIN = (int, float, str)
 
 
 def instantiate(source: Any, size: int) -> torch.nn.Module:
-    """A module is copied, so it starts from the weights that it has, and is itself left alone."""
+    """Return a new backbone from a module, a function or a name. A module is copied with its weights."""
     source = load_named(source) if isinstance(source, str) else source
     module = copy.deepcopy(source) if isinstance(source, torch.nn.Module) else source() if callable(source) else source
     if not isinstance(module, torch.nn.Module):
@@ -28,7 +28,7 @@ def instantiate(source: Any, size: int) -> torch.nn.Module:
 
 
 def fingerprint(module: torch.nn.Module, source: Any) -> str:
-    """Changes with the module's structure, settings and weights, and with the files that its own code is in."""
+    """Return a hash of the module's structure, settings and weights, and of the files that hold its code."""
     digest = hashlib.sha256(encode(dict(module.state_dict())))
     plain = [[pair for pair in vars(layer).items() if isinstance(pair[1], _PLAIN)] for layer in module.modules()]
     digest.update(repr((module, plain)).encode())

@@ -1,4 +1,7 @@
-"""A mixture of two Gaussians on a line, fitted as scikit-learn does but to many batches at once."""
+"""A mixture of two Gaussians on a line, fitted as scikit-learn does but to many batches at once.
+
+FedRG and several baselines use it to divide a site's rows into clean and noisy ones.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +19,16 @@ _GPU_ITERATIONS = 20
 
 
 def low_posterior(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """Each value's posterior for the component with the smaller mean, along the last axis.
+    """Fit the mixture along the last axis, and return each value's posterior for the component with the lower mean.
 
-    Only values where `mask` is 1 are fitted. With under two distinct values, every posterior is 1.
+    Only values where `mask` is 1 are fitted. With fewer than two distinct values, every posterior is 1.
     """
     return _vmap_aware_fit().apply(values.detach(), mask)
 
 
 @cache
 def _vmap_aware_fit() -> Any:
-    """`_fit` as an operation to which `torch.vmap` hands the whole stack, so that it can stop early."""
+    """Return `_fit` as an operation to which `torch.vmap` hands the whole stack, so that it can stop early."""
 
     class Fit(torch.autograd.Function):
         @staticmethod
@@ -44,31 +47,37 @@ def _vmap_aware_fit() -> Any:
 
 
 def _fit(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Compute `low_posterior`, by EM on the centred values from their exact two-means split."""
     precision = torch.float32 if values.device.type == "mps" else torch.float64
     mask = mask.to(precision)
     x = values.to(precision) - (values * mask).sum(-1, keepdim=True) / mask.sum(-1, keepdim=True)
     low, separable = _two_means(x, mask)
     arrays = (torch.stack([torch.ones_like(x), x, x * x], -2), mask, low.to(precision), ~separable)
     if _can_wait(values):  # The arrays are tiny, and a call of NumPy costs a fraction of one of PyTorch.
-        margin = torch.from_numpy(_expectation_maximisation(np, True, *(own.numpy() for own in arrays)))
+        log_odds = torch.from_numpy(_expectation_maximisation(np, True, *(array.numpy() for array in arrays)))
     else:
-        margin = _expectation_maximisation(torch, False, *arrays)
-    return torch.where(separable, margin.sigmoid(), 1).to(values.dtype)
+        log_odds = _expectation_maximisation(torch, False, *arrays)
+    return torch.where(separable, log_odds.sigmoid(), 1).to(values.dtype)
 
 
 def _can_wait(values: torch.Tensor) -> bool:
+    """Return whether reading these values is free, which it is not on a GPU."""
     return values.device.type == "cpu"
 
 
 def _expectation_maximisation(xp: Any, can_wait: bool, powers: Any, mask: Any, first: Any, settled: Any) -> Any:
-    """The log-odds of the lower component. `powers` holds 1, x and x², and `first` is the first's posterior."""
+    """Run EM with the array library `xp`, and return each value's log-odds for the lower component.
+
+    `powers` holds 1, x and x², shaped (..., 3, values). `first` is the starting posterior of the first component, and
+    `settled`, shaped (..., 1), marks the batches that need no fit.
+    """
     weighted, count = (powers * mask[..., None, :]).swapaxes(-1, -2), mask.sum(-1)[..., None]
     likelihood = count * -math.inf
     for _ in range(_MOST_ITERATIONS if can_wait else _GPU_ITERATIONS):
         one, other, _ = _log_densities(xp, powers, weighted, first)
-        lean = xp.tanh((one - other) / 2) / 2
-        evidence = xp.maximum(one, other) - xp.log(0.5 + abs(lean))
-        first = xp.where(settled, first, 0.5 + lean)
+        excess = xp.tanh((one - other) / 2) / 2
+        evidence = xp.maximum(one, other) - xp.log(0.5 + abs(excess))
+        first = xp.where(settled, first, 0.5 + excess)
         previous, likelihood = likelihood, (evidence * mask).sum(-1)[..., None] / count
         settled = settled | (abs(likelihood - previous) < _TOLERANCE)
         if can_wait and settled.all():
@@ -78,7 +87,7 @@ def _expectation_maximisation(xp: Any, can_wait: bool, powers: Any, mask: Any, f
 
 
 def _log_densities(xp: Any, powers: Any, weighted: Any, first: Any) -> tuple[Any, Any, Any]:
-    """ln(weight × density) under each of the components that best fit `first`, but for a constant; and their means."""
+    """Fit both components to the posteriors `first`. Return ln(weight × density) + c under each, and their means."""
     sums = xp.stack([first, 1 - first], -2) @ weighted
     mass = sums[..., 0] + 1e-15
     means = sums[..., 1] / mass
@@ -89,7 +98,7 @@ def _log_densities(xp: Any, powers: Any, weighted: Any, first: Any) -> tuple[Any
 
 
 def _two_means(centred: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The lower cluster of k-means, which on a line is exact, and whether there are two clusters."""
+    """Return which values are in the lower cluster of k-means, which on a line is exact, and whether there are two."""
     ordered = torch.where(mask > 0, centred, math.inf).sort(-1).values
     following = torch.nn.functional.pad(ordered[..., 1:], (0, 1), value=math.inf)
     is_gap = (following > ordered) & following.isfinite()

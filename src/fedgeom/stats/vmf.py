@@ -1,7 +1,8 @@
-"""FedRG's geometry: a von Mises-Fisher mixture with a background, and which clusters each label lives in.
+"""FedRG's geometry: a von Mises-Fisher mixture with a background, and the clusters in which each label is found.
 
-The mixture is a record of `directions` (μ), `concentrations` (κ), `weights` (π), `background` (π₀),
-`affinity` (β, labels by clusters) and `median`, the running median of the views' concentration.
+The mixture is a record of `directions` (μ), `concentrations` (κ), `weights` (π), `background` (π₀), `affinity` (β,
+shaped (labels, clusters)) and `median`, the running median of the views' concentration. Throughout, `z` holds features
+of unit length shaped (rows, width), and `gamma` holds responsibilities shaped (rows, 1 + clusters).
 """
 
 from __future__ import annotations
@@ -9,16 +10,18 @@ from __future__ import annotations
 from fedgeom.utils.lazy import torch
 
 _MOMENTUM = 0.1
-_SOFTENING = 2
+_TEMPERATURE = 2
 _WEIGHT_PRIOR = 5
 _AFFINITY_PRIOR = 0.5
 
 
 def unit(x: torch.Tensor) -> torch.Tensor:
+    """Return the vectors along the last axis, scaled to length 1."""
     return torch.nn.functional.normalize(x, dim=-1)
 
 
 def initial_mixture(directions: torch.Tensor, classes: int, concentration: float) -> dict[str, torch.Tensor]:
+    """Return a mixture of equal clusters along these directions, shaped (clusters, width), with a uniform β."""
     clusters = len(directions)
     return {
         "directions": unit(directions),
@@ -31,7 +34,7 @@ def initial_mixture(directions: torch.Tensor, classes: int, concentration: float
 
 
 def concentration_of(resultant: torch.Tensor, width: int) -> torch.Tensor:
-    """Banerjee's approximation of κ from the length of a mean of unit vectors."""
+    """Return Banerjee's approximation of κ, given the length of a mean of unit vectors and their width."""
     r = resultant.clamp(1e-6, 1 - 1e-6)
     return r * (width - r.square()) / (1 - r.square())
 
@@ -39,7 +42,11 @@ def concentration_of(resultant: torch.Tensor, width: int) -> torch.Tensor:
 def reliability(
     z: torch.Tensor, second: torch.Tensor, mask: torch.Tensor, median: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """How well each row's two views agree, against the running median; and that median, updated."""
+    """Return how well each row's two views agree, relative to the running median, and the updated median.
+
+    The agreement is the concentration of `z` and `second`, divided by the median and clipped to between 0.2 and 2. A
+    median of 0 means that no batch has been seen yet.
+    """
     agreement = concentration_of(((z + second) / 2).norm(dim=-1), z.shape[-1])
     middle = (mask.sum(-1, keepdim=True).long() - 1) // 2
     latest = torch.where(mask > 0, agreement, torch.inf).sort(-1).values.gather(-1, middle)
@@ -48,43 +55,50 @@ def reliability(
 
 
 def responsibilities(mixture: dict[str, torch.Tensor], z: torch.Tensor, r: torch.Tensor) -> torch.Tensor:
-    """γ, rows by components, the background first. As in the official code, scores are not normalised."""
+    """Return γ, each row's soft assignment to the background and then to each cluster.
+
+    `r` is each row's reliability, which scales κ. As in the official code, the vMF normalising constant is left out.
+    """
     cosines = mixture["directions"] @ z.T  # Component by component, on which a softmax is much the quicker.
     clusters = r * mixture["concentrations"][:, None] * cosines + mixture["weights"].log()[:, None]
     scores = torch.cat([mixture["background"].log().expand(1, len(z)), clusters])
-    return (scores / _SOFTENING).softmax(0).T
+    return (scores / _TEMPERATURE).softmax(0).T
 
 
 def label_agreement(mixture: dict[str, torch.Tensor], gamma: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """P: how much of each row lies in the clusters where its label is at home."""
+    """Return P = Σ β[y, g] γ[g] for each row: how much of it lies in the clusters where its label is common."""
     return (gamma[:, 1:] @ mixture["affinity"].T).gather(-1, y[:, None])[:, 0]
 
 
 def statistics(
     z: torch.Tensor, gamma: torch.Tensor, y: torch.Tensor, clean: torch.Tensor, classes: int
 ) -> dict[str, torch.Tensor]:
-    """The sums over rows from which a mixture follows. Rows of `gamma` that are padding must be zero."""
+    """Return the sufficient statistics of these rows. Rows of `gamma` that are padding must be zero.
+
+    They are each component's `mass`, each cluster's weighted `sums` of z, and `homes`, the soft counts of the `clean`
+    rows shaped (labels, clusters). Sites transmit them under these names.
+    """
     clean_labels = (y[:, None] == torch.arange(classes, device=y.device)) * clean[:, None]
     return {"mass": gamma.sum(0), "sums": gamma[:, 1:].T @ z, "homes": clean_labels.T @ gamma[:, 1:]}
 
 
 def fitted(sums: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """The mixture that best fits those `statistics`."""
+    """Return the mixture that best fits these `statistics`, with pseudo-counts on its weights and on β."""
     (clusters, width), mass = sums["sums"].shape, sums["mass"][1:]
-    lengths, homes = torch.linalg.vector_norm(sums["sums"], dim=-1), sums["homes"] + _AFFINITY_PRIOR
+    lengths, counts = torch.linalg.vector_norm(sums["sums"], dim=-1), sums["homes"] + _AFFINITY_PRIOR
     background_prior = 0.1 * _WEIGHT_PRIOR
     return {
         "directions": unit(sums["sums"]),
         "concentrations": concentration_of(lengths / (mass + 1e-8), width).clamp(0.5, 100),
         "weights": (mass + _WEIGHT_PRIOR / clusters) / (mass.sum() + _WEIGHT_PRIOR),
         "background": (sums["mass"][:1] + background_prior) / (sums["mass"].sum() + background_prior),
-        "affinity": homes / homes.sum(-1, keepdim=True),
+        "affinity": counts / counts.sum(-1, keepdim=True),
     }
 
 
-def standing(homes: torch.Tensor) -> torch.Tensor:
-    """How common each label is in each cluster, against the commonest there. Unlike β, it ignores a cluster's size."""
-    return (homes + _AFFINITY_PRIOR) / (homes + _AFFINITY_PRIOR).amax(0)
+def relative_frequency(counts: torch.Tensor) -> torch.Tensor:
+    """Return each label's count in each cluster over the largest there. Unlike β, it ignores the cluster's size."""
+    return (counts + _AFFINITY_PRIOR) / (counts + _AFFINITY_PRIOR).amax(0)
 
 
 def updated(
@@ -94,7 +108,7 @@ def updated(
     y: torch.Tensor,
     clean: torch.Tensor,
 ) -> dict[str, torch.Tensor]:
-    """The mixture after one step toward the one that fits these rows."""
+    """Return the mixture moved a tenth of the way to the one that fits these rows. β needs a clean row to move."""
     targets = fitted(statistics(z, gamma, y, clean, len(mixture["affinity"])))
     moved = mixture | {name: mixture[name].lerp(target, _MOMENTUM) for name, target in targets.items()}
     return moved | {

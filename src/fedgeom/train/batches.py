@@ -1,7 +1,7 @@
-"""The batches of a visit: tensors shaped (step, row, ...).
+"""The batches of one visit to a site, as tensors shaped (step, row, ...). The training loop cuts its rows by them.
 
-`numbers` names each step's rows. A method that needs random draws adds them beside it: one for each row,
-or shaped (step, 1, ...) for the batch as a whole.
+The entry `numbers` holds the row numbers of each step. A method that needs random draws adds them beside it, either
+one for each row, or shaped (step, 1, ...) for the batch as a whole.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from fedgeom.core.random import Key
 from fedgeom.core.record import Tensors
 from fedgeom.train.settings import PixelSettings, TrainSettings
-from fedgeom.train.views import OfFirst, View, sent
+from fedgeom.train.views import OfFirst, View, to_device_of
 from fedgeom.utils.lazy import np, torch
 
 PADDING = -1
@@ -20,7 +20,7 @@ _VIEW_BYTES = 2**22
 
 
 def shuffled_batches(rows: int, settings: TrainSettings, key: Key) -> Tensors:
-    """Each epoch's last batch is filled up with `PADDING`."""
+    """Return the row numbers of every step, shuffled anew for each epoch, whose last batch ends in `PADDING`."""
     width = max(1, min(settings.batch_size, rows))
     rng = key.rng()
     epochs = np.full((settings.epochs, -(-rows // width) * width), PADDING)
@@ -30,53 +30,56 @@ def shuffled_batches(rows: int, settings: TrainSettings, key: Key) -> Tensors:
 
 
 def epoch_of_steps(batches: Tensors, settings: TrainSettings) -> torch.Tensor:
-    """Shaped (step, 1), as is any value for a whole batch."""
+    """Return the epoch of each step, counted from 0 and shaped (step, 1)."""
     return torch.arange(settings.epochs).repeat_interleave(len(batches["numbers"]) // settings.epochs)[:, None]
 
 
 def opens_epoch(batches: Tensors, settings: TrainSettings) -> torch.Tensor:
+    """Return whether each step is the first of its epoch, shaped (step, 1)."""
     return epoch_of_steps(batches, settings).diff(dim=0, prepend=torch.tensor([[-1]])) > 0
 
 
-def shuffled_places(lots: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """A permutation of a batch, from a uniform draw for each row, that leaves the padding at the end."""
-    return torch.where(mask > 0, lots, torch.inf).argsort()
+def shuffled_places(draws: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Return a permutation of a batch that leaves its padding at the end, given a uniform draw for each row."""
+    return torch.where(mask > 0, draws, torch.inf).argsort()
 
 
 def each_step(batches: Tensors) -> Iterator[Tensors]:
-    return ({name: own[step] for name, own in batches.items()} for step in range(len(batches["numbers"])))
+    """Yield the row numbers and draws of one step at a time."""
+    return ({name: draws[step] for name, draws in batches.items()} for step in range(len(batches["numbers"])))
 
 
 def image_steps(
     batches: Tensors, images: torch.Tensor, views: Mapping[str, View], settings: PixelSettings, key: Key
 ) -> Iterator[Tensors]:
-    """Each step with the views of its images, on their device.
+    """Yield each step's row numbers and draws together with the random `views` of its images, on the images' device.
 
-    BatchNorm would count padding, so there is none. Nor can it normalise one image, so such a batch is skipped.
+    Padding is removed, because BatchNorm would count it. A batch of one image is skipped, because BatchNorm cannot
+    normalise it.
     """
     sizes = (batches["numbers"] != PADDING).sum(1).tolist()
-    placed = {name: sent(own, images) for name, own in batches.items()}
+    placed = {name: to_device_of(draws, images) for name, draws in batches.items()}
     steps = [
-        {name: own[:size] for name, own in step.items()}
+        {name: draws[:size] for name, draws in step.items()}
         for step, size in zip(each_step(placed), sizes, strict=True)
         if size > 1
     ]
     at_once = max(1, _VIEW_BYTES // (images.shape[1:].numel() * batches["numbers"].shape[1]))
     for start in range(0, len(steps), at_once):
-        run = steps[start : start + at_once]
-        chosen = images.index_select(0, torch.cat([step["numbers"] for step in run]))
-        lengths = [len(step["numbers"]) for step in run]
+        chunk = steps[start : start + at_once]
+        chosen = images.index_select(0, torch.cat([step["numbers"] for step in chunk]))
+        lengths = [len(step["numbers"]) for step in chunk]
         made: Tensors = {}
         for name, view in views.items():
             source = made["x"] if isinstance(view, OfFirst) else chosen
             made[name] = view(source, settings, key.child(name, start).rng())
-        parts = {name: own.contiguous().split(lengths) for name, own in made.items()}
-        for place, step in enumerate(run):
-            yield step | {name: own[place] for name, own in parts.items()}
+        parts = {name: batch.contiguous().split(lengths) for name, batch in made.items()}
+        for place, step in enumerate(chunk):
+            yield step | {name: pieces[place] for name, pieces in parts.items()}
 
 
 def cut_batch(rows: Tensors, step: Tensors) -> Tensors:
-    """A step's draws, with the rows that it names. Padding repeats the site's first row, and is masked."""
+    """Return a step's draws, the rows that it names, and a `mask` that is 0 for padding, which repeats row 0."""
     places = step["numbers"].clamp(min=0)
     batch = {name: column.index_select(0, places) for name, column in rows.items() if name not in step}
     return {**step, **batch, "mask": (step["numbers"] != PADDING).float()}

@@ -1,4 +1,4 @@
-"""A visit's training from pixels: to the device, through the loop, and back."""
+"""Local training from pixels: to the device, through the loop, and back. `Rounds` calls it at each visit."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from fedgeom.utils.lazy import torch
 
 @dataclass(frozen=True)
 class Hardware:
-    """`[pixels]`, with what it leaves open settled for this machine."""
+    """The device, path and precision that `[pixels]` comes to on this machine."""
 
     device: str
     tuned: bool
@@ -26,6 +26,7 @@ class Hardware:
 
     @classmethod
     def chosen(cls, settings: PixelSettings) -> Hardware:
+        """Fill in what the settings leave open. CUDA gets the tuned path, and bfloat16 if the card has it."""
         device = choose_device(settings.device, "pixels.device")
         on_cuda = device.startswith("cuda")
         tuned = on_cuda if settings.tuned is None else settings.tuned
@@ -44,13 +45,13 @@ def train_on_images(
     hardware: Hardware,
     key: Key,
 ) -> Local:
-    """All but the images is on the CPU before and after, so a method never meets a device outside its slots."""
+    """Train one site on random views of its images. All but the images is on the CPU before and after."""
 
     def placed(tensors: Tensors) -> Tensors:
         return map_leaves(lambda tensor: tensor.to(hardware.device), tensors)
 
     def fetched(tensors: Tensors) -> Tensors:
-        return map_leaves(lambda own: own.to("cpu", memory_format=torch.contiguous_format, copy=True), tensors)
+        return map_leaves(lambda leaf: leaf.to("cpu", memory_format=torch.contiguous_format, copy=True), tensors)
 
     stepper: Stepper
     if hardware.tuned:

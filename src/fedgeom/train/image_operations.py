@@ -1,6 +1,6 @@
-"""Pillow's operations on whole batches of bytes, shaped (image, channel, height, width).
+"""Pillow's image operations on whole batches of bytes, shaped (image, channel, height, width). `views` applies them.
 
-Each takes a strength from 0 to 1 for every image, and rounds as Pillow does.
+Each takes a strength or factor for every image, shaped (image,), and rounds as Pillow does.
 """
 
 from __future__ import annotations
@@ -18,10 +18,12 @@ _LUMA = (19595, 38470, 7471)
 
 
 def unchanged(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
+    """Return the images as they are."""
     return images
 
 
 def autocontrast(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
+    """Stretch each channel of each image to the range from 0 to 255. The strength is ignored."""
     low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
     varies = high > low
     # The nudge keeps a whole number that single precision puts a hair too low from being rounded down.
@@ -30,6 +32,7 @@ def autocontrast(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
 
 
 def equalise(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
+    """Flatten the histogram of each channel of each image. The strength is ignored."""
     levels = images.flatten(2).long()
     ones = levels.new_ones(1, dtype=torch.int32).expand_as(levels)
     counts = ones.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, ones).float()
@@ -41,42 +44,46 @@ def equalise(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
 
 
 def posterise(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
-    """To between 4 and 8 bits."""
+    """Keep between 4 bits of each level, at a strength of 0, and all 8, at a strength of 1."""
     dropped = 4 - (5 * strength).long().clamp(max=4)
     return images & _each((256 - 2**dropped).byte())
 
 
 def solarise(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
+    """Invert every level from a threshold up. The threshold runs from 0 to 256 with the strength."""
     threshold = _each((257 * strength).long())
     inverted = (images >= threshold.clamp(max=255).byte()).view(torch.uint8) * ((threshold < 256) * 255).byte()
     return images ^ inverted
 
 
 def grey(images: torch.Tensor) -> torch.Tensor:
-    """One channel of whole numbers, as floats. The sums stay under 2²⁴, and so are exact."""
+    """Return the luma as one channel of whole numbers in floats. The sums stay under 2²⁴, and so are exact."""
     red, green, blue = images.float().split(1, dim=1)
     return (red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2]).add_(2**15).div_(2**16).floor_()
 
 
 def blend(images: torch.Tensor, plain: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
-    """A factor of 0 gives `plain`, and 1 the images."""
+    """Interpolate between `plain`, at a factor of 0, and the images, at a factor of 1."""
     return images.float().sub_(plain).mul_(_each(factor)).add_(plain).clamp_(0, 255).byte()
 
 
 def brightness(images: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
+    """Multiply every level by the factor."""
     return images.float().mul_(_each(factor)).clamp_(max=255).byte()
 
 
 def colour(images: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
+    """Scale the saturation by the factor, so that 0 gives a grey image."""
     return blend(images, grey(images), factor)
 
 
 def contrast(images: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
+    """Scale each level's distance from the image's mean luma by the factor."""
     return blend(images, (grey(images).mean((2, 3), keepdim=True) + 0.5).floor(), factor)
 
 
 def sharpness(images: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
-    """Toward a 3×3 mean in which the centre counts five times. The border stays."""
+    """Blend with a 3×3 mean in which the centre counts five times. The border is left as it is."""
     smooth = images.float()
     rows = smooth[..., :-2, :] + smooth[..., 1:-1, :] + smooth[..., 2:, :]
     inner = smooth[..., 1:-1, 1:-1]
@@ -85,7 +92,7 @@ def sharpness(images: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
 
 
 def hue(images: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
-    """By a share of the colour wheel."""
+    """Turn each image's colours by a share of the colour wheel."""
     levels = images.float()
     red, green, blue = levels.split(1, dim=1)
     high = levels.amax(1, keepdim=True)
@@ -97,7 +104,7 @@ def hue(images: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
 
 
 def affine(images: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
-    """Each 2×3 matrix says where an output pixel comes from. The nearest is taken, and outside is black."""
+    """Resample each image at the points that its 2×3 matrix gives, by nearest neighbour. The outside is black."""
     count, channels, height, width = images.shape
     across, down = (torch.arange(size, device=images.device) + 0.5 for size in (width, height))
 
@@ -112,7 +119,7 @@ def affine(images: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
 
 
 def rotate(images: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
-    """By up to 30° either way, about the centre."""
+    """Rotate about the centre, from -30° at a strength of 0 to 30° at a strength of 1."""
     angle = -math.radians(30) * (2 * strength - 1)
     cos, sin, (y, x) = angle.cos(), angle.sin(), (size / 2 for size in images.shape[2:])
     entries = [cos, sin, x - cos * x - sin * y, -sin, cos, y + sin * x - cos * y]
@@ -152,9 +159,10 @@ STRONG_OPERATIONS: tuple[Operation, ...] = (
     *map(_weakening, (brightness, colour, contrast, sharpness)),
     *(_distorting(*entry) for entry in ((0, 1), (0, 2), (1, 0), (1, 2))),
 )
-"""FedRG's fourteen."""
+"""The fourteen operations of FedRG's RandAugment. Each takes a strength from 0 to 1."""
 JITTERS: tuple[Operation, ...] = (
     unchanged,
     *map(_jittering, (brightness, contrast, colour)),
     lambda images, strength: hue(images, 0.4 * strength - 0.2),
 )
+"""The identity, and then the four changes of colour of FedLSR's second view."""

@@ -1,4 +1,4 @@
-"""What a method declares about local training. It never calls the loop itself."""
+"""What a method declares about its local training. `loop` runs it, so a method never writes a loop itself."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from fedgeom.utils.lazy import torch
 
 @dataclass(frozen=True)
 class Local:
-    """One site's training, before or after the loop."""
+    """The state of one site's training, before or after the loop."""
 
     weights: Tensors
+    """The whole model, and any other tensors that the optimizer is to train."""
     rows: Tensors
     """Columns with an entry for each sample, from which the batches are cut."""
     carry: Record = field(default_factory=dict)
@@ -30,35 +31,36 @@ class Learner(ABC):
     """
 
     fixed_shapes = True
+    """Whether the slots keep to the rules above. If not, sites train one at a time and no graph is recorded."""
     undecayed: frozenset[str] = frozenset()
-    """The weights that weight decay leaves alone."""
+    """The names of the weights that weight decay leaves alone."""
     rewritten: tuple[str, ...] = ()
-    """Columns of the rows. `loss` returns each one's new values for the batch among the carry."""
+    """Columns of the rows that training updates. `loss` returns the batch's new values in the carry, by name."""
 
     def trained(self, weights: Tensors) -> Tensors:
-        """Those of the weights that the optimizer moves."""
+        """Return those of the weights that the optimizer moves."""
         return weights
 
     @abstractmethod
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
-        """The batch's loss and the new carry. `batch["mask"]` is 0 for padding, and 1 otherwise."""
+        """Return the batch's loss as a scalar, and the new carry. `batch["mask"]` is 0 for padding, and else 1."""
 
     def stacked_loss(self) -> Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]:
-        """`loss` for a stack of sites."""
+        """Return `loss` as a function of many sites, whose tensors are stacked along a new first axis."""
         return torch.vmap(self.loss)
 
     def probe(self, gradients: Tensors, weights: Tensors) -> Tensors:
-        """Other weights, at which the batch's gradients are taken again, to be followed in place of these."""
+        """Return other weights at which to take the batch's gradients again, as SAM does. Those are then followed."""
         return weights
 
     def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:
-        """The gradients that the optimizer is to follow, and the new carry."""
+        """Return the gradients that the optimizer is to follow, and the new carry, as SCAFFOLD does."""
         return gradients, carry
 
     def project(self, weights: Tensors) -> Tensors:
-        """Put the weights back where they are allowed to be, after a step."""
+        """Return the weights after a step, moved back into the set in which they are allowed to be."""
         return weights
 
-    def fills(self, slot: str) -> bool:
-        """Lifting a slot that does nothing over a stack would cost as much as a small head's whole step."""
+    def overrides(self, slot: str) -> bool:
+        """Return whether a subclass defines this slot. Running an idle one on a stack would cost as much as a step."""
         return getattr(type(self), slot) is not getattr(Learner, slot)

@@ -1,4 +1,4 @@
-"""The one local training loop, for one site or for many at once."""
+"""The one local training loop, for one site or for a stack of them. `Rounds` calls it with its own slots."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ class Stepper(Protocol):
     carry: Record
 
     def step(self, batch: Tensors) -> Tensors:
-        """Train on one batch. Returns its new values for the columns that the learner rewrites."""
+        """Train on one batch, and return its new values for the columns that the learner rewrites."""
 
 
 def train(learner: Learner, stepper: Stepper, rows: Tensors, steps: Iterable[Tensors]) -> Local:
+    """Make one site's `steps` on its `rows`, and return its trained weights, rewritten rows and carry."""
     # The spare last row, which the padding names, takes the padding's values.
     columns = rows | {name: torch.cat([rows[name], rows[name][:1]]) for name in learner.rewritten}
     for step in steps:
@@ -38,8 +39,11 @@ def train(learner: Learner, stepper: Stepper, rows: Tensors, steps: Iterable[Ten
 def train_stacked(
     learner: Learner, settings: TrainSettings, sites: Sequence[Local], batches: Sequence[Tensors]
 ) -> list[Local]:
-    """Train many sites in step. They are ordered longest first, so finished ones drop off the end."""
-    steps = [len(own["numbers"]) for own in batches]
+    """Train many sites as one computation, and return their results in the order given.
+
+    The stack is ordered longest first, so that a site which has made its last step drops off the end.
+    """
+    steps = [len(site["numbers"]) for site in batches]
     active = sorted(range(len(sites)), key=lambda site: -steps[site])
     stack = Stack([sites[site].rows for site in active], [batches[site] for site in active], learner.rewritten)
     starts = ({"weights": sites[site].weights, "carry": sites[site].carry} for site in active)
@@ -48,7 +52,7 @@ def train_stacked(
     def lift(slot: Any) -> Any:
         return loss if slot == learner.loss else torch.vmap(slot)
 
-    stepper = PlainStepper(learner, settings, **map_leaves(lambda *own: torch.stack(own), *starts), lift=lift)
+    stepper = PlainStepper(learner, settings, **map_leaves(lambda *parts: torch.stack(parts), *starts), lift=lift)
 
     trained = list(sites)
     for number in range(max(steps) + 1):
@@ -61,7 +65,7 @@ def train_stacked(
 
 
 class PlainStepper:
-    """Each step makes new tensors. It is the reference for every faster path."""
+    """A stepper that makes new tensors at each step. It is the reference for every faster path."""
 
     def __init__(
         self,
@@ -82,33 +86,33 @@ class PlainStepper:
 
     def step(self, batch: Tensors) -> Tensors:
         learner, settings, weights = self._learner, self._settings, dict(self.weights)
-        gradients, self.carry, rewritten = direction(learner, weights, self.carry, batch, self._lift)
+        gradients, self.carry, rewritten = batch_gradients(learner, weights, self.carry, batch, self._lift)
         self._count += 1
         for name, gradient in gradients.items():  # Elementwise, and so the same for a stack.
             weight, moments = weights[name], self._moments[name]
             if settings.weight_decay and name not in learner.undecayed:
                 gradient = gradient.add(weight, alpha=settings.weight_decay)
             weights[name], self._moments[name] = descend(settings, weight, gradient, moments, self._count)
-        self.weights = self._lift(learner.project)(weights) if learner.fills("project") else weights
+        self.weights = self._lift(learner.project)(weights) if learner.overrides("project") else weights
         return rewritten
 
     def release(self, count: int) -> list[tuple[Tensors, Record]]:
         """Remove the last sites of a stack, and return the weights and carry of each."""
         if not count:
             return []
-        places = map(itemgetter, range(-count, 0))
-        released = [(map_leaves(own, self.weights), map_leaves(own, self.carry)) for own in places]
+        pickers = map(itemgetter, range(-count, 0))
+        released = [(map_leaves(pick, self.weights), map_leaves(pick, self.carry)) for pick in pickers]
         held = (self.weights, self.carry, self._moments)
-        self.weights, self.carry, self._moments = (map_leaves(itemgetter(slice(-count)), own) for own in held)
+        self.weights, self.carry, self._moments = (map_leaves(itemgetter(slice(-count)), part) for part in held)
         return released
 
 
-def direction(
+def batch_gradients(
     learner: Learner, weights: Tensors, carry: Record, batch: Tensors, lift: Callable[[Any], Any] = lambda slot: slot
 ) -> tuple[Tensors, Record, Tensors]:
-    """The gradients to follow on one batch, the new carry, and the batch's rewritten columns."""
+    """Return the gradients to follow on one batch, the new carry, and the batch's rewritten columns."""
 
-    def slope(at: Tensors) -> tuple[Tensors, Record]:
+    def differentiate(at: Tensors) -> tuple[Tensors, Record]:
         tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(at).items()}
         with torch.enable_grad():
             loss, after = lift(learner.loss)(at | tracked, carry, batch)
@@ -116,12 +120,12 @@ def direction(
             derivatives = torch.autograd.grad(loss.sum(), list(tracked.values()), materialize_grads=True)
         return dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, after)
 
-    gradients, after = slope(weights)
-    if learner.fills("probe"):  # On copies of the running statistics, so that a batch moves them once.
+    gradients, after = differentiate(weights)
+    if learner.overrides("probe"):  # On copies of the running statistics, so that a batch moves them once.
         copies = {name: weight.clone() for name, weight in weights.items() if name not in gradients}
-        gradients, _ = slope(lift(learner.probe)(gradients, weights) | copies)
+        gradients, _ = differentiate(lift(learner.probe)(gradients, weights) | copies)
     carry = after
     rewritten = {name: carry.pop(name) for name in learner.rewritten}
-    if learner.fills("correct"):
+    if learner.overrides("correct"):
         gradients, carry = lift(learner.correct)(gradients, weights, carry)
     return gradients, carry, rewritten

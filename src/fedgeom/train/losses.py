@@ -1,4 +1,4 @@
-"""Losses for each row of a batch, and their mean over the rows that are not padding."""
+"""Losses for each row of a batch, from which methods build their `loss`. Logits are shaped (rows, classes)."""
 
 from __future__ import annotations
 
@@ -11,25 +11,27 @@ _PROBABILITY_FLOOR = 1e-7
 
 
 def masked_mean(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """The mean where `mask` is 1, or 0 if that is nowhere."""
+    """Return the mean of the values where `mask` is 1, or 0 if it is 1 nowhere."""
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
 def log_probabilities(logits: torch.Tensor) -> torch.Tensor:
-    """`log_softmax` over the last axis. PyTorch's own is ten times slower there when the classes are few."""
+    """Return `log_softmax` over the last axis. PyTorch's is ten times slower there when the classes are few."""
     return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)
 
 
 def at_label(values: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Return each row's value at its label."""
     return values.gather(-1, y[..., None])[..., 0]
 
 
 def cross_entropy(logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Return each row's cross-entropy, −ln p[y]."""
     return -at_label(log_probabilities(logits), y)
 
 
 def symmetric_cross_entropy(logits: torch.Tensor, y: torch.Tensor, alpha: float, beta: float) -> torch.Tensor:
-    """α·CE + β·RCE, where the reverse term takes ln 0 to be ln 10⁻⁴."""
+    """Return each row's α·CE + β·RCE, where the reverse cross-entropy takes ln 0 to be ln 10⁻⁴."""
     log_p = log_probabilities(logits)
     p = log_p.exp().clamp(min=_PROBABILITY_FLOOR)
     reverse = -_LOG_OF_ZERO * (p.sum(-1) - at_label(p, y))
@@ -37,32 +39,34 @@ def symmetric_cross_entropy(logits: torch.Tensor, y: torch.Tensor, alpha: float,
 
 
 def forward_corrected(logits: torch.Tensor, y: torch.Tensor, transition: torch.Tensor) -> torch.Tensor:
-    """−ln (pT)[y], where T's rows are true classes and its columns given labels."""
+    """Return each row's −ln (pT)[y], where T's rows are true classes and its columns given labels."""
     return -(at_label((transition.T @ log_probabilities(logits).exp().T).T, y) + 1e-12).log()
 
 
 def nt_xent(first: torch.Tensor, second: torch.Tensor, temperature: float) -> torch.Tensor:
-    """SimCLR's loss for each of 2B views: its twin is the positive, and all others are negatives."""
+    """Return SimCLR's loss for each of the 2B views. A view's twin is its positive, and all others are negatives."""
     views = torch.nn.functional.normalize(torch.cat([first, second]), dim=-1)
-    own = torch.eye(len(views), dtype=torch.bool, device=views.device)
+    diagonal = torch.eye(len(views), dtype=torch.bool, device=views.device)
     twins = torch.arange(len(views), device=views.device).roll(len(first))
-    return cross_entropy((views @ views.T / temperature).masked_fill(own, -torch.inf), twins)
+    return cross_entropy((views @ views.T / temperature).masked_fill(diagonal, -torch.inf), twins)
 
 
 def entropy(logits: torch.Tensor) -> torch.Tensor:
+    """Return the entropy of each row's predicted distribution."""
     log_p = log_probabilities(logits)
     return -(log_p.exp() * log_p).sum(-1)
 
 
 def divergence(log_p: torch.Tensor, log_q: torch.Tensor) -> torch.Tensor:
-    """KL(p‖q), from their logarithms."""
+    """Return KL(p‖q) for each row, given the logarithms of both distributions."""
     return (log_p.exp() * (log_p - log_q)).sum(-1)
 
 
 def cosine(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """Return the cosine similarity along the last axis."""
     return (torch.nn.functional.normalize(first, dim=-1) * torch.nn.functional.normalize(second, dim=-1)).sum(-1)
 
 
 def one_hot(y: torch.Tensor, classes: int) -> torch.Tensor:
-    """PyTorch's own checks the values, which neither a stack nor a graph allows."""
+    """Return the labels one-hot, as floats. PyTorch's version checks the values, which no stack or graph allows."""
     return (y[..., None] == torch.arange(classes, device=y.device)).float()

@@ -1,4 +1,4 @@
-"""SGD and Adam as pure functions. `torch.optim` keeps hidden state, and costs seconds to import."""
+"""SGD and Adam as pure functions, for the plain loop. `torch.optim` hides its state, and is slow to import."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from fedgeom.utils.lazy import torch
 
 
 def initial_moments(settings: TrainSettings, weight: torch.Tensor) -> Tensors:
+    """Return the optimizer's state for one weight before its first step."""
     names = ("first", "second") if settings.optimizer == "adam" else ("first",)
     return {name: torch.zeros_like(weight) for name in names}
 
@@ -15,7 +16,7 @@ def initial_moments(settings: TrainSettings, weight: torch.Tensor) -> Tensors:
 def descend(
     settings: TrainSettings, weight: torch.Tensor, gradient: torch.Tensor, moments: Tensors, step: int
 ) -> tuple[torch.Tensor, Tensors]:
-    """One tensor after step number `step`, counted from 1."""
+    """Return one weight and its moments after the optimizer's step number `step`, counted from 1."""
     if settings.optimizer == "sgd":
         velocity = gradient.add(moments["first"], alpha=settings.momentum)
         return weight.add(velocity, alpha=-settings.learning_rate), {"first": velocity}

@@ -9,6 +9,8 @@ from fedgeom.utils.settings import Count, NonNegative, Positive, Settings
 
 
 class TrainSettings(Settings):
+    """The `[train]` table: the rounds, and each site's optimizer."""
+
     rounds: Count = Field(100, description="Training rounds in all.")
     fraction: Annotated[float, Field(gt=0, le=1)] = Field(
         1.0, description="Share of the sites in each round, rounded down, and at least one."

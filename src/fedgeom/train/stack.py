@@ -1,4 +1,4 @@
-"""Many sites' rows and batches, served a step at a time, shaped (site, row, ...)."""
+"""Many sites' rows and batches, served to `train_stacked` a step at a time, shaped (site, row, ...)."""
 
 from __future__ import annotations
 
@@ -13,58 +13,60 @@ _WIDE = 64
 
 
 class Stack:
-    """The sites must be ordered by their number of steps, most first."""
+    """The rows and batches of sites that train as one computation, ordered by their number of steps, most first."""
 
     def __init__(self, rows: Sequence[Tensors], batches: Sequence[Tensors], rewritten: Collection[str]) -> None:
         self._draws, self._rewritten = _side_by_side(batches), rewritten
-        numbers, self._sizes = self._draws["numbers"], [len(own["x"]) for own in rows]
+        numbers, self._sizes = self._draws["numbers"], [len(site["x"]) for site in rows]
         self._starts = torch.tensor([0, *self._sizes[:-1]]).cumsum(0)
         self._draws["mask"] = (numbers != PADDING).float()
-        self._own_places = numbers.clamp(min=0)  # Padding repeats the site's first row.
-        self._places = self._own_places + self._starts[:, None]
+        self._site_places = numbers.clamp(min=0)  # Padding repeats the site's first row.
+        self._places = self._site_places + self._starts[:, None]
 
-        columns = {name: [own[name] for own in rows] for name in rows[0] if name not in self._draws}
+        columns = {name: [site[name] for site in rows] for name in rows[0] if name not in self._draws}
         self._apart = {
-            name: own for name, own in columns.items() if own[0].shape[1:].numel() > _WIDE and name not in rewritten
+            name: col for name, col in columns.items() if col[0].shape[1:].numel() > _WIDE and name not in rewritten
         }
         self._buffers = {
-            name: own[0].new_empty(*numbers.shape[1:], *own[0].shape[1:]) for name, own in self._apart.items()
+            name: col[0].new_empty(*numbers.shape[1:], *col[0].shape[1:]) for name, col in self._apart.items()
         }
         self._slots = {name: buffer.unbind() for name, buffer in self._buffers.items()}
         # The spare last row, which the padding names, takes the padding's values.
-        self._joined = {name: torch.cat([*own, own[0][:1]]) for name, own in columns.items() if name not in self._apart}
+        self._joined = {name: torch.cat([*col, col[0][:1]]) for name, col in columns.items() if name not in self._apart}
 
     def batch(self, step: int, sites: int) -> Tensors:
-        """Of the first sites. It is overwritten by the next."""
-        own_places, places = self._own_places[step, :sites].unbind(), self._places[step, :sites]
+        """Return this step's batch for the first `sites` sites. The next call overwrites it."""
+        by_site, places = self._site_places[step, :sites].unbind(), self._places[step, :sites]
         for name, columns in self._apart.items():
-            for own, column, slot in zip(own_places, columns, self._slots[name], strict=False):
-                torch.index_select(column, 0, own, out=slot)
+            for site_places, column, slot in zip(by_site, columns, self._slots[name], strict=False):
+                torch.index_select(column, 0, site_places, out=slot)
         return (
-            {name: own[step, :sites] for name, own in self._draws.items()}
+            {name: draws[step, :sites] for name, draws in self._draws.items()}
             | {name: buffer[:sites] for name, buffer in self._buffers.items()}
             | {
-                name: own.index_select(0, places.flatten()).unflatten(0, places.shape)
-                for name, own in self._joined.items()
+                name: column.index_select(0, places.flatten()).unflatten(0, places.shape)
+                for name, column in self._joined.items()
             }
         )
 
     def rewrite(self, step: int, values: Tensors) -> None:
-        for name, own in values.items():
-            is_padding = self._draws["numbers"][step, : len(own)] == PADDING
-            self._joined[name][self._places[step, : len(own)].masked_fill(is_padding, PADDING)] = own
+        """Store this step's new values of the rewritten columns, shaped (site, row, ...)."""
+        for name, new in values.items():
+            is_padding = self._draws["numbers"][step, : len(new)] == PADDING
+            self._joined[name][self._places[step, : len(new)].masked_fill(is_padding, PADDING)] = new
 
     def rewritten_rows(self, site: int) -> Tensors:
+        """Return one site's rewritten columns as they stand."""
         return {name: self._joined[name].narrow(0, self._starts[site], self._sizes[site]) for name in self._rewritten}
 
 
 def _side_by_side(sites: Sequence[Tensors]) -> Tensors:
-    """As (step, site, row, ...), padded to the longest and widest."""
+    """Stack the sites' batches as (step, site, row, ...), padded to the longest and the widest."""
     stacked = {}
     for name, first in sites[0].items():
         steps, width = (max(site[name].shape[axis] for site in sites) for axis in (0, 1))
         stacked[name] = first.new_full((steps, len(sites), width, *first.shape[2:]), PADDING * (name == "numbers"))
     for place, site in enumerate(sites):
-        for name, own in site.items():
-            stacked[name][: own.shape[0], place, : own.shape[1]] = own
+        for name, draws in site.items():
+            stacked[name][: draws.shape[0], place, : draws.shape[1]] = draws
     return stacked

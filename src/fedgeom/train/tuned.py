@@ -12,7 +12,7 @@ import torch
 
 from fedgeom.core.record import Record, Tensors, leaves, map_leaves
 from fedgeom.train.learner import Learner
-from fedgeom.train.loop import direction
+from fedgeom.train.loop import batch_gradients
 from fedgeom.train.settings import TrainSettings
 
 _WARM_UP_STEPS = 3
@@ -25,6 +25,7 @@ warnings.filterwarnings("ignore", message=".*capturable=True.*without (CUDA )?gr
 def tuned_stepper(
     learner: Learner, settings: TrainSettings, weights: Tensors, carry: Record, device: str
 ) -> "TunedStepper":
+    """Return a stepper that holds these weights and this carry. It is the last visit's if the shapes are the same."""
     held = {"weights": weights, "carry": carry}
     stepper = _resident(learner, settings.model_dump_json(), device, _structure(held))
     stepper.load(held)
@@ -37,6 +38,8 @@ def _resident(learner: Learner, settings: str, device: str, structure: object) -
 
 
 class TunedStepper:
+    """A stepper that updates its tensors in place, with channels-last weights and a fused optimizer."""
+
     def __init__(self, learner: Learner, settings: TrainSettings, device: str) -> None:
         self._learner, self._settings, self._device = learner, settings, device
         self.weights: Tensors = {}
@@ -47,7 +50,7 @@ class TunedStepper:
         self._batch: Tensors = {}
 
     def load(self, held: Record) -> None:
-        """Begin a visit, with a new optimizer."""
+        """Begin a visit: copy in its `weights` and `carry`, and reset the optimizer."""
         if not self.weights:
             self.weights, self.carry = (map_leaves(self._place_for, held[name]) for name in ("weights", "carry"))
             self._optimizer = self._new_optimizer()
@@ -77,14 +80,14 @@ class TunedStepper:
 
     def _step(self, batch: Tensors) -> Tensors:
         learner, weights = self._learner, self.weights
-        gradients, carry, rewritten = direction(learner, weights, self.carry, batch)
+        gradients, carry, rewritten = batch_gradients(learner, weights, self.carry, batch)
         for name, gradient in gradients.items():
             weight = weights[name]  # The fused kernel pairs numbers by their place in memory.
             weight.grad = gradient if _laid_out_alike(gradient, weight) else torch.empty_like(weight).copy_(gradient)
         self._optimizer.step()
         self._optimizer.zero_grad()
         map_leaves(_assign, self.carry, carry)
-        if learner.fills("project"):
+        if learner.overrides("project"):
             map_leaves(_assign, weights, learner.project(weights))
         return rewritten
 
@@ -108,13 +111,15 @@ class TunedStepper:
 
 
 class CudaGraphs:
+    """Records steps as CUDA graphs, which saves launching their kernels one by one."""
+
     def __init__(self, device: str) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device)
         self._waits = False
 
     def warm_up(self, step: Callable[[], Tensors]) -> Tensors:
-        """A real step, on the stream that will be recorded, in which any wait for the device is noted."""
+        """Make a real step on the stream that will be recorded, and note whether it waits for the device."""
         self._stream.wait_stream(torch.cuda.current_stream(self._device))
         usual = torch.cuda.get_sync_debug_mode()
         with torch.cuda.stream(self._stream), _fastest_kernels(), warnings.catch_warnings(record=True) as caught:
@@ -129,7 +134,7 @@ class CudaGraphs:
         return result
 
     def record(self, step: Callable[[], Tensors]) -> Callable[[], Tensors]:
-        """Recording computes nothing. Each replay leaves its result in the same tensors."""
+        """Record the step without making it, and return its replay, which always returns the same tensors."""
         if self._waits:  # A recording that fails halfway leaves CUDA's generator and allocator unusable.
             raise RuntimeError("the network reads a value back from the device")
         graph = torch.cuda.CUDAGraph()
@@ -144,6 +149,7 @@ class CudaGraphs:
 
 
 def recorder_for(device: str) -> CudaGraphs | None:
+    """Return a recorder of steps for this device, or None if it has no graphs."""
     return CudaGraphs(device) if device.startswith("cuda") else None
 
 

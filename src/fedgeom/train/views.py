@@ -1,7 +1,7 @@
-"""Random views of whole batches of images, shaped (image, height, width, channel), on the images' device.
+"""Random views of whole batches of images, shaped (image, height, width, channel), made on the images' device.
 
-Draws are made on the CPU, one for each image. So nothing waits for the device, and a seed gives the
-same views on all of them.
+A stage names the views that it trains on, and `image_steps` makes them. The draws are made on the CPU, one for each
+image, so nothing waits for the device and a seed gives the same views on every device.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ _STRONG_DEPTH = 3
 
 
 def weak(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
-    """A flip by chance, and a shift that mirrors the edge."""
+    """Flip each image by chance, and shift it with its edge mirrored."""
     return _shifted(planar(images), settings, rng).permute(0, 2, 3, 1)
 
 
 def strong(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
-    """Three random operations at random strengths, a grey square, and then the weak view."""
+    """Apply RandAugment's three random operations at random strengths, a grey square, and then the weak view."""
     planes = planar(images)
     for _ in range(_STRONG_DEPTH):
         choices = rng.integers(len(STRONG_OPERATIONS), size=len(planes))
@@ -47,7 +47,7 @@ class OfFirst:
 
 
 def jittered(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
-    """FedLSR's: a flip by chance, four changes of colour in a random order 4 times in 5, and grey 1 time in 5."""
+    """Return FedLSR's view: a flip by chance, shuffled colour changes 4 times in 5, and grey 1 time in 5."""
     planes, count = _shifted(planar(images), settings.model_copy(update={"shift": 0}), rng), len(images)
     orders = rng.permuted(np.tile(np.arange(1, len(JITTERS)), (count, 1)), axis=1) * (rng.random((count, 1)) < 0.8)
     for choices in orders.T:
@@ -57,28 +57,30 @@ def jittered(images: torch.Tensor, settings: PixelSettings, rng: np.random.Gener
 
 
 def rotated(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
-    return rotate(planar(images), sent(rng.random(len(images), np.float32), images)).permute(0, 2, 3, 1)
+    """Rotate each image by up to 30° either way."""
+    return rotate(planar(images), to_device_of(rng.random(len(images), np.float32), images)).permute(0, 2, 3, 1)
 
 
 def planar(images: torch.Tensor) -> torch.Tensor:
+    """Return the images shaped (image, channel, height, width), as the operations take them."""
     return images.permute(0, 3, 1, 2).contiguous()
 
 
 def apply_chosen(
     planes: torch.Tensor, operations: Sequence[Operation], choices: np.ndarray, strengths: np.ndarray
 ) -> torch.Tensor:
-    """Sorted by operation, each runs once, on its own images alone."""
+    """Give each image the operation that `choices` names. Each operation runs once, on all of its images."""
     order = np.argsort(choices, kind="stable")
     counts = np.bincount(choices, minlength=len(operations)).tolist()
-    groups = planes.index_select(0, sent(order, planes)).split(counts)
-    own_strengths = sent(strengths[order], planes).split(counts)
-    done = [do(group, own) for do, group, own in zip(operations, groups, own_strengths, strict=True) if len(group)]
-    return torch.cat(done).index_select(0, sent(order.argsort(), planes))
+    groups = planes.index_select(0, to_device_of(order, planes)).split(counts)
+    grouped = to_device_of(strengths[order], planes).split(counts)
+    done = [do(group, amount) for do, group, amount in zip(operations, groups, grouped, strict=True) if len(group)]
+    return torch.cat(done).index_select(0, to_device_of(order.argsort(), planes))
 
 
-def sent(draws: np.ndarray | torch.Tensor, beside: torch.Tensor) -> torch.Tensor:
-    """Only CUDA takes its own copy before it returns. MPS would read the array after it is gone."""
-    return torch.as_tensor(draws).to(beside.device, non_blocking=beside.is_cuda)
+def to_device_of(draws: np.ndarray | torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """Copy draws to a tensor's device. Only CUDA may return early: MPS would read the array after it is gone."""
+    return torch.as_tensor(draws).to(tensor.device, non_blocking=tensor.is_cuda)
 
 
 def _with_grey_square(planes: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
@@ -87,11 +89,11 @@ def _with_grey_square(planes: torch.Tensor, rng: np.random.Generator) -> torch.T
 
     def covered(size: int) -> torch.Tensor:
         offsets = np.arange(size) - rng.integers(size, size=(count, 1))
-        return sent((((offsets >= -reach) & (offsets < reach)) * 255).astype(np.uint8), planes)
+        return to_device_of((((offsets >= -reach) & (offsets < reach)) * 255).astype(np.uint8), planes)
 
     square = covered(height)[:, None, :, None] & covered(width)[:, None, None, :]
     # With bit masks, as `torch.where` on bytes is several times slower.
-    return (planes & ~square) | (sent(np.array(_GREY, np.uint8), planes)[:, None, None] & square)
+    return (planes & ~square) | (to_device_of(np.array(_GREY, np.uint8), planes)[:, None, None] & square)
 
 
 def _shifted(planes: torch.Tensor, settings: PixelSettings, rng: np.random.Generator) -> torch.Tensor:
@@ -105,5 +107,5 @@ def _shifted(planes: torch.Tensor, settings: PixelSettings, rng: np.random.Gener
     rows, columns = sources(height), sources(width)
     columns = np.where((rng.random((count, 1)) < 0.5) & settings.flip, width - 1 - columns, columns)
     lines = np.arange(count * channels).reshape(count, channels, 1) * height + rows[:, None]
-    moved = planes.view(-1, width).index_select(0, sent(lines.ravel(), planes)).view_as(planes)
-    return moved.gather(3, sent(columns, planes)[:, None, None].expand_as(planes))
+    moved = planes.view(-1, width).index_select(0, to_device_of(lines.ravel(), planes)).view_as(planes)
+    return moved.gather(3, to_device_of(columns, planes)[:, None, None].expand_as(planes))

@@ -13,6 +13,8 @@ from fedgeom.utils.settings import NonNegative
 
 
 class SCE(Method):
+    """The settings of FedAvg on symmetric cross-entropy."""
+
     name = "sce"
     summary = "FedAvg on symmetric cross-entropy, which tolerates wrong labels."
     paper = "Wang et al., ICCV 2019"
@@ -26,6 +28,8 @@ class SCE(Method):
 
 
 class SCERounds(Rounds):
+    """Rounds whose loss is α·CE + β·RCE."""
+
     def __init__(self, task: Task, settings: SCE) -> None:
         super().__init__(task)
         self.settings = settings

@@ -17,6 +17,8 @@ from fedgeom.utils.lazy import torch
 
 
 class PixelScaling(Survey):
+    """Pools the sites' histograms of levels and labels, and hands out the tensors that no round carries."""
+
     name = Scaling.name
 
     def __init__(self, task: Task) -> None:
@@ -47,7 +49,7 @@ class PixelScaling(Survey):
         return state[self.name]["weights"] | class_shares(state[self.name]["labels"])
 
     def handout(self, state: State, site: str) -> Record:
-        """The tensors that no round will carry."""
+        """Return the frozen tensors, and the starting values of the personal ones."""
         network, weights = self.task.network, state[self.name]["weights"]
         return {"unshared": network.having("frozen", weights) | network.having("local", weights)}
 
@@ -58,5 +60,5 @@ class PixelScaling(Survey):
         return record.get("labels")
 
     def view(self, samples: Samples, handout: Record, key: Key) -> Samples:
-        """The images go to the device once, as bytes."""
+        """Move the site's images to the device, once and as bytes."""
         return replace(samples, x=samples.x.to(self.task.hardware.device))

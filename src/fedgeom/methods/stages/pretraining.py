@@ -22,6 +22,8 @@ _WIDEST = 512
 
 
 class Pretraining(Rounds):
+    """Rounds of SimCLR on the backbone and a projector, which is dropped after the last round."""
+
     name = "pretrain"
 
     def __init__(self, task: Task) -> None:
@@ -68,7 +70,7 @@ class Pretraining(Rounds):
         return Findings(representations={"untrained": untrained, "pretrained": untrained | self.model(state)})
 
     def begin(self, visit: Visit) -> Local:
-        weights = {name: own for name, own in self.received(visit).items() if name not in CLASSIFIER}
+        weights = {name: weight for name, weight in self.received(visit).items() if name not in CLASSIFIER}
         return Local(weights, rows={"x": visit.samples.x})
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
@@ -77,7 +79,7 @@ class Pretraining(Rounds):
 
 
 def _projected(weights: Tensors, features: torch.Tensor) -> torch.Tensor:
-    """The projector is only ever trained, so its BatchNorm needs no running statistics."""
+    """Apply the projector. It is only ever trained, so its BatchNorm needs no running statistics."""
     hidden = through("projector.first", weights, features)
     scale, shift = weights["projector.norm.weight"], weights["projector.norm.bias"]
     normalised = torch.nn.functional.batch_norm(hidden, None, None, scale, shift, training=True)
@@ -85,4 +87,4 @@ def _projected(weights: Tensors, features: torch.Tensor) -> torch.Tensor:
 
 
 def _backbone(weights: Tensors) -> Tensors:
-    return {name: own for name, own in weights.items() if name.startswith("backbone.")}
+    return {name: weight for name, weight in weights.items() if name.startswith("backbone.")}

@@ -1,4 +1,4 @@
-"""Rounds of local training and averaging: the stage that most methods refine."""
+"""Rounds of local training and averaging. Most methods, and most users' own, are a subclass of `Rounds`."""
 
 from __future__ import annotations
 
@@ -31,9 +31,17 @@ _STACK_BYTES = 2**29
 
 
 class Rounds(Stage, Learner):
-    """FedAvg on cross-entropy. A subclass overrides the slots in which its method differs.
+    """FedAvg on cross-entropy. A subclass overrides only the slots in which its method differs.
 
-    Its record is broadcast whole, but for the entry `server`.
+    A round calls the slots in this order:
+
+    1. At the coordinator: `candidates`, `broadcast` and `private`.
+    2. At each site: `begin`, `optimizer` and `batches`. Then for each batch `loss`, `probe`, `correct` and `project`,
+       which `Learner` describes. Then `end`, which calls `share`, `keep` and `report`.
+    3. At the coordinator: `means` and `update`.
+
+    The stage's record holds the shared `weights` and whatever a subclass adds in `start`. It is broadcast, except for
+    the entry `server`, which is for state that stays with the coordinator.
     """
 
     name = "train"
@@ -46,6 +54,7 @@ class Rounds(Stage, Learner):
         self.task = task
         self.length = task.rounds
         self.rounds_before = task.pretraining_rounds
+        """How many of the run's rounds come before this stage's first."""
         self.views: Mapping[str, View] = {"x": weak}
         """From pixels: the columns of a batch that are random views of its images."""
         self.uploads = {
@@ -54,7 +63,13 @@ class Rounds(Stage, Learner):
         }
 
     def lasting(self, length: int, after: Rounds | None = None, name: str | None = None) -> Self:
-        """Make it one of a method's several runs of rounds. Each needs a name of its own."""
+        """Make this one of a method's several stages of rounds, and return it.
+
+        Args:
+            length: Its number of rounds.
+            after: The stage whose round numbers it continues.
+            name: Its name, which must differ from those of the other stages.
+        """
         self.length, self.name = length, name or self.name
         self.rounds_before = self.rounds_before if after is None else after.rounds_before + after.length
         return self
@@ -62,10 +77,12 @@ class Rounds(Stage, Learner):
     # At the coordinator.
 
     def start(self, state: State, key: Key) -> Record:
+        """Start from the weights that earlier stages trained, or else from new ones."""
         network = self.task.network
         return {"weights": network.having("averaged", latest_weights(state) or network.initial_weights(key))}
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
+        """Draw the round's cohort from `candidates`, and send it `broadcast` and `private`."""
         if number == self.length:
             return None
         sites = self.candidates(state)
@@ -76,27 +93,31 @@ class Rounds(Stage, Learner):
         )
 
     def candidates(self, state: State) -> Sequence[str]:
+        """Return the sites from which this round's cohort is drawn. By default they are all the sites."""
         return self.task.sites
 
     def broadcast(self, state: State, number: int) -> Record:
+        """Return the message for every site in round `number`, counted from 0. By default it is the record."""
         withheld = ("server",) if self.task.train.restart else ("server", "weights")
         return {name: value for name, value in state[self.name].items() if name not in withheld}
 
     def private(self, state: State, cohort: Sequence[str]) -> Mapping[str, Record]:
+        """Return additions to the message for single sites of the cohort, by site name."""
         return {}
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
+        """Return the record with the entries that `update` makes of the replies' `means`."""
         if not replies["share"]:  # No site had anything to train on.
             return state[self.name]
         return state[self.name] | self.update(state[self.name], number, self.means(replies))
 
     def means(self, replies: Record) -> Record:
-        """A summed field is taken to be weighted by the sites' shares, and becomes a weighted mean."""
+        """Return the replies with each summed field divided by the total share, which makes it a weighted mean."""
         summed = [name for name in replies if name != "share" and self.uploads[name].combine == "sum"]
         return replies | {name: map_leaves(lambda total: total / replies["share"], replies[name]) for name in summed}
 
     def update(self, record: Record, number: int, means: Record) -> Record:
-        """The entries of the record that change. By default, those that the sites sent means for."""
+        """Return the entries of the record that change in this round. By default each becomes its namesake's mean."""
         return {name: mean for name, mean in means.items() if name in record}
 
     def model(self, state: State) -> Tensors:
@@ -108,7 +129,7 @@ class Rounds(Stage, Learner):
     # At a site.
 
     def received(self, visit: Visit) -> Tensors:
-        """The whole model that the visit starts from, with its frozen tensors and the site's own."""
+        """Return the whole model that the visit starts from: the shared, frozen and personal tensors."""
         network = self.task.network
         if "weights" in visit.message:
             shared = visit.message["weights"]
@@ -119,28 +140,32 @@ class Rounds(Stage, Learner):
         return whole_model(visit, shared)
 
     def begin(self, visit: Visit) -> Local:
+        """Return the weights, rows and carry that local training starts from. Each column of the rows is batched."""
         return Local(self.received(visit), rows={"x": visit.samples.x, "y": visit.samples.y})
 
     def optimizer(self, visit: Visit) -> TrainSettings:
-        """The settings of this visit's local training."""
+        """Return the settings of this visit's local training. By default they are `[train]`."""
         return self.task.train
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
+        """Return each step's row `numbers`, shaped (step, row). Random draws added beside them reach the batch."""
         return shuffled_batches(len(start.rows["x"]), self.optimizer(visit), visit.key.child("batches"))
 
     def trained(self, weights: Tensors) -> Tensors:
+        """Return the weights that the optimizer moves, which are neither frozen nor running statistics."""
         return self.task.network.trained(weights)
 
     def parameters(self, weights: Tensors) -> Tensors:
-        """Those that are trained and then averaged. Penalties, norms and server steps concern these alone."""
+        """Return the weights that are trained and then averaged. Penalties and server steps concern these alone."""
         return self.trained(self.task.network.having("averaged", weights))
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
+        """Return the mean of `row_losses` over the batch's real rows, and the carry unchanged."""
         logits = self.task.network.logits(weights, batch["x"])
         return masked_mean(self.row_losses(logits, batch["y"]), batch["mask"]), carry
 
     def stacked_loss(self) -> Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]:
-        """For a linear head `torch.vmap` costs as much as the arithmetic, and `row_losses` does not need it."""
+        """Avoid `torch.vmap` for a linear head on `row_losses`, where it would cost as much as the arithmetic."""
         if type(self).loss is not Rounds.loss or type(self.task.network) is not Linear:
             return super().stacked_loss()
 
@@ -153,9 +178,11 @@ class Rounds(Stage, Learner):
         return loss
 
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        """Return a loss for each row, given logits shaped (rows, classes) and labels. It is the simplest slot."""
         return cross_entropy(logits, y)
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
+        """Return the site's reply, with each summed field multiplied by its share, and its new memory."""
         network, share = self.task.network, self.share(visit, trained)
         shared = network.having("averaged", trained.weights)
         kept = self.keep(visit, trained)
@@ -173,14 +200,15 @@ class Rounds(Stage, Learner):
         return Outcome(reply | {"share": share}, memory or None)
 
     def report(self, visit: Visit, trained: Local) -> Record:
-        """What the site sends beside its weights. Declare each field in `uploads`."""
+        """Return what the site sends beside its weights. Each field must be declared in `uploads`."""
         return {}
 
     def keep(self, visit: Visit, trained: Local) -> Record:
-        """What the site remembers for its next visit, as `memory`."""
+        """Return what the site is to remember. `memory` returns it at the next visit."""
         return {}
 
     def share(self, visit: Visit, trained: Local) -> float:
+        """Return the site's weight in the average. By default it follows `train.weighting`."""
         return size_of(visit, self.task)
 
     def memory(self, visit: Visit) -> Record:
@@ -206,6 +234,7 @@ class Rounds(Stage, Learner):
     # The slots above, put through the loop.
 
     def site_step(self, visit: Visit) -> Outcome:
+        """Put one site through `begin`, the training loop and `end`."""
         task, start, settings = self.task, self.begin(visit), self.optimizer(visit)
         batches = self.batches(visit, start)
         if task.from_pixels:
@@ -216,18 +245,19 @@ class Rounds(Stage, Learner):
         return self.end(visit, trained)
 
     def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
+        """Train heads whose sites have the same optimizer settings as one computation."""
         if self.task.from_pixels or not self.fixed_shapes:
             yield from super().stacked_steps(visits)
             return
         for settings, alike in groupby(visits, self.optimizer):
             for stack in _stacks((visit, self.begin(visit)) for visit in alike):
-                own_visits, starts = zip(*stack, strict=True)
-                batches = [*map(self.batches, own_visits, starts)]
-                yield from map(self.end, own_visits, train_stacked(self, settings, starts, batches))
+                stacked, starts = zip(*stack, strict=True)
+                batches = [*map(self.batches, stacked, starts)]
+                yield from map(self.end, stacked, train_stacked(self, settings, starts, batches))
 
 
 def size_of(visit: Visit, task: Task) -> int:
-    """The site's weight in an ordinary average."""
+    """Return the site's weight in an ordinary average, as `train.weighting` defines it."""
     return {"samples": len(visit.samples), "real": visit.samples.real, "uniform": 1}[task.train.weighting]
 
 
@@ -249,7 +279,7 @@ def whole_model(visit: Visit, shared: Tensors) -> Tensors:
 
 
 def _stacks(sites: Iterable[tuple[Visit, Local]]) -> Iterator[list[tuple[Visit, Local]]]:
-    """Runs of sites that have the same columns, and together fit in `_STACK_BYTES`."""
+    """Yield groups of consecutive sites that have the same columns, and together fit in `_STACK_BYTES`."""
     stack: list[tuple[Visit, Local]] = []
     used = 0
     for visit, start in sites:
