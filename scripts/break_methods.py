@@ -26,24 +26,24 @@ PASSED, ASSERTED, CRASHED = 0, 10, 11
 
 # A method, a file in src/fedgeom, a file in tests/methods and pytest's -k. Then the line, and its broken version.
 TABLE = """
-fedjoint stats/label_noise.py test_fedjoint.py worked_belief
+fedjoint stats/label_noise.py test_fedjoint.py worked_posterior
 - return normalised(p * self.emitted)
 + return normalised(p * self._transition_by_row)
 
 fedjoint stats/label_noise.py test_fedjoint.py leaves_its_own_row_out
-- return (by_row * totals - belief).clamp(min=1e-9) / (totals - belief)
+- return (by_row * totals - posterior).clamp(min=1e-9) / (totals - posterior)
 + return by_row
 
-fedjoint methods/fedjoint/site_half.py test_fedjoint.py summed_gradient
-- residuals = expected.sub_(believed).mul_((folds != torch.arange(FOLDS)[:, None])[:, None])
-+ residuals = expected.sub_(believed)
+fedjoint methods/fedjoint/site_fit.py test_fedjoint.py summed_gradient
+- residuals = expected.sub_(targets).mul_((folds != torch.arange(FOLDS)[:, None])[:, None])
++ residuals = expected.sub_(targets)
 
-fedjoint methods/fedjoint/site_half.py test_fedjoint.py leaves_its_fold_out
-- return torch.cat([_of_own_fold(logits, folds) for logits, folds in self._blocks], -1)
-+ return torch.cat([_of_own_fold(logits, (folds + 1) % FOLDS) for logits, folds in self._blocks], -1)
+fedjoint methods/fedjoint/site_fit.py test_fedjoint.py leaves_its_fold_out
+- return torch.cat([_of_held_out_head(logits, folds) for logits, folds in self._blocks], -1)
++ return torch.cat([_of_held_out_head(logits, (folds + 1) % FOLDS) for logits, folds in self._blocks], -1)
 
 fedjoint methods/fedjoint/fit.py test_fedjoint.py balances_the_penalty
-- gradients = replies["gradients"][name] + penalty * own["heads"]
+- gradients = replies["gradients"][name] + penalty * entry["heads"]
 + gradients = replies["gradients"][name]
 
 fedjoint methods/fedjoint/auditing.py test_trust_and_faults.py rare_label_needs_higher_odds

@@ -8,11 +8,12 @@ from sklearn.linear_model import LogisticRegression
 
 import fedgeom
 from fedgeom.core.random import Key
-from fedgeom.methods.fedjoint.candidates import Contest
-from fedgeom.methods.fedjoint.site_half import SiteFit
-from fedgeom.methods.fedjoint.whitening import FOLDS
+from fedgeom.methods.fedjoint.candidates import Selection
+from fedgeom.methods.fedjoint.folds import FOLDS
+from fedgeom.methods.fedjoint.site_fit import SiteFit
 from fedgeom.stats import label_noise
-from fedgeom.stats.label_noise import INVERSE_TEMPERATURES, Confusions, Likelihood, Scattered
+from fedgeom.stats.constants import FEDJOINT
+from fedgeom.stats.label_noise import ClassConditionalNoise, Likelihood, UniformNoise
 from fedgeom.stats.softmax_heads import discriminant, newton_step
 
 COUNTS = torch.tensor([[[60.0, 2], [30, 8]], [[5, 10], [5, 80]]])
@@ -23,14 +24,14 @@ NOISY = {
 }
 
 
-class TenImaginedRows(Confusions):
-    imagined_rows = 10
+class TenPseudoCounts(ClassConditionalNoise):
+    pseudo_counts = 10
 
 
 def worked_sites(y):
-    mass = torch.stack([label_noise.class_mass(own) for own in COUNTS])
-    shares, errors = mass / mass.sum(0), [TenImaginedRows(other) for other in COUNTS.flip(0)]
-    return [Likelihood(torch.tensor(y), *own, False) for own in zip(COUNTS, errors, shares, strict=True)]
+    mass = torch.stack([label_noise.class_mass(counts) for counts in COUNTS])
+    shares, errors = mass / mass.sum(0), [TenPseudoCounts(other) for other in COUNTS.flip(0)]
+    return [Likelihood(torch.tensor(y), *each, False) for each in zip(COUNTS, errors, shares, strict=True)]
 
 
 def test_worked_noise_model():
@@ -41,12 +42,12 @@ def test_worked_noise_model():
     close((first.emitted + second.emitted).sum(1), [1, 1])
 
 
-def test_worked_belief_and_likelihood():
+def test_worked_posterior_and_likelihood():
     first, second = worked_sites([1])
     p = torch.tensor([[0.5], [0.5]])
-    close(first.belief(p)[:, 0], [0.768519, 0.231481])
+    close(first.posterior(p)[:, 0], [0.768519, 0.231481])
     close(first.scores(p, counted=0 * p)[0], -1.659229)
-    close(second.belief(p)[:, 0], [0.047280, 0.952720])
+    close(second.posterior(p)[:, 0], [0.047280, 0.952720])
 
 
 def test_initial_counts():
@@ -55,13 +56,13 @@ def test_initial_counts():
 
 def test_scattered_errors_borrow_the_pooled_rate():
     keep = (68 + 200 * 153 / 200) / 300
-    close(Scattered(COUNTS.sum(0)).transition(COUNTS[0]), [[keep, 1 - keep], [1 - keep, keep]])
+    close(UniformNoise(COUNTS.sum(0)).transition(COUNTS[0]), [[keep, 1 - keep], [1 - keep, keep]])
 
 
 def test_a_class_never_seen_here_is_confused_as_it_is_elsewhere():
     elsewhere = torch.tensor([[50.0, 0, 15], [0, 50, 0], [0, 0, 50]])
-    own = torch.tensor([[40.0, 10, 0], [10, 40, 0], [0, 0, 0]])
-    close(Confusions(elsewhere).transition(own)[:, 2], [0.2 * 17.5 / 20, 0.2 * 2.5 / 20, 0.8])
+    each = torch.tensor([[40.0, 10, 0], [10, 40, 0], [0, 0, 0]])
+    close(ClassConditionalNoise(elsewhere).transition(each)[:, 2], [0.2 * 17.5 / 20, 0.2 * 2.5 / 20, 0.8])
 
 
 def test_a_score_leaves_its_own_row_out_of_the_counts():
@@ -73,13 +74,13 @@ def test_a_score_leaves_its_own_row_out_of_the_counts():
 @pytest.mark.parametrize("conditional", [False, True])
 def test_all_temperatures_at_once_are_each_by_itself(conditional, monkeypatch):
     monkeypatch.setattr(label_noise, "_BLOCK", 1)
-    own = replace(worked_sites([0, 1, 1] * 100)[0], conditional=conditional)
-    logits, priors = Key("logits").normal(2, 300), Key("priors").normal(len(INVERSE_TEMPERATURES), 2)
-    totals, forecasts = own.by_temperature(logits, priors)
-    for t, prior, total, forecast in zip(INVERSE_TEMPERATURES, priors, totals, forecasts, strict=True):
+    each = replace(worked_sites([0, 1, 1] * 100)[0], conditional=conditional)
+    logits, priors = Key("logits").normal(2, 300), Key("priors").normal(len(FEDJOINT.inverse_temperatures), 2)
+    totals, forecasts = each.by_temperature(logits, priors)
+    for t, prior, total, forecast in zip(FEDJOINT.inverse_temperatures, priors, totals, forecasts, strict=True):
         p = (t * logits + prior[:, None]).softmax(0)
-        close(total, own.scores(p, 0 * p)[conditional], 1e-3)
-        close(forecast, own.forecast(p).sum(1), 1e-3)
+        close(total, each.scores(p, 0 * p)[conditional], 1e-3)
+        close(forecast, each.forecast(p).sum(1), 1e-3)
 
 
 def test_the_newton_step_solves_its_model_of_the_hessian():
@@ -100,25 +101,26 @@ def test_the_start_divides_two_classes_halfway_between_their_means():
 
 
 def scores_of(recognition=0.8, **entries):
-    """Under names such as `joint_scattered`: the joint and the conditional score, and the share of blunders."""
+    """Under names such as `joint_scattered`: the joint and the conditional score, and the share of confident_errors."""
     keys = ("joint", "conditional", "blunders")
     return {
-        f"{name.replace('_', ' ')} 0.3": dict(zip(keys, own, strict=True)) | {"recognition": recognition}
-        for name, own in entries.items()
+        f"{name.replace('_', ' ')} 0.3": dict(zip(keys, each, strict=True)) | {"recognition": recognition}
+        for name, each in entries.items()
     }
 
 
 @pytest.mark.parametrize(
-    ("gain", "blunders", "errors"), [(0.02, 0, "scattered"), (0.02, 0.01, "confusions"), (0.03, 0, "confusions")]
+    ("gain", "confident_errors", "errors"),
+    [(0.02, 0, "scattered"), (0.02, 0.01, "confusions"), (0.03, 0, "confusions")],
 )
-def test_confusions_need_a_clear_win_unless_some_labels_are_surely_wrong(gain, blunders, errors):
-    scores = scores_of(joint_scattered=(0, 0, blunders), joint_confusions=(gain, gain, 0))
-    assert Contest(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == errors
+def test_confusions_need_a_clear_win_unless_some_labels_are_surely_wrong(gain, confident_errors, errors):
+    scores = scores_of(joint_scattered=(0, 0, confident_errors), joint_confusions=(gain, gain, 0))
+    assert Selection(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == errors
 
 
 def test_confusions_cannot_win_where_the_classes_are_not_recognised():
     scores = scores_of(recognition=0.4, joint_scattered=(0, 0, 0.1), joint_confusions=(0.1, 0.1, 0.2))
-    assert Contest(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == "scattered"
+    assert Selection(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == "scattered"
 
 
 def test_halfway_the_hopeless_leave_and_the_leader_tries_other_penalties():
@@ -128,8 +130,8 @@ def test_halfway_the_hopeless_leave_and_the_leader_tries_other_penalties():
         conditional_scattered=(0, 0.2, 0),
         conditional_confusions=(0, 0.23, 0.3),
     )
-    contest = Contest(["joint", "conditional"], ["scattered", "confusions"], [0.3, 1.0])
-    assert [own.name for own in contest.finalists(scores)] == [
+    selection = Selection(["joint", "conditional"], ["scattered", "confusions"], [0.3, 1.0])
+    assert [each.name for each in selection.finalists(scores)] == [
         "joint confusions 0.3",
         "conditional scattered 0.3",
         "conditional confusions 0.3",
@@ -140,7 +142,7 @@ def test_halfway_the_hopeless_leave_and_the_leader_tries_other_penalties():
 def test_the_features_are_as_specified():
     stages, sites = build(NOISY)
     done = run_stages(stages[:1], sites)
-    z = torch.cat([stages[0].view(own, stages[0].handout(done.state, ""), Key(0)).x for own in sites.values()])
+    z = torch.cat([stages[0].view(each, stages[0].handout(done.state, ""), Key(0)).x for each in sites.values()])
     w = np.linalg.eigvalsh(np.cov(NOISY["data"]["train"]["embedding"].T, bias=True))
     variances = w / (w + 3 * w.mean())
     close(z[:, :-1].mean(0), 0)
@@ -149,23 +151,23 @@ def test_the_features_are_as_specified():
     close(done.state["whitening"]["mean_squares"], z.square().mean(0))
 
 
-def test_the_summed_gradient_is_autograd_on_the_cross_entropy_to_sharpened_beliefs():
+def test_the_summed_gradient_is_autograd_on_the_cross_entropy_to_sharpened_posteriors():
     stages, sites = build(NOISY)
     done = run_stages(stages, sites)
     second, third = (done.messages("fit")[n * len(sites) : (n + 1) * len(sites)] for n in (1, 2))
     for name, estimates in third[0][0].message["candidates"].items():
         heads, objective = estimates["heads"].clone().requires_grad_(), 0
         for (request, _), (_, sent) in zip(third, second, strict=True):
-            own = stages[0].view(sites[request.site], stages[0].handout(done.state, ""), Key(0))
-            fit = SiteFit(own, stages[1].contest.named(name), estimates, sent.reply["counts"][name], len(sites))
+            each = stages[0].view(sites[request.site], stages[0].handout(done.state, ""), Key(0))
+            fit = SiteFit(each, stages[1].selection.named(name), estimates, sent.reply["counts"][name], len(sites))
             likelihood, sharpness = fit.refit.likelihood, max(1, 1.5 * fit.refit.inverse_temperature)
             prior = fit.class_mass.log()
             for fold in range(FOLDS):
-                rows = own.groups % FOLDS != fold
-                logits = own.x[rows] @ heads[fold].T
-                beliefs = (sharpness * logits.detach() + prior + likelihood.emitted.T[rows].log()).softmax(1)
+                rows = each.groups % FOLDS != fold
+                logits = each.x[rows] @ heads[fold].T
+                posteriors = (sharpness * logits.detach() + prior + likelihood.emitted.T[rows].log()).softmax(1)
                 shifted = logits + prior + likelihood.share.log() * likelihood.conditional
-                objective += torch.nn.functional.cross_entropy(shifted, beliefs, reduction="sum")
+                objective += torch.nn.functional.cross_entropy(shifted, posteriors, reduction="sum")
         objective.backward()
         assert heads.grad.abs().max() > 0.5
         close(sum(response.reply["gradients"][name] for _, response in third), heads.grad, 1e-3)
@@ -180,11 +182,11 @@ def test_a_row_is_judged_by_the_head_that_leaves_its_fold_out():
 def test_the_heads_rest_where_the_gradient_balances_the_penalty():
     stages, sites = build(NOISY, {"method.fedjoint.exchanges": 6})
     done, fit = run_stages(stages, sites), stages[1]
-    heads = {name: own["heads"] for name, own in done.state["fit"].items()}
-    balancing = {name: -fit.contest.named(name).penalty * own for name, own in heads.items()}
+    heads = {name: each["heads"] for name, each in done.state["fit"].items()}
+    balancing = {name: -fit.selection.named(name).penalty * each for name, each in heads.items()}
     after = fit.apply(done.state, fit.length - 1, done.messages("fit")[-1][1].reply | {"gradients": balancing})
-    for name, own in heads.items():
-        close(after[name]["heads"], own)
+    for name, each in heads.items():
+        close(after[name]["heads"], each)
 
 
 def test_with_one_site_the_two_likelihoods_coincide():
@@ -197,10 +199,10 @@ def test_with_one_site_the_two_likelihoods_coincide():
 
 TURN = torch.linalg.qr(Key("turn").normal(8, 8))[0]
 CHANGES = {
-    "scaling": lambda own: replace(own, x=own.x * 1e-6),
-    "shifting": lambda own: replace(own, x=own.x + 100),
-    "rotating": lambda own: replace(own, x=own.x @ TURN),
-    "renaming": lambda own: replace(own, y=torch.tensor([2, 0, 3, 1])[own.y]),
+    "scaling": lambda each: replace(each, x=each.x * 1e-6),
+    "shifting": lambda each: replace(each, x=each.x + 100),
+    "rotating": lambda each: replace(each, x=each.x @ TURN),
+    "renaming": lambda each: replace(each, y=torch.tensor([2, 0, 3, 1])[each.y]),
 }
 
 
@@ -208,7 +210,7 @@ CHANGES = {
 def test_with_fixed_folds_no_flag_depends_on_units_or_names(change):
     stages, sites = build(NOISY)
     before = run_stages(stages, sites)
-    after = run_stages(stages, {name: CHANGES[change](own) for name, own in sites.items()})
+    after = run_stages(stages, {name: CHANGES[change](each) for name, each in sites.items()})
     for site in sites:
         assert before.audit(site).flagged.any()
         assert torch.equal(after.audit(site).flagged, before.audit(site).flagged)

@@ -17,10 +17,10 @@ def test_each_site_and_class_gets_a_verdict_in_the_terminal_and_the_summary(tmp_
     clear["label"][:3] = "fox"
     sites = {"clear": clear, "foggy": blobs(300, seed=1, distance=0.7), "small": blobs(40, seed=2)}
     done = cli(
-        "fit", *(write_table(tmp_path / f"{name}.npz", own) for name, own in sites.items()), "--out", tmp_path / "out"
+        "fit", *(write_table(tmp_path / f"{name}.npz", each) for name, each in sites.items()), "--out", tmp_path / "out"
     )
     trust = {site["name"]: site["trust"] for site in summary_of(tmp_path / "out")["sites"]}
-    assert {name: own["verdict"] for name, own in trust.items()} == {
+    assert {name: each["verdict"] for name, each in trust.items()} == {
         "clear": "trusted",
         "foggy": "untrustworthy",
         "small": "doubtful",
@@ -79,11 +79,11 @@ def test_rows_of_no_class_and_near_duplicates_are_marked_in_the_audit(tmp_path):
         for row in rows_of(tmp_path / "sites/site-0/audit.csv")
         if row["fault"]
     }
-    assert {row: own for row, own in faults.items() if own[1]} == {
+    assert {row: each for row, each in faults.items() if each[1]} == {
         10: ("near-duplicate", str(other)),
         other: ("near-duplicate", "10"),
     }
-    assert {0, 1, 2, 3} <= {row for row, own in faults.items() if own[0] == "no-class"}
+    assert {0, 1, 2, 3} <= {row for row, each in faults.items() if each[0] == "no-class"}
     assert len(faults) <= 8
     assert done.summary["sites"][0]["near_duplicates"] == 2
 
@@ -110,12 +110,12 @@ def test_fedrgs_pooled_detector_sees_what_a_skewed_site_alone_cannot(stack):
     for detector in ("site", "pooled"):
         settings = {"split.alpha": 0.05, "train.rounds": 8, "method.fedrg.detector": detector}
         done = simulate("fedrg", settings, data, stack=stack)
-        assert {own.combine for own in done.stages[1].uploads.values()} == {"sum"}
+        assert {each.combine for each in done.stages[1].uploads.values()} == {"sum"}
         p_wrong, wrong, truth = [], [], np.unique(data["label"], return_inverse=True)[1]
-        centres = torch.tensor(np.stack([data["embedding"][truth == own].mean(0) for own in range(4)]))
-        for site, own in done.engine._samples.items():
+        centres = torch.tensor(np.stack([data["embedding"][truth == each].mean(0) for each in range(4)]))
+        for site, each in done.engine._samples.items():
             p_wrong.append(done.audit(site).p_wrong)
-            wrong.append(torch.cdist(own.x, centres).argmin(1) != own.y)
+            wrong.append(torch.cdist(each.x, centres).argmin(1) != each.y)
         p_wrong, wrong = torch.cat(p_wrong), torch.cat(wrong)
         areas[detector] = (p_wrong[wrong][:, None] > p_wrong[~wrong]).float().mean()
     assert areas["pooled"] > max(0.95, areas["site"] + 0.1)

@@ -1,4 +1,4 @@
-"""Means and covariances of each class, as sums that add up over sites."""
+"""Means and covariances of each class, as sums that add up over sites. GGEUR and several baselines use them."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ from fedgeom.utils.lazy import torch
 
 
 def class_sums(x: torch.Tensor, y: torch.Tensor, classes: int) -> dict[str, torch.Tensor]:
+    """Return the `counts` and the float64 `sums` of the rows of `x`, shaped (rows, width), for each label in `y`."""
     sums = torch.zeros(classes, x.shape[1], dtype=torch.float64).index_add(0, y, x.double())
     return {"counts": y.bincount(minlength=classes), "sums": sums}
 
 
 def class_means(counts: torch.Tensor, sums: torch.Tensor) -> torch.Tensor:
-    """A class with no rows has the mean 0."""
+    """Return the means that follow from `class_sums`. A class with no rows has the mean 0."""
     return sums / counts.clamp(min=1)[..., None]
 
 
 def class_products(x: torch.Tensor, y: torch.Tensor, classes: int, centred: bool = True) -> torch.Tensor:
-    """Σxxᵀ of each class, as upper triangles.
+    """Return Σxxᵀ of each class as an upper triangle, shaped (class, width·(width + 1)/2).
 
     Without `centred`, n·μμᵀ is added once more. Pooling then gives what GGEUR's slides literally say:
     each site's XXᵀ/n in the place of its covariance.
@@ -33,7 +34,7 @@ def class_products(x: torch.Tensor, y: torch.Tensor, classes: int, centred: bool
 
 
 def covariance(count: int, mean: torch.Tensor, products: torch.Tensor) -> torch.Tensor:
-    """The covariance (divisor n) of one class's pooled rows, from its summed triangle."""
+    """Return the covariance (divisor n) of one class's pooled rows, from its summed triangle of `products`."""
     matrix = mean.new_zeros(len(mean), len(mean))
     rows, columns = _upper(len(mean))
     matrix[rows, columns] = matrix[columns, rows] = products / max(count, 1)
@@ -41,7 +42,7 @@ def covariance(count: int, mean: torch.Tensor, products: torch.Tensor) -> torch.
 
 
 def sampling_factor(covariance: torch.Tensor, exponent: float, ridge: float) -> torch.Tensor:
-    """F such that εF, for standard normal ε, spreads by (λ + ridge)^exponent along each eigenvector.
+    """Return F such that εF, for standard normal ε, spreads by (λ + ridge)^exponent along each eigenvector.
 
     The strongest direction is the first row.
     """
@@ -50,7 +51,7 @@ def sampling_factor(covariance: torch.Tensor, exponent: float, ridge: float) -> 
 
 
 def covering(counts: torch.Tensor, share: float) -> torch.Tensor:
-    """For counts shaped (site, class): whether a site is among the fewest that hold `share` of a class."""
+    """Return whether each site is among the fewest that hold `share` of a class, for `counts` shaped (site, class)."""
     ordered, order = counts.sort(dim=0, descending=True, stable=True)
     held_by_larger = ordered.cumsum(0) - ordered
     needed = held_by_larger < share * counts.sum(0).double() - 1e-9
@@ -58,4 +59,5 @@ def covering(counts: torch.Tensor, share: float) -> torch.Tensor:
 
 
 def _upper(width: int) -> tuple[torch.Tensor, ...]:
+    """Return the row and column numbers of a square matrix's upper triangle."""
     return torch.triu_indices(width, width).unbind()

@@ -1,8 +1,11 @@
-"""Rows that are at fault otherwise than by a wrong label. The inputs are fedjoint's whitened features."""
+"""Faults of rows other than a wrong label, for fedjoint's audit.
+
+`z` holds the whitened features, shaped (row, feature), and `logits` the out-of-fold logits, shaped (class, row).
+"""
 
 from __future__ import annotations
 
-from fedgeom.stats.label_noise import lead
+from fedgeom.stats.label_noise import logit_margin
 from fedgeom.utils.lazy import torch
 
 _FEWEST_ROWS = 50
@@ -19,15 +22,15 @@ _BLOCK_ROWS = 4096
 
 
 def of_no_class(z: torch.Tensor, variances: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-    """The rows that lie far from all data while no class claims them, by the standards of their own site."""
+    """Return whether each row lies far from all data while no class claims it, by the standards of its site."""
     if len(z) < _FEWEST_ROWS:
         return torch.zeros(len(z), dtype=torch.bool)
     distance = (z.square() @ (1 / variances.clamp(min=1e-4 * variances.mean()))).log()
-    return _deviations(_deviations(distance) - _deviations(lead(logits))) > _NO_CLASS_DEVIATIONS
+    return _deviations(_deviations(distance) - _deviations(logit_margin(logits))) > _NO_CLASS_DEVIATIONS
 
 
 def near_duplicates(z: torch.Tensor, y: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-    """For each row, one that is nearly the same but has another label, or −1.
+    """Return, for each row, the number of one that is nearly the same but has another label, or −1.
 
     They look alike to a head, so one of them has a label that it does not predict, and only such rows are
     looked up. At a large site they are compared with a block of rows of like prediction, not with all.
@@ -49,7 +52,7 @@ def near_duplicates(z: torch.Tensor, y: torch.Tensor, logits: torch.Tensor) -> t
 
 
 def _deviations(values: torch.Tensor) -> torch.Tensor:
-    """From the median, in units that the outliers themselves do not stretch."""
+    """Return the distances from the median in robust standard deviations, which outliers do not stretch."""
     centred = values - values.median()
     spread = 1.48 * centred.abs().median()
     return centred / spread if spread > 0 else torch.zeros_like(centred)

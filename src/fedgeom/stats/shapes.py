@@ -1,4 +1,4 @@
-"""How alike the shapes of clouds of points are: a test of GGEUR's premise."""
+"""Measures of how alike the shapes of clouds of points are. A study's report tests GGEUR's premise with them."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ _LEAST_ROWS, _MOST_ROWS = 20, 200
 
 
 def main_axes(x: np.ndarray, count: int) -> np.ndarray:
-    """The directions of most variance, as rows."""
+    """Return the `count` directions in which the rows of `x` vary most, shaped (count, width)."""
     return np.linalg.svd(x - x.mean(0), full_matrices=False)[2][:count]
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For sets of axes shaped (cloud, axis, width): the mean squared cosine between the spaces that they span.
+    """Return the mean squared cosine between the spaces spanned by two sets of axes, each (cloud, axis, width).
 
     It is 1 for the same space, however the axes lie within it, and axes / width for random ones.
     """
@@ -26,7 +26,9 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def across_domains(
     x: np.ndarray, y: np.ndarray, domains: np.ndarray, rng: np.random.Generator
 ) -> dict[str, Any] | None:
-    """Overlaps by what two clouds share. None unless two domains have enough rows of the same two classes.
+    """Return the mean overlaps of clouds by whether they share their class and their domain.
+
+    The result is None unless two domains have enough rows of the same two classes.
 
     Each class of each domain is cut in halves, and a first half is only ever compared with a second. So the
     same class in the same domain shows how much overlap sampling allows.

@@ -1,4 +1,4 @@
-"""Fitting linear softmax heads from sums, in few steps. The inputs are centred and uncorrelated.
+"""Fitting linear softmax heads from sums in few steps, for fedjoint. The inputs are centred and uncorrelated.
 
 A head is shaped (class, feature), and the last feature is a constant.
 """
@@ -16,7 +16,7 @@ _ONE_ROW = 0.3
 
 
 def discriminant(sums: torch.Tensor, variances: torch.Tensor, constant: float, penalty: float) -> torch.Tensor:
-    """Linear discriminant analysis, from the `sums` of each class's inputs, and without class priors.
+    """Return the head of linear discriminant analysis, from the `sums` of each class's inputs, without priors.
 
     It would be overconfident, so it is scaled to favour a typical row's class by ln C at most.
     """
@@ -24,16 +24,16 @@ def discriminant(sums: torch.Tensor, variances: torch.Tensor, constant: float, p
     rows = counts.sum(-2, keepdim=True).clamp(min=1)
     means = sums[..., :-1] / (counts + 1)
     weights = means / (variances[:-1] + 2 * penalty * classes / rows)
-    leads = (weights * means).sum(-1, keepdim=True)
-    scale = (math.log(classes) * rows / (leads * counts).sum(-2, keepdim=True).clamp(min=1e-12)).clamp(max=1)
-    heads = scale * torch.cat([weights, -leads / (2 * constant)], -1)
+    margins = (weights * means).sum(-1, keepdim=True)
+    scale = (math.log(classes) * rows / (margins * counts).sum(-2, keepdim=True).clamp(min=1e-12)).clamp(max=1)
+    heads = scale * torch.cat([weights, -margins / (2 * constant)], -1)
     return heads - heads.mean(-2, keepdim=True)
 
 
 def newton_step(
     gradients: torch.Tensor, curvature: torch.Tensor, variances: torch.Tensor, constant: float, penalty: float
 ) -> torch.Tensor:
-    """The gradients divided by each class's Hessian, taken as a diagonal plus the outer product of one mean.
+    """Return the gradients divided by each class's Hessian, taken as a diagonal plus the outer product of one mean.
 
     `curvature` is Σ wz for each class, where w is the loss's second derivative in that class's logit.
     """

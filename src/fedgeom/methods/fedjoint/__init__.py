@@ -1,6 +1,8 @@
 """fedjoint: a linear classifier and each site's labelling errors, fitted together by likelihood.
 
-The coordinator sees only sums. docs/methods/fedjoint.md tells the whole story.
+The coordinator sees only sums. docs/methods/fedjoint.md gives the objective and the pseudocode. In the order of a run,
+`whitening` prepares the features, `fit` is the coordinator's loop, `site_fit` is a site's part in it, `candidates`
+chooses the model, and `auditing` judges the labels. The constants are in `stats/constants.py`.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from pydantic import Field
 
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.fedjoint.candidates import Contest
+from fedgeom.methods.fedjoint.candidates import Selection
 from fedgeom.methods.fedjoint.fine_tuning import FineTuning
 from fedgeom.methods.fedjoint.fit import JointFit
 from fedgeom.methods.fedjoint.whitening import Whitening
@@ -20,6 +22,8 @@ from fedgeom.utils.settings import Count, Positive
 
 
 class FedJoint(Method):
+    """The settings in `[method.fedjoint]`, and the stages that follow from them."""
+
     name = "fedjoint"
     summary = "Fits the classifier and each site's labelling errors by likelihood. Needs no tuning."
     paper = "This project"
@@ -52,7 +56,7 @@ class FedJoint(Method):
         one_form = len(task.sites) == 1  # The two coincide then.
         forms = [self.likelihood] if self.likelihood != "auto" else ["joint", "conditional"][: 2 - one_form]
         errors = [self.errors] if self.errors != "auto" else ["scattered", "confusions"]
-        fit = JointFit(task, Contest(forms, errors, self.penalties), self.exchanges - 2, self.min_class_rows)
+        fit = JointFit(task, Selection(forms, errors, self.penalties), self.exchanges - 2, self.min_class_rows)
         if not task.from_pixels:
             return [Whitening(task), fit]
         stages = [FrozenFeatures(task), Whitening(task), fit]

@@ -8,18 +8,17 @@ from fedgeom.core.stage import State, Visit
 from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint.fit import JointFit
 from fedgeom.methods.stages.rounds import Rounds
+from fedgeom.stats.constants import FEDJOINT
 from fedgeom.train.learner import Local
 from fedgeom.train.vectors import clipped
 from fedgeom.utils.lazy import torch
 
-_LONGEST_GRADIENT = 1.0
-
 
 class FineTuning(Rounds):
-    """FedAvg from the fitted head, on each row's beliefs about its true class.
+    """FedAvg from the fitted head, on each row's posterior over its true class.
 
     Skewed sites would undo the fit in their first round. So the running statistics stay as they are, the
-    logits are shifted from everyone's class shares to the site's, and long gradients are cut short.
+    logits are shifted from the pooled class shares to the site's, and long gradients are clipped.
     """
 
     def __init__(self, task: Task, fit: JointFit) -> None:
@@ -30,20 +29,20 @@ class FineTuning(Rounds):
         fitted = self._fit.model(state)
         weights = super().start(state, key)["weights"]
         return {
-            "weights": {name: fitted.get(name, own) for name, own in weights.items()},
+            "weights": {name: fitted.get(name, tensor) for name, tensor in weights.items()},
             "brief": self._fit.brief(state),
         }
 
     def begin(self, visit: Visit) -> Local:
         fit = self._fit.final_fit(visit, visit.message["brief"])
-        beliefs = fit.refit.belief.T
-        own, everyones = beliefs.sum(0) + 1, fit.class_mass
-        skew = (own / own.sum()).log() - (everyones / everyones.sum()).log()
-        return Local(self.received(visit), {"x": visit.samples.inputs, "beliefs": beliefs}, {"skew": skew})
+        posteriors = fit.posterior.T
+        here, pooled = posteriors.sum(0) + 1, fit.class_mass
+        skew = (here / here.sum()).log() - (pooled / pooled.sum()).log()
+        return Local(self.received(visit), {"x": visit.samples.inputs, "posteriors": posteriors}, {"skew": skew})
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         logits = self.task.network.logits(weights, batch["x"], training=False) + carry["skew"]
-        return torch.nn.functional.cross_entropy(logits, batch["beliefs"]), carry
+        return torch.nn.functional.cross_entropy(logits, batch["posteriors"]), carry
 
     def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:
-        return clipped(gradients, _LONGEST_GRADIENT), carry
+        return clipped(gradients, FEDJOINT.gradient_clip), carry

@@ -1,4 +1,4 @@
-"""fedjoint's first exchange: features on which one penalty suits any data, and sums to start the heads from."""
+"""fedjoint's first exchange, which makes features on which one penalty suits any data, and sums to start from."""
 
 from __future__ import annotations
 
@@ -9,18 +9,24 @@ from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Samples
 from fedgeom.core.stage import Outcome, State, Upload, Visit
 from fedgeom.methods.base import Task
+from fedgeom.methods.fedjoint.folds import FOLDS, fewest_outside_a_fold, folds_of
 from fedgeom.methods.stages.scaling import deviations, varying
 from fedgeom.methods.stages.survey import Survey
 from fedgeom.models.network import rescale
+from fedgeom.stats.constants import FEDJOINT
 from fedgeom.utils.lazy import torch
 
-FOLDS = 5
-_SHRINKAGE = 3
-"""Directions weaker than about this many mean variances are damped, not whitened."""
 _BLOCK_ROWS = 8192
 
 
 class Whitening(Survey):
+    """Pools the inputs' mean and covariance, and shows later stages centred, uncorrelated features z.
+
+    The mean of ‖z‖² is 1, and a constant is appended in place of a bias. The stage's record holds `inputs` and
+    `transform`, which map x to z; `mean_squares`, the pooled mean of each z²; `class_sums`, the sums of z by label
+    without each fold in turn, shaped (fold, class, feature); and the label counts.
+    """
+
     name = "whitening"
 
     def __init__(self, task: Task) -> None:
@@ -35,13 +41,13 @@ class Whitening(Survey):
     def site_step(self, visit: Visit) -> Outcome:
         classes, width = len(self.task.classes), visit.samples.x.shape[1]
         y = {"labels": visit.samples.y, "real_labels": visit.samples.y[: visit.samples.real]}
-        counts = {name: own.bincount(minlength=classes) for name, own in y.items()}
-        cells = visit.samples.groups % FOLDS * classes + visit.samples.y
+        counts = {name: labels.bincount(minlength=classes) for name, labels in y.items()}
+        cells = folds_of(visit.samples) * classes + visit.samples.y
         second, sums = torch.zeros(width, width).double(), torch.zeros(FOLDS * classes, width + 1).double()
-        for block, own_cells in zip(visit.samples.x.split(_BLOCK_ROWS), cells.split(_BLOCK_ROWS), strict=True):
+        for block, block_cells in zip(visit.samples.x.split(_BLOCK_ROWS), cells.split(_BLOCK_ROWS), strict=True):
             x = block.double()
             second.addmm_(x.T, x)
-            sums.index_add_(0, own_cells, torch.nn.functional.pad(x, (0, 1), value=1))
+            sums.index_add_(0, block_cells, torch.nn.functional.pad(x, (0, 1), value=1))
         by_fold = sums.unflatten(0, (FOLDS, classes))
         moments = {"first": sums[:, :-1].sum(0), "second": second}
         return Outcome({**counts, "moments": moments, "class_sums": by_fold.sum(0) - by_fold})
@@ -59,7 +65,7 @@ class Whitening(Survey):
 
         strengths, directions = torch.linalg.eigh(covariance / scale.outer(scale))
         strengths = strengths.clamp(min=0)
-        gains = 1 / (strengths + _SHRINKAGE * strengths.mean())
+        gains = 1 / (strengths + FEDJOINT.shrinkage * strengths.mean())
         gains /= (gains * strengths).sum()  # So that the mean of ‖z‖² is 1.
         constant, matrix = 3 / len(mean) ** 0.5, directions * gains.sqrt()
         sums, counts = replies["class_sums"].split([len(mean), 1], -1)
@@ -88,13 +94,11 @@ class Whitening(Survey):
         return replace(samples, x=z, second_view=None, replaced=samples.inputs if self.task.from_pixels else x)
 
 
-def fewest_outside_a_fold(samples: Samples) -> int:
-    others = samples.real - (samples.groups[: samples.real] % FOLDS).bincount(minlength=FOLDS)
-    return int(others[others > 0].min())
-
-
 def as_linear_layer(weights: torch.Tensor, offsets: torch.Tensor, state: State, task: Task) -> Tensors:
-    """A head on the whitened features, as one on the rescaled inputs, or on a network's own features."""
+    """Return a head on the whitened features as a layer on the rescaled inputs, or on a network's features.
+
+    `weights` is shaped (class, feature), and `offsets` is added to the logits.
+    """
     inputs, transform = (state[Whitening.name][name] for name in ("inputs", "transform"))
     weight, bias = weights[:, :-1] @ transform["matrix"].T, weights[:, -1] * transform["constant"] + offsets
     if task.from_pixels:
