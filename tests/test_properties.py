@@ -35,7 +35,7 @@ def test_a_split_is_seeded_and_gives_no_row_twice(kind, y, sites, seed):
     split, classes = parse_choice(SPLITS, settings, "split"), [*map(str, range(y.max() + 1))]
     domains = np.array(["art", "photo", "toy"], object)[np.arange(len(y)) % sites]
     try:
-        first, again = (split.deal(y, classes, domains, Key(seed)) for _ in range(2))
+        first, again = (split.assign(y, classes, domains, Key(seed)) for _ in range(2))
     except InputError:
         reject()
     dealt = np.concatenate([*first.values()])

@@ -8,6 +8,8 @@ from fedgeom.utils.settings import Settings
 
 
 class ReportSettings(Settings):
+    """The `[report]` table."""
+
     pages: bool = Field(True, description="Write the reports, and the sites' `audit.html`.")
     pictures: Annotated[int, Field(ge=0, le=50_000)] | None = Field(
         None, description="The most rows with a picture in one [review page](review.md#pictures)."

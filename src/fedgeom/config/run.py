@@ -1,4 +1,4 @@
-"""The settings of one run, checked without touching the data or importing PyTorch."""
+"""The settings of one run, checked without touching the data or importing PyTorch. A `Study` makes them."""
 
 import os
 from collections.abc import Mapping
@@ -31,10 +31,14 @@ MACHINE_KEYS = ("reuse", "device", "tuned")
 
 @dataclass(frozen=True)
 class RunSettings:
+    """Everything that one run is made from, with one field for each section of a study file."""
+
     method: str
     seed: int
     swept: Record
+    """The values that the study's sweep gave this run, by dotted key."""
     recipe: Recipe
+    """The method and its add-ons, with their settings."""
     data: DataSettings
     encoder: EncoderSettings
     split: Split | None
@@ -64,7 +68,7 @@ class RunSettings:
         return self.model.size() if isinstance(self.model, ImageArchitecture) else None
 
     def described(self, defaults: bool = True) -> Record:
-        """Everything that shapes the run, in the shape of a study file."""
+        """Return all that shapes the run, in the form of a study file. Without `defaults`, those are left out."""
         tables: dict[str, Settings | None] = {
             "encoder": self.encoder,
             "split": self.split,
@@ -86,13 +90,17 @@ class RunSettings:
 
 
 def dotted(record: Record) -> Record:
+    """Flatten nested tables into one whose keys are joined by dots, such as `train.rounds`."""
     return {".".join(path): value for path, value in leaves(record)}
 
 
 def resolve(
     tables: Mapping[str, Any], folder: Path, registry: Registry, method: str, seed: int, swept: Record
 ) -> RunSettings:
-    """One run's settings. `tables` are a study's sections, with the swept values already in place."""
+    """Check a study's sections, with the swept values already in place, and return one run's settings.
+
+    Relative paths start at `folder`, and `registry` resolves the name of the method.
+    """
     data = parse_data(tables.get("data", {}), folder)
     split = parse_choice(SPLITS, tables.get("split", {}), "split")
     if data.sites is not None and tables.get("split"):
@@ -136,7 +144,7 @@ def resolve(
 
 
 def encoder_settings(table: Any, folder: Path) -> EncoderSettings:
-    """A name that is a folder, seen from `folder`, is taken to be that folder."""
+    """Check the `[encoder]` table. A name that is a folder, seen from `folder`, is taken to be that folder."""
     if isinstance(table, Mapping) and isinstance(name := table.get("name"), str | os.PathLike):
         path = folder / Path(name).expanduser()
         on_hub = isinstance(name, str) and is_hub_name(name) and not path.is_dir()
@@ -145,7 +153,10 @@ def encoder_settings(table: Any, folder: Path) -> EncoderSettings:
 
 
 def _recipe(registry: Registry, method: str, tables: Any, train: Any) -> tuple[Recipe, TrainSettings]:
-    """A method's own defaults give way to `[train]`, that to the host's table, that to an add-on's, and so on."""
+    """Return the method and its `[train]` settings.
+
+    Later layers win: the method's defaults, `[train]`, the host's table, each add-on's, and the combination's.
+    """
     parse(TrainSettings, train, "train")
     require_known(tables, tables if isinstance(tables, Mapping) else (), "method")
     for name, table in tables.items():
@@ -156,7 +167,7 @@ def _recipe(registry: Registry, method: str, tables: Any, train: Any) -> tuple[R
 
     def settings(kind: type[S], *layers: Mapping[str, Any]) -> S:
         merged = {key: value for layer in (*layers, combination) for key, value in layer.items()}
-        return parse(kind, _own(kind, merged), f"method.{method}")
+        return parse(kind, _keys_of(kind, merged), f"method.{method}")
 
     extras = tuple(settings(add_on, tables.get(add_on.name, {})) for add_on in add_ons)
     recipe = Recipe(settings(host, tables.get(host.name, {})), extras)
@@ -169,8 +180,8 @@ def _check_method_table(registry: Registry, name: str, table: Any) -> None:
     owners: list[type[Settings]] = [*(part for part in parts if part.name in name.split("+")), TrainSettings]
     require_known(table, (key for owner in owners for key in owner.model_fields), f"method.{name}")
     for owner in owners:
-        parse(owner, _own(owner, table), f"method.{name}")
+        parse(owner, _keys_of(owner, table), f"method.{name}")
 
 
-def _own(kind: type[Settings], table: Mapping[str, Any]) -> Record:
+def _keys_of(kind: type[Settings], table: Mapping[str, Any]) -> Record:
     return {key: value for key, value in table.items() if key in kind.model_fields}

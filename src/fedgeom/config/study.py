@@ -1,4 +1,7 @@
-"""A study: a file's tables and any overrides, expanded into one run for each method, seed and swept value."""
+"""A study: the tables of a file and any overrides, expanded into one run for each method, seed and swept value.
+
+`fit` builds a study of one run from its arguments, and `run` reads one from a file.
+"""
 
 import itertools
 import json
@@ -36,7 +39,10 @@ _LISTS = (
 
 @dataclass(frozen=True)
 class Study:
+    """A description of one or more runs. `runs` checks it, and returns the settings of each."""
+
     tables: Record
+    """The content of a study file, not yet checked."""
     folder: Path
     """Where relative paths start."""
 
@@ -56,7 +62,10 @@ class Study:
         return cls(tables, path.parent)
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "Study":
-        """Setting a swept key fixes it. A path given here starts at the working folder."""
+        """Return a copy with these dotted keys set, as `--set` does.
+
+        Setting a swept key fixes its value. A relative path given here starts at the working folder.
+        """
         study = self
         for key, value in overrides.items():
             path = _path(key)
@@ -65,11 +74,11 @@ class Study:
             if path[0] == "data" and path[1:2] and path[1] in (*SOURCES, "folder") and isinstance(value, str | Path):
                 value = Path(value).expanduser().absolute()
             if path == ["data", "corrections"] and isinstance(value, list):
-                value = [Path(own).expanduser().absolute() if isinstance(own, str | Path) else own for own in value]
+                value = [Path(file).expanduser().absolute() if isinstance(file, str | Path) else file for file in value]
             if path == ["encoder", "name"] and isinstance(value, str | Path) and Path(value).is_dir():
                 value = Path(value).absolute()
             if path == ["methods"] and isinstance(value, list | tuple | str):
-                value = [_from_here(own) for own in _distinct("methods", value)]
+                value = [_from_here(method) for method in _distinct("methods", value)]
             if path == ["model", "name"]:
                 value = located(value, Path())
             study = study.with_value(path, value)
@@ -77,11 +86,12 @@ class Study:
 
     def with_value(self, path: list[str], value: Any) -> "Study":
         """Return a copy with the key at `path` set to `value`, and no longer swept."""
-        sweep = {key: own for key, own in self.sweep.items() if _path(key) != path}
+        sweep = {key: values for key, values in self.sweep.items() if _path(key) != path}
         return Study(_with_value(self.tables | {"sweep": sweep}, path, value), self.folder)
 
     @property
     def sweep(self) -> dict[str, list[Any]]:
+        """The distinct values of each swept key, by its dotted name."""
         table = self.tables.get("sweep", {})
         if not isinstance(table, dict):
             raise InputError("'sweep' must be a table, such as [sweep] with \"noise.rate\" = [0.2, 0.4].")
@@ -89,34 +99,37 @@ class Study:
 
     @cached_property
     def _methods(self) -> list[list[Any]]:
-        """Each method's parts: a name, or the class where it is the user's own."""
+        """Each method's host and add-ons: by name, or as a class where it comes from the user's code."""
         methods = _distinct("methods", self.tables.get("methods", DEFAULT_METHOD))
         if not all(isinstance(method, str | type) for method in methods):
             raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
         return [
             [
                 part if isinstance(part, str) and ":" not in part else own_part(located(part, self.folder))
-                for part in _parts(own)
+                for part in _parts(method)
             ]
-            for own in methods
+            for method in methods
         ]
 
     @cached_property
     def registry(self) -> Registry:
-        return Registry(part for own in self._methods for part in own if isinstance(part, type))
+        """The methods that this study can name, which include those from the user's code."""
+        return Registry(part for parts in self._methods for part in parts if isinstance(part, type))
 
     def axes(self) -> list[list[Any]]:
-        """Each swept key's values, then the seeds, then the methods."""
+        """Return the lists whose product is the study: each swept key's values, then the seeds, then the methods."""
         require_known(self.tables, ("description", "extends", "methods", "seeds", *SECTIONS, "sweep", "published"), "")
         if "extends" in self.tables:
             raise InputError("'extends' belongs in a study file. To start from a preset, give its name as the study.")
-        methods = _distinct("methods", ["+".join(getattr(part, "name", part) for part in own) for own in self._methods])
+        names = ["+".join(getattr(part, "name", part) for part in parts) for parts in self._methods]
+        methods = _distinct("methods", names)
         seeds = _distinct("seeds", self.tables.get("seeds", 0))
         if not all(type(seed) is int and seed >= 0 for seed in seeds):
             raise InputError(f"'seeds' is {seeds!r}: it should be a list of whole numbers, from 0 up.")
         return [*self.sweep.values(), seeds, methods]
 
     def runs(self) -> list[RunSettings]:
+        """Check the study, and return the settings of every run. A fault raises an `InputError` that names its key."""
         axes = self.axes()
         if (count := math.prod(map(len, axes))) > _MOST_RUNS:
             raise InputError(f"The study has {count:,} runs, and the limit is {_MOST_RUNS:,}. Sweep less.")
@@ -127,6 +140,7 @@ class Study:
         ]
 
     def run(self, method: str, seed: int, swept: Record) -> RunSettings:
+        """Return the settings of one run. Only the study's first seed prepares the papers' figures."""
         tables = self.tables
         for key, value in swept.items():
             require_known({_path(key)[0]: value}, SECTIONS, "sweep")
@@ -136,25 +150,25 @@ class Study:
         return run if is_first else replace(run, report=run.report.model_copy(update={"papers": False}))
 
     def warnings(self, runs: Sequence[RunSettings]) -> list[str]:
-        """Settings that are known, but that no run of this study heeds."""
+        """Return a warning for each setting that is valid but has no effect on any of these runs."""
         described = [dotted(run.described()) for run in runs]
         sections = ("split", "noise", "model", "train", "pixels")
         given = [*dotted({name: self.tables.get(name, {}) for name in sections}), *self.sweep]
-        idle = [
+        unused = [
             key
             for key in dict.fromkeys(given)
-            if _path(key)[0] in sections and not any(key in own for own in described)
+            if _path(key)[0] in sections and not any(key in used for used in described)
         ]
-        warnings = [f"No run uses {quote_names(idle)}: check the method, and the section's kind."] if idle else []
-        if any(key.startswith("noise.") for key in idle) and "noise.kind" not in given:
+        warnings = [f"No run uses {quote_names(unused)}: check the method, and the section's kind."] if unused else []
+        if any(key.startswith("noise.") for key in unused) and "noise.kind" not in given:
             warnings.append('No label is made wrong, as noise.kind is not set. Add one, such as kind = "symmetric".')
         if self.tables.get("encoder", {}).get("name") and all(run.model.from_pixels for run in runs):
             warnings.append("No run uses the encoder: this model learns from the pixels themselves.")
         warnings += dict.fromkeys(
             f"Sweeping '{key}' does nothing to {run.method}, whose own table sets it."
-            for run, own in zip(runs, described, strict=True)
+            for run, used in zip(runs, described, strict=True)
             for key, value in run.swept.items()
-            if key.startswith("train.") and own.get(key, value) != value
+            if key.startswith("train.") and used.get(key, value) != value
         )
         names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
         linear = {run.method for run in runs} - {run.method for run in runs if run.model.name == "mlp"}
@@ -164,7 +178,7 @@ class Study:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Record:
-    """`KEY=VALUE` from the command line. A value is TOML, or else a bare word or a list of them."""
+    """Turn each `KEY=VALUE` of `--set` into an override. A value is TOML, or else a bare word or a list of them."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -179,7 +193,7 @@ def parse_assignments(assignments: Iterable[str]) -> Record:
 
 
 def _parts(method: Any) -> list[Any]:
-    """A plus sign in a folder's name divides nothing."""
+    """Split a name such as `moon+ggeur` at its plus signs, except at one in a folder's name."""
     return re.split(r"\+(?![^:]*[/\\])", method) if isinstance(method, str) else [method]
 
 

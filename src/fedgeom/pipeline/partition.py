@@ -71,7 +71,7 @@ class Partition:
             rank = np.lexsort((self.given, self.train.hashes)).argsort()
             rows = {site: held[rank[held].argsort()] for site, held in rows_by_value(text["site"]).items()}
         else:
-            rows = run.split.deal(truth, self.classes, text.get("site"), Key(run.seed, "split"))
+            rows = run.split.assign(truth, self.classes, text.get("site"), Key(run.seed, "split"))
         population = Population(self.train.x.reshape(len(truth), -1), self.given, len(self.classes), rows)
         given = labels = run.noise.corrupt(population, Key(run.seed, "noise"))
         if review := self.review:

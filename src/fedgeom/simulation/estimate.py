@@ -1,4 +1,4 @@
-"""What a study needs before it starts: its data, and roughly how long it will take on this machine."""
+"""What a study needs before it starts, for `run --dry-run`: its data, and roughly how long it will take here."""
 
 from __future__ import annotations
 
@@ -40,20 +40,24 @@ class _Size(NamedTuple):
 
 
 def data_needed(runs: Sequence[RunSettings]) -> list[str]:
+    """Return a line for each source and encoder that the runs need, saying whether it is at hand."""
     lines = []
     for run in runs:
         data = run.data
         if data.name is not None and (data.train is None or data.test is None):
             lines += whereabouts(data.name, data.folder, data.download)
         sources = [data.train, *(data.sites or {}).values(), data.test, data.validation]
-        lines += [f"{own}: {'found' if own.exists() else 'missing'}" for own in sources if isinstance(own, Path)]
+        lines += [f"{at}: {'found' if at.exists() else 'missing'}" for at in sources if isinstance(at, Path)]
         if run.encoder.name:
             lines.append(f"For images, the encoder {run.encoder.name}")
     return list(dict.fromkeys(lines))
 
 
 def estimate(runs: Sequence[RunSettings]) -> str:
-    """From a timed visit of FedAvg on made-up rows, and each method's stated cost beside that."""
+    """Return a sentence on the time that the runs will take.
+
+    It comes from timing FedAvg on synthetic rows, and from each method's stated cost relative to FedAvg.
+    """
     sizes: dict[str, _Size] = {}
     speeds: dict[str, tuple[float, float]] = {}
     pretrained: set[str] = set()
@@ -102,7 +106,7 @@ def _size(run: RunSettings) -> _Size:
     return _Size(
         rows=sum(map(len, training)),
         held_out=sum(map(len, held_out.values())),
-        classes=len({label for own in training for label in own.text["label"]}),
+        classes=len({label for raw in training for label in raw.text["label"]}),
         sites=len(read.label_counts(sources)) - len(held_out),
         width=training[0].inputs.views[0].shape[1] if isinstance(training[0].inputs, Vectors) else None,
     )
@@ -117,7 +121,7 @@ def _task(run: RunSettings, size: _Size) -> Task:
 
 
 def _seconds_per_row(task: Task) -> tuple[float, float]:
-    """In training, and in scoring."""
+    """Return the seconds that one row takes in training, and in scoring."""
     task = replace(task, train=task.train.model_copy(update={"epochs": 1, "restart": True}))
     stage, network, key = Rounds(task), task.network, Key("estimate")
     weights = network.initial_weights(key)

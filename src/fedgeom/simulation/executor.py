@@ -1,4 +1,4 @@
-"""Where a study's runs are made: here in turn, or by Ray, with a run or some of a run's sites to each worker."""
+"""Where a study's runs are made: here in turn, or by Ray, with a run or some of a run's sites on each worker."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ Outcomes = Generator[tuple[Job, DivergedError | None], None, None]
 
 @dataclass(frozen=True)
 class Executor:
+    """The flags `--engine`, `--address`, `--workers` and `--spread`, which are checked when it is made."""
+
     engine: str = "local"
     address: str | None = None
     workers: int | None = None
@@ -53,8 +55,8 @@ class Executor:
         elif (self.address, self.workers, self.spread) != (None, None, None):
             raise InputError("--address, --workers and --spread are for Ray. Add --engine ray.")
 
-    def carry_out(self, jobs: Sequence[Job], options: RunOptions) -> Outcomes:
-        """Each job as it ends, with its error if it diverged."""
+    def execute_all(self, jobs: Sequence[Job], options: RunOptions) -> Outcomes:
+        """Make the jobs' runs, and yield each as it ends, with its error if it diverged."""
         if self.engine == "local" or not jobs:
             yield from ((job, _error_of(partial(execute, job, options))) for job in jobs)
             return
@@ -83,8 +85,8 @@ def _site_by_site(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) ->
 
     for job in jobs:
         stages = partial(_stages, _without_data(job.run), job.partition.task(job.run))
-        with closing(WorkerPool(cluster, _device(job.run), stages)) as crew:
-            error = _error_of(partial(execute, job, options, partial(RayEngine, crew)))
+        with closing(WorkerPool(cluster, _device(job.run), stages)) as pool:
+            error = _error_of(partial(execute, job, options, partial(RayEngine, pool)))
         yield job, error
 
 
@@ -93,7 +95,7 @@ def _stages(run: RunSettings, task: Task) -> list[Stage]:
 
 
 def _without_data(run: RunSettings) -> RunSettings:
-    """Settings may hold whole arrays. Their description says as much to a worker."""
+    """Replace data that was given from Python by its description, which is all that a worker needs of the settings."""
     described = run.data.described()
     sources = {name: described[name] for name in (*SOURCES, "corrections") if name in described}
     return replace(run, data=run.data.model_copy(update=sources))
@@ -107,18 +109,18 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
     sent: dict[int, Any] = {}
     work, quiet = ray.remote(max_retries=0, max_calls=0)(_work), replace(options, progress=Progress(shown=False))
 
-    def once(thing: Any, stand_in: Any = None) -> Any:
+    def put_once(thing: Any, stand_in: Any = None) -> Any:
         if id(thing) not in sent:
             sent[id(thing)] = ray.put(thing if stand_in is None else stand_in)
         return sent[id(thing)]
 
-    with _beacon(jobs[0].folder.path.parent) as beacon:
+    with _marker_file(jobs[0].folder.path.parent) as marker:
         while waiting or running:
             while waiting and len(running) < (workers := cluster.workers(_device(waiting[0].run)))[0]:
                 job = waiting.popleft()
                 train, datasets = job.partition.train, _datasets_without_images(job.partition)
-                data = once(train, datasets), [once(train.images)]
-                running[work.options(**workers[1]).remote(_Errand.of(job, beacon), quiet, *data)] = job
+                data = put_once(train, datasets), [put_once(train.images)]
+                running[work.options(**workers[1]).remote(_RemoteJob.of(job, marker), quiet, *data)] = job
             for reference in ray.wait(list(running), timeout=5)[0]:  # In the meantime, the cluster may have grown.
                 job = running.pop(reference)
                 try:
@@ -136,27 +138,27 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
 
 
 @contextmanager
-def _beacon(folder: Path) -> Iterator[Path]:
-    """A file that a worker can see only if it shares the output folder."""
-    (path := folder.absolute() / f".beacon-{uuid.uuid4().hex}").touch()
+def _marker_file(folder: Path) -> Iterator[Path]:
+    """Create a file that a worker can see only if it shares the output folder."""
+    (path := folder.absolute() / f".marker-{uuid.uuid4().hex}").touch()
     try:
         yield path
     finally:
         path.unlink(missing_ok=True)
 
 
-class _Errand(NamedTuple):
+class _RemoteJob(NamedTuple):
     """A job without its data sets, which travel apart."""
 
     run: RunSettings
     partition: Record
     folder: Path
     manifest: bytes
-    beacon: Path
+    marker: Path
     release: str
 
     @classmethod
-    def of(cls, job: Job, beacon: Path) -> _Errand:
+    def of(cls, job: Job, marker: Path) -> _RemoteJob:
         folder = job.folder
         partition = {name: value for name, value in vars(job.partition).items() if name not in ("train", "held_out")}
         return cls(
@@ -164,7 +166,7 @@ class _Errand(NamedTuple):
             partition,
             folder.path.absolute(),
             folder.manifest.read_bytes(),
-            beacon,
+            marker,
             installed_version(),
         )
 
@@ -174,25 +176,25 @@ def _datasets_without_images(partition: Partition) -> dict[str, Dataset]:
 
 
 def _work(
-    errand: _Errand, options: RunOptions, datasets: dict[str, Dataset], images: Sequence[Any]
+    remote: _RemoteJob, options: RunOptions, datasets: dict[str, Dataset], images: Sequence[Any]
 ) -> tuple[DivergedError | None, dict[str, bytes]]:
-    """In a worker. If it cannot reach the run's folder, it works in one of its own and returns the files."""
+    """Make one run in a worker. If the run's folder is out of reach, use a temporary one and return its files."""
     import ray
 
     from fedgeom.engines.ray.cluster import ready_worker
 
-    ready_worker(errand.release)
+    ready_worker(remote.release)
     train, held_out = datasets["train"], read.held_out(datasets)
-    if errand.run.report.pages:
+    if remote.run.report.pages:
         with suppress(ray.exceptions.RayError):  # The image files are out of reach, so its pages show no pictures.
             train = replace(train, images=ray.get(images[0]))
-    partition = Partition(train, held_out, **errand.partition)
-    if errand.beacon.exists():
-        return _error_of(partial(execute, Job(errand.run, partition, RunFolder(errand.folder)), options)), {}
+    partition = Partition(train, held_out, **remote.partition)
+    if remote.marker.exists():
+        return _error_of(partial(execute, Job(remote.run, partition, RunFolder(remote.folder)), options)), {}
     with tempfile.TemporaryDirectory() as place:
         folder = RunFolder(Path(place))
-        folder.manifest.write_bytes(errand.manifest)
-        error = _error_of(partial(execute, Job(errand.run, partition, folder), options))
+        folder.manifest.write_bytes(remote.manifest)
+        error = _error_of(partial(execute, Job(remote.run, partition, folder), options))
         folder.drop_checkpoint()
         files = (path for path in folder.path.rglob("*") if path.is_file())
         return error, {path.relative_to(place).as_posix(): path.read_bytes() for path in files}

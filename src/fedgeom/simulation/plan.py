@@ -1,4 +1,4 @@
-"""A study's runs in their folders, and the table of those that have ended."""
+"""A study's runs in their folders, and the table of those that have ended. `launch.py` uses it."""
 
 from __future__ import annotations
 
@@ -21,55 +21,62 @@ from fedgeom.utils.errors import FedgeomError
 
 @dataclass(frozen=True)
 class Plan:
-    home: StudyFolder
+    """Which folder each run of a study has, and which keys are columns of results.csv."""
+
+    study_folder: StudyFolder
     runs: Sequence[RunSettings]
     folders: Sequence[RunFolder]
     earlier: Sequence[RunFolder]
-    """Those of runs that the study no longer lists."""
+    """The folders of runs that the study no longer lists."""
     swept: Sequence[str]
     published: Published
     _rows: dict[Path, Record] = field(default_factory=dict)
 
     @classmethod
-    def laid(
+    def record(
         cls,
         study: Study,
         runs: Sequence[RunSettings],
         published: Published,
         partitions: Partitions,
-        home: StudyFolder,
+        study_folder: StudyFolder,
         alone: bool,
     ) -> Plan:
-        """Unless this process is `alone` there, the folder must already have this very plan."""
-        home.claim()
-        folders, earlier = assign_folders(study, runs, partitions, home)
+        """Assign a folder to each run, and write study.json.
+
+        Unless this process is `alone` in the study's folder, that must already hold this same plan.
+        """
+        study_folder.claim()
+        folders, earlier = assign_folders(study, runs, partitions, study_folder)
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         entries = [
             {"method": run.method, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
             for run, f in zip(runs, folders, strict=True)
         ]
-        if not alone and (recorded := home.read_plan()["runs"]) and recorded != entries:
-            raise FedgeomError(f"Shards of another study are using {home.path}. Wait for them to end.")
+        if not alone and (recorded := study_folder.read_plan()["runs"]) and recorded != entries:
+            raise FedgeomError(f"Shards of another study are using {study_folder.path}. Wait for them to end.")
         planned = {folder.path for folder in folders}
-        for folder in home.runs():
+        for folder in study_folder.runs():
             if not folder.has_work and folder.path not in planned:
-                home.remove_run(folder)
-        same_plan = home.record_plan(str(study.tables.get("description", "")), swept, entries)
+                study_folder.remove_run(folder)
+        same_plan = study_folder.record_plan(str(study.tables.get("description", "")), swept, entries)
         if not (same_plan and all(folder.finished for folder in folders)):
-            home.report.unlink(missing_ok=True)
-        return cls(home, runs, folders, earlier, swept, published, {f.path: row_of(f, {}, swept) for f in earlier})
+            study_folder.report.unlink(missing_ok=True)
+        return cls(
+            study_folder, runs, folders, earlier, swept, published, {f.path: row_of(f, {}, swept) for f in earlier}
+        )
 
     def write_results(self) -> list[Record]:
-        """Returns the rows: those of every run that has ended, whichever process made it."""
+        """Write results.csv with a row for every run that has ended, in whichever process, and return the rows."""
         for run, folder in zip(self.runs, self.folders, strict=True):
             if self._rows.get(folder.path, {}).get("status") != "done" and folder.has_ended:
                 self._rows[folder.path] = row_of(folder, run.swept, self.swept) | self.published.beside(run)
-        ended = [self._rows[own.path] for own in (*self.folders, *self.earlier) if own.path in self._rows]
-        return write_results(self.home.results, self.swept, ended)
+        ended = [self._rows[folder.path] for folder in (*self.folders, *self.earlier) if folder.path in self._rows]
+        return write_results(self.study_folder.results, self.swept, ended)
 
     @property
     def has_ended(self) -> bool:
-        """As of the last `write_results`."""
+        """Whether every run had ended at the last `write_results`."""
         return all(folder.path in self._rows for folder in self.folders)
 
 

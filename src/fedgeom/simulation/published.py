@@ -13,6 +13,8 @@ from fedgeom.utils.settings import Settings, parse
 
 
 class Figures(Settings):
+    """One `[[published]]` table."""
+
     where: dict[str, Any] = Field({}, description="The settings that these figures belong to.")
     score: Literal["accuracy", "domain_avg"] = Field("accuracy", description="The column that they correspond to.")
     accuracy: dict[str, Annotated[float, Field(ge=0, le=100)]] = Field(description="In %, by method.")
@@ -20,19 +22,22 @@ class Figures(Settings):
 
 @dataclass(frozen=True)
 class Published:
+    """All the published figures that a study lists."""
+
     tables: list[Figures]
 
     @classmethod
     def of(cls, study: Study) -> "Published":
+        """Check and return the study's `[[published]]` tables."""
         tables = study.tables.get("published", [])
         if not isinstance(tables, list):
             raise InputError("'published' must be a list of tables, each under the line [[published]].")
         return cls([parse(Figures, table, "published") for table in tables])
 
     def beside(self, run: RunSettings) -> Record:
-        """The run's cell of results.csv, if the study has that column."""
+        """Return the published figure for this run as a cell of results.csv, or nothing if the study lists none."""
         settings, name = dotted(run.described()), "+".join(part.name for part in run.recipe.parts)
         for table in self.tables:
-            if name in table.accuracy and all(settings.get(key) == own for key, own in dotted(table.where).items()):
+            if name in table.accuracy and all(settings.get(key) == value for key, value in dotted(table.where).items()):
                 return {f"published_{table.score}": round(table.accuracy[name] / 100, 6)}
         return {f"published_{table.score}": None for table in self.tables}

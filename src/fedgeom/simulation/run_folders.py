@@ -1,4 +1,4 @@
-"""A study on a used folder: which of its runs are there already, and where the new ones go."""
+"""Matches a study's runs to the folders that are there already, so that a study can grow. `Plan` calls it."""
 
 from collections.abc import Sequence
 
@@ -13,20 +13,24 @@ from fedgeom.pipeline.partition import Partitions
 
 
 def run_name(run: RunSettings) -> str:
+    """Return a name such as `fedavg,noise.rate=0.4,seed=0`."""
     swept = [f"{key.removeprefix('method.')}={value}" for key, value in run.swept.items()]
     return ",".join([run.method, *swept, f"seed={run.seed}"]).replace(" ", "")
 
 
 def assign_folders(
-    study: Study, runs: Sequence[RunSettings], partitions: Partitions, home: StudyFolder
+    study: Study, runs: Sequence[RunSettings], partitions: Partitions, study_folder: StudyFolder
 ) -> tuple[list[RunFolder], list[RunFolder]]:
-    """A folder for each run, and the folders of runs that the study no longer lists but still agrees with."""
+    """Return a folder for each run, and the folders of runs that the study no longer lists but still agrees with.
+
+    A folder that the study's present settings would not have made raises an `InputError` that names the difference.
+    """
 
     def identity(run: RunSettings) -> Identity:
         data = partitions.loaded(run)
         return identify(run, data.digests, data.encoder)
 
-    unclaimed = {folder: folder.read_manifest() for folder in home.runs() if folder.has_work}
+    unclaimed = {folder: folder.read_manifest() for folder in study_folder.runs() if folder.has_work}
     taken = {folder.path.name.casefold() for folder in unclaimed}
 
     def claim(run: RunSettings, same_keys: bool) -> RunFolder | None:
@@ -38,10 +42,10 @@ def assign_folders(
 
     def new_folder(run: RunSettings) -> RunFolder:
         name = run_name(run)
-        while home.run(name).path.name.casefold() in taken:
+        while study_folder.run(name).path.name.casefold() in taken:
             name += "+"
-        taken.add(home.run(name).path.name.casefold())
-        return home.run(name)
+        taken.add(study_folder.run(name).path.name.casefold())
+        return study_folder.run(name)
 
     found = [claim(run, same_keys=True) for run in runs]
     found = [folder or claim(run, same_keys=False) for run, folder in zip(runs, found, strict=True)]
@@ -50,7 +54,7 @@ def assign_folders(
             continue  # A user's own method that the study no longer names.
         as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
         if difference := identity(as_now).difference(manifest["identity"]):
-            raise refusal(home.path, f"holds another study: {difference}")
+            raise refusal(study_folder.path, f"holds another study: {difference}")
     return [folder or new_folder(run) for run, folder in zip(runs, found, strict=True)], list(unclaimed)
 
 

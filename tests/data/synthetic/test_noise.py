@@ -191,9 +191,9 @@ def test_the_input_decides_where_a_projected_label_goes(shared):
 
 
 def test_worked_model_based_draws():
-    close(flips.confusions(np.array([[0.5, 0.4, 0.1]]), np.array([0])), [[0, 0.8, 0.2]])
-    beliefs, rng = np.array([[0.9, 0.1], [0.5, 0.5]]), np.random.default_rng(0)
-    close(np.mean([flips.hardest(beliefs, np.array([0, 0]), 1, rng) for _ in range(5000)]), 5 / 6, 0.02)
+    close(flips.without_true_class(np.array([[0.5, 0.4, 0.1]]), np.array([0])), [[0, 0.8, 0.2]])
+    probabilities, rng = np.array([[0.9, 0.1], [0.5, 0.5]]), np.random.default_rng(0)
+    close(np.mean([flips.hardest(probabilities, np.array([0, 0]), 1, rng) for _ in range(5000)]), 5 / 6, 0.02)
     assert len(flips.hardest(np.eye(2), np.arange(2), 2, rng)) == 2  # Even a certain probe allows a draw.
 
 

@@ -15,7 +15,7 @@ DOMAINS = np.array(["art", "photo", "sketch", "toy"], object)[np.arange(2000) //
 
 def deal(kind, y=Y, seed=0, **settings):
     classes = [f"class {label}" for label in range(y.max() + 1)]
-    return parse_choice(SPLITS, {"kind": kind, **settings}, "split").deal(y, classes, DOMAINS[: len(y)], Key(seed))
+    return parse_choice(SPLITS, {"kind": kind, **settings}, "split").assign(y, classes, DOMAINS[: len(y)], Key(seed))
 
 
 def counts(sites):

@@ -1,4 +1,4 @@
-"""Ways to corrupt labels: the `[noise]` table. docs/simulation.md compares them."""
+"""Ways to corrupt labels, which are the kinds of the `[noise]` table. docs/simulation.md compares them."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ _NOISY_SITES = "ρ: the share of the sites that have wrong labels."
 
 @dataclass(frozen=True)
 class Population:
+    """What a noise model may use: all rows' flat inputs and true labels, the number of classes, and the split."""
+
     x: np.ndarray
     y: np.ndarray
     classes: int
@@ -49,18 +51,18 @@ class _Site:
     def rate_within(self, bounds: list[float]) -> float:
         return self.rng.uniform(bounds[0], bounds[1])
 
-    def some(self, rate: float) -> np.ndarray:
-        """Exactly ⌊rate·n⌋ of the site's rows."""
+    def random_rows(self, rate: float) -> np.ndarray:
+        """Draw exactly ⌊rate·n⌋ of the site's rows."""
         return self.rng.choice(len(self.y), floor(rate * len(self.y)), replace=False)
 
 
 class Noise(Settings):
-    """No label changes."""
+    """The base of all noise models, which itself changes no label."""
 
     kind: str = "none"
 
     def corrupt(self, data: Population, key: Key) -> np.ndarray:
-        """The labels that the sites are given."""
+        """Return the class number that each row is labelled with at its site."""
         return data.y
 
 
@@ -74,11 +76,11 @@ class _SiteBySite(Noise):
 
     @abstractmethod
     def _changes(self, site: _Site, data: Population, key: Key) -> tuple[np.ndarray, np.ndarray]:
-        """Which of a site's rows get a new label, and those labels. `key` is common to all sites."""
+        """Return which of a site's rows get a new label, and those labels. `key` is common to all sites."""
 
 
 class FedRGNoise(_SiteBySite):
-    """FedRG's: the same share of every class at every site, to any other class or to the previous one."""
+    """FedRG's noise: the same share of every class at every site flips to any other class, or to the previous one."""
 
     rate: Share = Field(0.4, description=_RATE)
     scope: Literal["global", "local"] = Field("global", description=_SCOPE)
@@ -92,7 +94,7 @@ class FedRGNoise(_SiteBySite):
 
 
 class FedNoisy(_SiteBySite):
-    """FedNoisy's: one rate for the pooled rows, or if local a rate for each site; not by class."""
+    """FedNoisy's noise, which ignores classes: one rate for the pooled rows, or if local one for each site."""
 
     rate: Share = Field(0.4, description=_RATE)
     scope: Literal["global", "local"] = Field("global", description=_SCOPE)
@@ -102,8 +104,8 @@ class FedNoisy(_SiteBySite):
     )
 
     def described(self, defaults: bool = True) -> dict[str, Any]:
-        idle = {"rate" if self.scope == "local" else "rate_range", "" if self.kind == "fednoisy-next" else "block"}
-        return self.model_dump(exclude=idle, exclude_defaults=not defaults)
+        unused = {"rate" if self.scope == "local" else "rate_range", "" if self.kind == "fednoisy-next" else "block"}
+        return self.model_dump(exclude=unused, exclude_defaults=not defaults)
 
     def corrupt(self, data: Population, key: Key) -> np.ndarray:
         if self.scope == "global":
@@ -118,14 +120,14 @@ class FedNoisy(_SiteBySite):
                 f"Site '{site.name}' holds one class, so FedNoisy's local noise has no label to give it. "
                 'Raise split.alpha, or set noise.scope = "global".'
             )
-        chosen = site.some(site.rate_within(self.rate_range) if local else self.rate)
+        chosen = site.random_rows(site.rate_within(self.rate_range) if local else self.rate)
         if self.kind == "fednoisy-next":
             return chosen, flips.to_next_in_block(site.y[chosen], choices, self.block or data.classes)
         return chosen, flips.to_any_other(site.y[chosen], choices, site.rng)
 
 
 class FedCorr(_SiteBySite):
-    """FedCorr's: each site is noisy by chance, and there rows draw a label anew, perhaps their own."""
+    """FedCorr's noise: each site is noisy by chance, and there rows draw a new label, which may be the true one."""
 
     noisy_sites: Share = Field(0.4, description=_NOISY_SITES)
     rate_range: Range = Field([0.5, 1.0], description=_RANGE)
@@ -143,7 +145,7 @@ class FedCorr(_SiteBySite):
 
 
 class FedNoRo(FedCorr):
-    """FedNoRo's variant of that, with an exact number of noisy sites."""
+    """FedNoRo's variant of FedCorr's noise, with an exact number of noisy sites."""
 
     rate_range: Range = Field([0.5, 0.7], description=_RANGE)
 
@@ -152,16 +154,16 @@ class FedNoRo(FedCorr):
 
 
 class InstanceModel(FedNoRo):
-    """At FedNoRo's noisy sites, the rows that a linear probe doubts take the classes that it prefers."""
+    """At FedNoRo's noisy sites, rows that a linear probe finds hard take the wrong classes that it prefers."""
 
     def corrupt(self, data: Population, key: Key) -> np.ndarray:
-        beliefs = flips.probe_beliefs(data.x, data.y, data.classes, key.child("probe").rng())
-        return super().corrupt(replace(data, x=beliefs), key)
+        probabilities = flips.probe_probabilities(data.x, data.y, data.classes, key.child("probe").rng())
+        return super().corrupt(replace(data, x=probabilities), key)
 
     def _changes(self, site: _Site, data: Population, key: Key) -> tuple[np.ndarray, np.ndarray]:
-        beliefs, count = data.x[site.rows], floor(self._rate(site, data, key) * len(site.y))
-        chosen = flips.hardest(beliefs, site.y, int(count), site.rng)
-        return chosen, flips.drawn(flips.confusions(beliefs[chosen], site.y[chosen]), site.rng)
+        probabilities, count = data.x[site.rows], floor(self._rate(site, data, key) * len(site.y))
+        chosen = flips.hardest(probabilities, site.y, int(count), site.rng)
+        return chosen, flips.draw_classes(flips.without_true_class(probabilities[chosen], site.y[chosen]), site.rng)
 
 
 class InstanceProjection(_SiteBySite):
@@ -176,6 +178,7 @@ class InstanceProjection(_SiteBySite):
         return super().corrupt(data, key) if self.rate else data.y
 
     def row_rates(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw each row's chance of flipping, from a normal distribution about `rate` that is truncated to [0, 1]."""
         from scipy.stats import truncnorm
 
         bounds = (-self.rate / 0.1, (1 - self.rate) / 0.1)
@@ -190,17 +193,19 @@ class InstanceProjection(_SiteBySite):
             projection = key.child(int(label)).rng().standard_normal((x.shape[1], data.classes))
             scores[site.y == label] = x[site.y == label] @ projection
         probabilities = flips.projected_probabilities(scores, site.y, self.row_rates(len(x), site.rng))
-        return np.arange(len(x)), flips.drawn(probabilities, site.rng)
+        return np.arange(len(x)), flips.draw_classes(probabilities, site.rng)
 
 
 class Group(Settings):
+    """Sites that share one kind of noise and one range of rates."""
+
     kind: Literal["symmetric", "pairflip", "clean"]
     sites: Count | None = None
     rate_range: Range | None = None
 
 
 class Rising(_SiteBySite):
-    """FNBench's: sites form groups, and within each the rate rises from site to site."""
+    """FNBench's noise: sites form groups, and within each group the rate rises from site to site."""
 
     rate_range: Range = Field([0.0, 0.4], description=_RANGE)
     groups: Annotated[list[Group], Field(min_length=1)] = Field(
@@ -210,7 +215,7 @@ class Rising(_SiteBySite):
     )
 
     def schedule(self, sites: int) -> list[tuple[str, float]]:
-        """Each site's kind and rate. The last site of a group stops one step short of the highest rate."""
+        """Return each site's kind and rate. The last site of a group stops one step short of the highest rate."""
         unsized = sum(group.sites is None for group in self.groups)
         spare = sites - sum(group.sites or 0 for group in self.groups)
         if spare < 0 or (spare and not unsized):
@@ -225,7 +230,7 @@ class Rising(_SiteBySite):
 
     def _changes(self, site: _Site, data: Population, key: Key) -> tuple[np.ndarray, np.ndarray]:
         kind, rate = self.schedule(len(data.sites))[site.place]
-        chosen = site.some(rate)
+        chosen = site.random_rows(rate)
         return chosen, _flip(kind, site.y[chosen], np.arange(data.classes), site.rng)
 
 

@@ -1,4 +1,4 @@
-"""Ways to deal one data set out to simulated sites: the `[split]` table."""
+"""Ways to split one data set among simulated sites, which are the kinds of the `[split]` table."""
 
 from __future__ import annotations
 
@@ -20,24 +20,33 @@ _MOST_ATTEMPTS = 20_000
 
 
 def floor(value: float | np.ndarray) -> np.ndarray:
-    """Rounded down as on paper: in floating point 0.29 × 100 falls short of 29."""
+    """Round down as on paper. In floating point, 0.29 × 100 falls short of 29."""
     return np.floor(np.asarray(value) + 1e-9).astype(np.int64)
 
 
 class Split(Settings):
+    """The base of all splits."""
+
     kind: str
 
     @abstractmethod
-    def deal(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
-        """`domains` is given to the kinds that name a column."""
+    def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
+        """Return each site's row numbers, in ascending order.
+
+        Args:
+            y: Each row's true class number.
+            classes: The class names, for messages.
+            domains: Each row's value in the column that the split names, if it names one.
+            key: The source of randomness.
+        """
 
 
 class IID(Split):
-    """Equal shares, at random."""
+    """Gives every site an equal number of random rows."""
 
     sites: Count = Field(10, description="Number of sites.")
 
-    def deal(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
+    def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         self._require_rows(len(y), least=1)
         return self._numbered(np.array_split(key.rng().permutation(len(y)), self.sites))
 
@@ -50,7 +59,7 @@ class IID(Split):
         digits = len(str(self.sites - 1))
         return {f"site-{number:0{digits}}": np.sort(rows) for number, rows in enumerate(parts)}
 
-    def _dealt(self, y: np.ndarray, counts: np.ndarray, key: Key) -> SiteRows:
+    def _assign_counts(self, y: np.ndarray, counts: np.ndarray, key: Key) -> SiteRows:
         """Give each site as many random rows of each class as `counts`, shaped (class, site), says."""
         shuffled = key.child("rows").rng().permutation(len(y))
         by_class = shuffled[np.argsort(y[shuffled], kind="stable")]
@@ -60,12 +69,15 @@ class IID(Split):
 
 
 class Dirichlet(IID):
-    """FedRG's label skew: a site with its even share takes no more, and tiny sites mean a new draw."""
+    """FedRG's label skew: each class is shared by a Dirichlet draw among the sites that are below an even size.
+
+    The split is drawn again until every site has `min_rows` rows.
+    """
 
     alpha: Positive = Field(0.1, description="The Dirichlet's concentration. Smaller is more skewed.")
     min_rows: Count = Field(10, description="The least rows at a site.")
 
-    def deal(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
+    def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         self._require_rows(len(y), self.min_rows)
         sizes, rng = np.bincount(y, minlength=len(classes)), key.child("shares").rng()
         attempts = min(_MOST_ATTEMPTS, max(1, _MOST_SHARES // (len(sizes) * self.sites)))
@@ -74,7 +86,7 @@ class Dirichlet(IID):
             counts = self._draw(sizes, at_once, rng)
             fit = (counts.sum(2) == sizes).all(1) & (counts.sum(1) >= self.min_rows).all(1)
             if fit.any():
-                return self._dealt(y, counts[fit.argmax()], key)
+                return self._assign_counts(y, counts[fit.argmax()], key)
         raise InputError(
             f"In {attempts:,} draws, no split of {len(y):,} rows gave each of {self.sites:,} sites "
             f"{self.min_rows} rows. Raise split.alpha, lower split.sites or split.min_rows, or set "
@@ -94,7 +106,7 @@ class Dirichlet(IID):
 
 
 class FedCorrSplit(Dirichlet):
-    """FedCorr's: each site holds each class by chance, and a class is spread over its holders."""
+    """FedCorr's label skew: each site holds each class by chance, and a class is spread over the sites that hold it."""
 
     alpha: Positive = Field(10.0, description="The Dirichlet's concentration. Smaller is more skewed.")
     min_rows: Count = Field(1, description="The least rows at a site.")
@@ -116,7 +128,7 @@ class DirichletFloor(IID):
 
     alpha: Positive = Field(0.1, description="The Dirichlet's concentration. Smaller is more skewed.")
 
-    def deal(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
+    def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         sizes = np.bincount(y, minlength=len(classes))
         held = sizes > 0
         if (short := held & (sizes < self.sites)).any():
@@ -129,16 +141,16 @@ class DirichletFloor(IID):
         shares = key.child("shares").rng().dirichlet([self.alpha] * self.sites, len(sizes))
         cuts = np.minimum(np.rint(shares * rest).astype(np.int64).cumsum(1), rest)
         cuts[:, -1:] = rest
-        return self._dealt(y, np.diff(cuts, prepend=0) + held[:, None], key)
+        return self._assign_counts(y, np.diff(cuts, prepend=0) + held[:, None], key)
 
 
 class ByColumn(Split):
-    """One site for each domain."""
+    """Makes one site for each value of a column, such as each domain."""
 
     column: str | None = Field(None, description="Names each row's site. By default, data.domain_column.")
     share: Annotated[float, Field(gt=0, le=1)] = Field(1.0, description="Each site keeps this share of its rows.")
 
-    def deal(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
+    def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         assert domains is not None
         return {
             name: np.sort(key.child(name).rng().permutation(rows)[: max(1, int(floor(self.share * len(rows))))])
@@ -151,8 +163,8 @@ class LabelAndDomain(ByColumn):
 
     alpha: Positive = Field(0.1, description="The Dirichlet's concentration. Smaller is more skewed.")
 
-    def deal(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
-        pools = super().deal(y, classes, domains, key)
+    def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
+        pools = super().assign(y, classes, domains, key)
         sizes = np.stack([np.bincount(y[rows], minlength=len(classes)) for rows in pools.values()], axis=1)
         rng = key.rng()
         for _ in range(100):
