@@ -31,17 +31,17 @@ def worth(data: Path, rows: int, out: Path) -> None:
     table = pq.read_table(data / "embeddings/cifar10/train.parquet").slice(0, rows)
     x, truth, given = (table[name].to_numpy() for name in ("embedding", "label", "label_worst"))
     parts = {f"site-{number}": np.arange(number, len(x), SITES) for number in range(SITES)}
-    sites = {name: {"id": own, "embedding": np.stack(x[own]), "label": given[own]} for name, own in parts.items()}
+    sites = {name: {"id": held, "embedding": np.stack(x[held]), "label": given[held]} for name, held in parts.items()}
     common: dict[str, Any] = {"test": data / "embeddings/cifar10/test.parquet", "progress": False}
     first, rng = fedgeom.fit(sites, out=out / "first", **common), np.random.default_rng(0)
     orders = {
         "The most suspect": {name: [int(row["id"]) for row in first.audit(name)] for name in sites},
-        "At random": {name: rng.permutation(own) for name, own in parts.items()},
+        "At random": {name: rng.permutation(held) for name, held in parts.items()},
     }
     lines = [["None", "0", "0", f"{100 * first.summary['test']['accuracy']:.1f}"]]
     for title, order in orders.items():
         names, ids = zip(
-            *((n, row) for n, own in order.items() for row in own[: int(REVIEWED * len(own))]), strict=True
+            *((n, row) for n, held in order.items() for row in held[: int(REVIEWED * len(held))]), strict=True
         )
         corrections = {"site": list(names), "id": list(ids), "label": truth[list(ids)]}
         summary = fedgeom.fit(sites, corrections=corrections, out=out / title, **common).summary
@@ -73,7 +73,7 @@ def quickness(out: Path) -> None:
             fedgeom.fit({"a": swatches(rows, size=32)}, out=out / str(rows), settings=settings | noise, progress=False)
             path = out / str(rows) / "sites/a/audit.html"
             times.append(timings(browser.new_page(), path))
-            lines.append([f"{rows:,}", f"{path.stat().st_size / 1e6:.0f} MB", *(f"{own:.3f}" for own in times[-1])])
+            lines.append([f"{rows:,}", f"{path.stat().st_size / 1e6:.0f} MB", *(f"{each:.3f}" for each in times[-1])])
     ratios = (f"{large / small:.1f} ×" for small, large in zip(*times, strict=True))
     show(["Rows", "Page", "Seconds to open", "Seconds for a decision"], [*lines, ["Ratio", "", *ratios]])
 

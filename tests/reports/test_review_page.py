@@ -65,7 +65,9 @@ def test_review_reload_save_and_fit_again(page, home, tmp_path):
     assert "Bär" in text(page, "decision")
     saved = {row["id"]: row for row in save(page, tmp_path / "north.csv")}
     labels = [seen[0]["suggested"], seen[1]["given"], "", "", "Bär"]
-    assert {own: row["label"] for own, row in saved.items()} == {s["id"]: x for s, x in zip(seen, labels, strict=False)}
+    assert {name: row["label"] for name, row in saved.items()} == {
+        s["id"]: x for s, x in zip(seen, labels, strict=False)
+    }
 
     done = cli("fit", *sites, "--corrections", tmp_path / "north.csv", "--out", tmp_path / "again", cwd=folder)
     changed = 1 + (seen[4]["given"] != "Bär")
@@ -89,12 +91,12 @@ def test_review_reload_save_and_fit_again(page, home, tmp_path):
     page.keyboard.press("a")
     cumulative = {row["id"]: row["label"] for row in save(page, tmp_path / "second.csv")}
     assert cumulative.keys() == {*saved, latest}
-    assert all(cumulative[own] == row["label"] for own, row in saved.items())
+    assert all(cumulative[name] == row["label"] for name, row in saved.items())
 
 
 def test_after_a_new_fit_later_decisions_survive_and_one_struck_from_the_file_does_not(page, tmp_path):
     data = blobs(120) | {"id": np.arange(120)}
-    data = {name: np.concatenate([own, own]) for name, own in data.items()}  # Every row is listed twice.
+    data = {name: np.concatenate([column, column]) for name, column in data.items()}  # Every row is listed twice.
     fedgeom.fit({"a": data}, out=tmp_path / "run")
     opened(page, tmp_path, "a")
 
@@ -113,8 +115,8 @@ def test_after_a_new_fit_later_decisions_survive_and_one_struck_from_the_file_do
 
     corrections = {name: [row[name] for row in given if row["id"] != struck] for name in given[0]}
     fewer = {
-        name: own[data["id"] != max({*range(120)} - {*map(int, (struck, kept, revised, saved_later, never_saved))})]
-        for name, own in data.items()
+        name: column[data["id"] != max({*range(120)} - {*map(int, (struck, kept, revised, saved_later, never_saved))})]
+        for name, column in data.items()
     }
     fedgeom.fit({"a": fewer}, corrections=corrections, out=tmp_path / "run", overwrite=True)
     page.reload()
@@ -132,17 +134,17 @@ def test_a_row_comes_with_its_picture_and_examples_of_both_classes(page, home):
     shown = page.eval_on_selector_all(
         "#examples section", "all => all.map(s => [...s.querySelectorAll('img')].map(i => i.src))"
     )
-    assert [[*map(class_in, own)] for own in shown] == [[text(page, name)] * 4 for name in ("given", "suggested")]
+    assert [[*map(class_in, each)] for each in shown] == [[text(page, name)] * 4 for name in ("given", "suggested")]
     assert "%" in text(page, "p-wrong")
 
 
 def test_a_picture_is_in_its_own_sites_page_and_nowhere_else(home):
     run = home[0] / "run"
     for site, rows in {"north": site_rows(120, 1, WRONG), "south": site_rows(100, 2, 6)}.items():
-        data, own = data_of(run / "sites" / site / "audit.html"), {name: content for name, _, content in rows}
+        data, files = data_of(run / "sites" / site / "audit.html"), {name: content for name, _, content in rows}
         assert len(data["pictures"]) == len(rows)
         for row, address in data["pictures"].items():
-            assert np.array_equal(pixels(address), Image.open(io.BytesIO(own[data["ids"][int(row)]])))
+            assert np.array_equal(pixels(address), Image.open(io.BytesIO(files[data["ids"][int(row)]])))
     assert not re.search(r"image/(png|jpeg)", (run / "report.html").read_text() + (run / "report.json").read_text())
 
 
@@ -204,7 +206,7 @@ def test_it_works_by_touch_on_a_phone_and_without_storage(chromium, home, tmp_pa
 def test_names_stay_text_and_come_back_whole(page, tmp_path):
     data = blobs(240, classes=6)
     names = dict(zip(sorted(set(data["label"])), NASTY, strict=True))
-    data |= {"label": [names[own] for own in data["label"]], "id": [f"{NASTY[row % 6]}{row}" for row in range(240)]}
+    data |= {"label": [names[old] for old in data["label"]], "id": [f"{NASTY[row % 6]}{row}" for row in range(240)]}
     sites = dict.fromkeys((NASTY[1], NASTY[4]), data)
     fedgeom.fit(sites, test=data, out=tmp_path / "run", progress=False)
 
@@ -241,8 +243,8 @@ def large_page(rows, flagged):
 def test_the_document_does_not_grow_with_the_rows(page, tmp_path):
     counts = []
     for rows in (1000, 100_000):
-        own = large_page(rows, flagged=0.2)
-        own.write(tmp_path / f"{rows}.html", {int(own.queue[0]): thumbnail(picture(), 64)}, ["big"])
+        big = large_page(rows, flagged=0.2)
+        big.write(tmp_path / f"{rows}.html", {int(big.queue[0]): thumbnail(picture(), 64)}, ["big"])
         visit(page, tmp_path / f"{rows}.html").keyboard.type("akz")
         assert text(page, "position") == f"2 of {rows:,}"
         assert page.is_visible("#no-picture")
@@ -252,13 +254,13 @@ def test_the_document_does_not_grow_with_the_rows(page, tmp_path):
 
 @pytest.mark.parametrize(("rows", "flagged"), [(1, 0), (5, 1), (12, 0.5), (500, 0), (5000, 0.3)])
 def test_the_queue_has_every_row_once_and_the_flags_first_in_order(rows, flagged):
-    own = large_page(rows, flagged)
-    assert sorted(own.queue) == list(range(rows))
-    first = own.queue[: own.flagged.sum() + len(own.random)]
-    assert set(first) == {*np.flatnonzero(own.flagged), *own.random}
-    assert (np.diff(own.p_wrong[own.queue[~np.isin(own.queue, own.random)]]) < 0).all()
-    assert set(first) <= set(own.pictured(10_000))
-    assert own.pictured(0) == []
+    big = large_page(rows, flagged)
+    assert sorted(big.queue) == list(range(rows))
+    first = big.queue[: big.flagged.sum() + len(big.random)]
+    assert set(first) == {*np.flatnonzero(big.flagged), *big.random}
+    assert (np.diff(big.p_wrong[big.queue[~np.isin(big.queue, big.random)]]) < 0).all()
+    assert set(first) <= set(big.pictured(10_000))
+    assert big.pictured(0) == []
 
 
 def test_a_thumbnail_is_small_upright_and_without_metadata(tmp_path):
@@ -286,4 +288,4 @@ def test_verdicts_and_near_duplicates_are_shown(page, encoder, tmp_path):
     assert "Nearly the same, but labelled" in seen["1/copy.png"]["examples"]
     assert "untrustworthy" in seen["rare/0.png"]["class-trust"]
     assert seen["rare/0.png"]["reason"] == "Its label is rare, and looks wrong"
-    assert [name for name, own in seen.items() if "near-duplicate" in own["reason"]] == ["1/copy.png", "007/0.png"]
+    assert [name for name, row in seen.items() if "near-duplicate" in row["reason"]] == ["1/copy.png", "007/0.png"]

@@ -11,12 +11,9 @@ import numpy as np
 import pytest
 from browser import PHONE, overflows, visit
 from helpers import blobs, cli, summary_of, write_table
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
 
 import fedgeom
-from fedgeom.reports.sketching import ticks
 
 SITES = ["north.parquet", "south.parquet"]
 
@@ -64,11 +61,11 @@ def test_its_tables_hold_the_runs_own_figures(page, home):
     assert verdict == south["trust"]["verdict"]
 
     costs = json.loads((folder / "run/report.json").read_text())["costs"].values()
-    assert all(sum(own[way] for own in costs) == run.summary[way] for way in ("bytes_up", "bytes_down"))
-    assert 0 < sum(own["seconds"] for own in costs) <= run.summary["seconds"]
+    assert all(sum(site[way] for site in costs) == run.summary[way] for way in ("bytes_up", "bytes_down"))
+    assert 0 < sum(site["seconds"] for site in costs) <= run.summary["seconds"]
 
     charts = [page.get_attribute(f"figure img >> nth={place}", "src").partition(",")[2] for place in range(2)]
-    words = [set(ElementTree.fromstring(base64.b64decode(chart)).itertext()) for chart in charts]
+    words = [{*map(str.strip, ElementTree.fromstring(base64.b64decode(chart)).itertext())} for chart in charts]
     assert {"Round", "Test accuracy, %"} <= words[0]
     assert {"Round", "Sent so far, MB", "to the sites"} <= words[1]
 
@@ -76,7 +73,7 @@ def test_its_tables_hold_the_runs_own_figures(page, home):
 def test_its_settings_repeat_the_run(page, home, tmp_path):
     visit(page, home[0] / "run/report.html")
     (row,) = fedgeom.run(tomllib.loads(page.text_content("#settings")), out=tmp_path, settings={"report.pages": False})
-    weights = (own / "model/weights.safetensors" for own in (home[0] / "run", tmp_path / "runs" / row["run"]))
+    weights = (run / "model/weights.safetensors" for run in (home[0] / "run", tmp_path / "runs" / row["run"]))
     assert len({path.read_bytes() for path in weights}) == 1
     assert f"torch {summary_of(home[0] / 'run')['versions']['torch']}" in page.inner_text("main")
 
@@ -95,11 +92,11 @@ def test_an_unfinished_run_says_so_until_it_is_finished(page, home, tmp_path):
     options = {"test": home[0] / "test.parquet", "method": "fedavg", "settings": {"train.rounds": 6}, "out": tmp_path}
     with suppress(KeyboardInterrupt), mock.patch("fedgeom.pipeline.train.Trainer.advanced") as advanced:
         advanced.side_effect = [None] * 4 + [KeyboardInterrupt]
-        fedgeom.fit([home[0] / own for own in SITES], checkpoint_seconds=0, **options)
+        fedgeom.fit([home[0] / name for name in SITES], checkpoint_seconds=0, **options)
     said = visit(page, fedgeom.report(tmp_path)).inner_text("body")
     assert all(words in said for words in ("unfinished", "4 of about 8 exchanges", "After round 3", "Sites by classes"))
 
-    fedgeom.fit([home[0] / own for own in SITES], **options)
+    fedgeom.fit([home[0] / name for name in SITES], **options)
     said = visit(page, tmp_path / "report.html").inner_text("body")
     assert "unfinished" not in said
     assert "does not judge labels" in said
@@ -133,10 +130,3 @@ def test_a_users_file_is_never_replaced(home, tmp_path):
     (run / "export/learning.svg").write_text("mine")
     assert "in the way" in cli("report", run, status=2).stderr
     assert (run / "export/learning.svg").read_text() == "mine"
-
-
-@given(st.lists(st.floats(0, 1e7), min_size=1, max_size=5))
-def test_ticks_enclose_the_values(values):
-    own = ticks(values, least_step=0.001)
-    assert 2 <= len(own) <= 8
-    assert own[0] - 1e-2 <= min(values) <= max(values) <= own[-1] + 1e-2

@@ -19,7 +19,7 @@ from fedgeom.stats import shapes
 def study():
     data = blobs(600, classes=6, width=12)
     names = dict(zip(sorted(set(data["label"])), NASTY, strict=True))
-    data |= {"label": [names[own] for own in data["label"]], "domain": NASTY[:2] * 300}
+    data |= {"label": [names[label] for label in data["label"]], "domain": NASTY[:2] * 300}
     return {
         "description": NASTY[1],
         "methods": ["fedrg", "fedavg+ggeur"],
@@ -44,8 +44,8 @@ def words_in(path):
 
 
 def test_the_table_has_means_published_figures_and_failures(page, out):
-    own = [100 * float(row["accuracy"]) for row in rows_of(out / "results.csv")[:4] if row["method"] == "fedrg"]
-    figure = f"{np.mean(own):.1f} ± {np.std(own, ddof=1):.1f}"
+    scores = [100 * float(row["accuracy"]) for row in rows_of(out / "results.csv")[:4] if row["method"] == "fedrg"]
+    figure = f"{np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f}"
     page.set_viewport_size(PHONE)
     visit(page, out / "report.html")
     assert not overflows(page)
@@ -59,7 +59,7 @@ def test_the_table_has_means_published_figures_and_failures(page, out):
     assert figure in (out / "export/accuracy.md").read_text()
     assert figure.replace("±", r"$\pm$") in (out / "export/accuracy.tex").read_text()
     first, *_, last = rows_of(out / "export/accuracy.csv")
-    assert (float(first["mean"]), first["published"]) == (pytest.approx(np.mean(own), abs=1e-3), "63.29")
+    assert (float(first["mean"]), first["published"]) == (pytest.approx(np.mean(scores), abs=1e-3), "63.29")
     assert (last["mean"], last["failed"]) == ("", "2")
     with page.expect_download() as download:
         page.click("a[download='accuracy.tex']")
@@ -90,12 +90,12 @@ def test_each_figure_is_exported_with_its_axes_labelled_and_names_as_text(out, n
 
 def test_mixed_clusters_are_hollow(out):
     assert mixed_clusters([0] * 5 + [1] * 5, [7, 7, 7, 7, 2, 7, 7, 7, 2, 2]) == {1}
-    evidence = json.loads(next(out.glob("runs/fedrg,*=0.01,seed=0/report.json")).read_text())
-    figure = evidence["figures"]["clusters"]
-    by_cluster = list(paper_charts(evidence["figures"], evidence["classes"]))[1]
-    hollow = {int(own.name) - 1 for own in by_cluster.series if own.form == "hollow"}
+    report_data = json.loads(next(out.glob("runs/fedrg,*=0.01,seed=0/report.json")).read_text())
+    figure = report_data["figures"]["clusters"]
+    by_cluster = list(paper_charts(report_data["figures"], report_data["classes"]))[1]
+    hollow = {int(each.name) - 1 for each in by_cluster.series if each.form == "hollow"}
     assert hollow == mixed_clusters(figure["cluster"], figure["class"])
-    assert sum(len(own.x) for own in by_cluster.series) == 300
+    assert sum(len(each.x) for each in by_cluster.series) == 300
     np.testing.assert_allclose(np.sum(figure["affinity"], 1), 1, atol=1e-2)
     assert "figures" not in json.loads(next(out.glob("runs/fedrg,*=0.01,seed=1/report.json")).read_text())
 
@@ -120,8 +120,8 @@ def comparison(scores, setting="a", test_rows=100_000):
     rows = [
         {"method": method, "key": setting, "test_rows": test_rows}
         | ({"status": "failed"} if score is None else {"status": "done", "accuracy": score / 100})
-        for method, own in scores.items()
-        for score in own
+        for method, values in scores.items()
+        for score in values
     ]
     return Comparison.of(rows, ["key"], SCORES[0])
 
@@ -151,7 +151,7 @@ def test_a_method_stands_under_every_value_of_a_key_that_it_lacks():
         {"method": name, "mu": mu, "status": "done", "accuracy": 0.5} for name, mu in (("a", None), ("b", 1), ("b", 2))
     ]
     table = Comparison.of(rows, ["mu"], SCORES[0])
-    assert [own.title for own in table.settings] == ["mu 1", "mu 2"]
+    assert [setting.title for setting in table.settings] == ["mu 1", "mu 2"]
     assert [cell.seeds for cell in table.cells.values()] == [1] * 4
 
 
@@ -160,7 +160,7 @@ def test_names_stay_text_in_every_export(name, tmp_path):
     table = comparison({name: [1, 2]}, setting=name)
     page = ElementTree.fromstring(f"<body>{MarkdownIt().enable('table').render(as_markdown(table))}</body>")
     assert [cell.text for cell in page.iter("th")] == ["Method", name.replace("\n", r"\n")]
-    assert {own.tag for own in page.iter()} == {"body", "table", "thead", "tbody", "tr", "th", "td", "p"}
+    assert {node.tag for node in page.iter()} == {"body", "table", "thead", "tbody", "tr", "th", "td", "p"}
 
     line = as_latex(table).splitlines()[-4]
     harmless = r"\\[#$%&_{}]|\\text(backslash|ascii\w+|less|greater|bar)\{\}|\\texttt\{\\char34\}|\{[-\[\]*!?]\}"
@@ -183,7 +183,7 @@ def test_the_premise_is_found_where_it_holds_and_not_where_it_does_not(shaped_by
     y, domains = parts = rng.integers(3, size=(2, 2000))
     x = rng.normal(size=(2000, 30)) * np.where(np.arange(30) // 5 == parts[shaped_by][:, None], 10, 1)
     found = shapes.across_domains(x + 50 * y[:, None], y, domains, rng)
-    high = {name for name, own in found.items() if "_class_" in name and own > 0.95}
+    high = {name for name, value in found.items() if "_class_" in name and value > 0.95}
     assert high == {"same_class_same_domain", alike}
     assert found["other_class_other_domain"] < 0.05
     assert shapes.across_domains(x[:60], y[:60], domains[:60], rng) is None

@@ -20,7 +20,7 @@ from fedgeom.utils.files import read_json
 
 def report_run(folder: RunFolder, facts: RunFacts, export: bool = False) -> None:
     """Write a run's report.html, and with `export` its tables and figures as files too."""
-    pages = {site["name"]: folder.review(site["name"]) for site in facts.evidence["sites"]}
+    pages = {site["name"]: folder.review(site["name"]) for site in facts.report_data["sites"]}
     reviews = {site: _address(page, folder.path) for site, page in pages.items() if page.exists()}
     charts = write_run_page(folder.report, facts, reviews, in_full=export)
     if export:

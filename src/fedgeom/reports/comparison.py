@@ -1,4 +1,4 @@
-"""A study's runs as tables of methods by settings, in which a winner must stand clear of the noise."""
+"""Arranges a study's runs as tables of methods by settings, and decides whether one method is clearly ahead."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _LEVEL = 0.05
 
 
 class Score(NamedTuple):
+    """A column of results.csv that gets a table, with the factor and the decimal places with which it is shown."""
+
     column: str
     title: str
     scale: int = 100
@@ -43,24 +45,28 @@ class Setting:
 
     @classmethod
     def of(cls, row: Record, keys: Sequence[str]) -> Setting:
-        values = (json.dumps(own) if isinstance(own, list | dict) else own for own in map(row.get, keys))
+        """Return the setting of a row of results.csv, whose swept columns are `keys`."""
+        values = (json.dumps(value) if isinstance(value, list | dict) else value for value in map(row.get, keys))
         return cls(tuple(keys), tuple(values))
 
     @property
     def title(self) -> str:
-        """A word explains itself, and a number needs its key."""
-        pairs = (
-            (key.rpartition(".")[2], own) for key, own in zip(self.keys, self.values, strict=True) if own is not None
+        """The values as a heading. Words stand alone, and other values follow their key."""
+        pairs = zip(self.keys, self.values, strict=True)
+        given = ((key.rpartition(".")[2], value) for key, value in pairs if value is not None)
+        return ", ".join(
+            value if isinstance(value, str) and value[:1] not in "[{" else f"{key} {value}" for key, value in given
         )
-        return ", ".join(own if isinstance(own, str) and own[:1] not in "[{" else f"{key} {own}" for key, own in pairs)
 
     def covers(self, other: Setting) -> bool:
-        """Whether the other agrees in every key that applies to it."""
+        """Return whether `other` agrees with this setting in every key that applies to it."""
         return all(theirs in (None, ours) for ours, theirs in zip(self.values, other.values, strict=True))
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One method's scores in one setting, with a value for each seed that finished."""
+
     score: Score
     values: Sequence[float] = ()
     failed: int = 0
@@ -70,37 +76,46 @@ class Cell:
 
     @property
     def seeds(self) -> int:
+        """The number of seeds that finished."""
         return len(self.values)
 
     @property
     def mean(self) -> float | None:
+        """The mean over the seeds, or None if there is none."""
         return statistics.fmean(self.values) if self.values else None
 
     @property
     def deviation(self) -> float | None:
+        """The sample standard deviation over the seeds, or None with fewer than two."""
         return statistics.stdev(self.values) if self.seeds > 1 else None
 
     @property
     def figure(self) -> str:
-        return " ± ".join(f"{own:.{self.score.digits}f}" for own in (self.mean, self.deviation) if own is not None)
+        """The mean and the deviation as text."""
+        return " ± ".join(f"{x:.{self.score.digits}f}" for x in (self.mean, self.deviation) if x is not None)
 
     @property
     def shortfall(self) -> str:
+        """How many runs failed or are unfinished, as text that is empty if all finished."""
         runs = self.seeds + self.failed + self.unfinished
         counts = {"failed": self.failed, "unfinished": self.unfinished}
-        return ", ".join(word if own == runs else f"{own} of {runs} {word}" for word, own in counts.items() if own)
+        return ", ".join(word if n == runs else f"{n} of {runs} {word}" for word, n in counts.items() if n)
 
     @property
     def text(self) -> str:
+        """The figure, followed by any shortfall."""
         return f"{self.figure} ({self.shortfall})" if self.figure and self.shortfall else self.figure or self.shortfall
 
     @property
     def published_text(self) -> str:
+        """The published figure as text, which is empty if there is none."""
         return "" if self.published is None else f"{self.published:.2f}"
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The table of one score, with a row for each method and a column for each setting."""
+
     score: Score
     methods: Sequence[str]
     settings: Sequence[Setting]
@@ -108,23 +123,24 @@ class Comparison:
 
     @classmethod
     def of(cls, rows: Sequence[Record], keys: Sequence[str], score: Score) -> Comparison:
-        """`rows` are those of results.csv, each with the numbers of rows behind its scores."""
+        """Build the table from the `rows` of results.csv, each with the number of rows behind its scores."""
         groups = grouped(rows, keys)
         methods = list(dict.fromkeys(row["method"] for row in rows if _bears_on(row, score)))
         cells: dict[tuple[str, Setting], Cell] = {}
-        for setting, own in groups.items():
-            column = {method: _cell(own.get(method, ()), score) for method in methods}
-            best = clear_winner(column, max(row.get(score.rows) or 0 for runs in own.values() for row in runs))
+        for setting, by_method in groups.items():
+            column = {method: _cell(by_method.get(method, ()), score) for method in methods}
+            best = clear_winner(column, max(row.get(score.rows) or 0 for runs in by_method.values() for row in runs))
             cells |= {(method, setting): replace(cell, best=method == best) for method, cell in column.items()}
         return cls(score, methods, list(groups), cells)
 
     @property
     def name(self) -> str:
+        """The name of the table's exported files."""
         return self.score.column.replace("_", "-")
 
     @property
     def caption(self) -> str:
-        """It travels with the table, so that an export explains itself."""
+        """The caption, which is exported with the table so that it can be read alone."""
         seeds = sorted({cell.seeds for cell in self.cells.values()} - {0}) or [0]
         span = " to ".join(map(str, dict.fromkeys([seeds[0], seeds[-1]])))
         parts = [f"{self.score.title}."]
@@ -142,38 +158,43 @@ class Comparison:
 
     @property
     def rivals(self) -> str:
+        """The words for the methods that a winner has beaten."""
         return "every other method" + (" but pooled" if any(map(_pools, self.methods)) else "")
 
     def heading(self, setting: Setting) -> str:
+        """Return the heading of a setting's measured figures."""
         return setting.title or "Measured"
 
     def published_heading(self, setting: Setting) -> str:
+        """Return the heading of a setting's published figures."""
         return f"{setting.title}, published" if setting.title else "Published"
 
     def has_published(self, setting: Setting) -> bool:
+        """Return whether any method has a published figure in this setting."""
         return any(self.cells[method, setting].published is not None for method in self.methods)
 
 
 def grouped(rows: Sequence[Record], keys: Sequence[str]) -> dict[Setting, dict[str, list[Record]]]:
-    """Each setting's runs, by method. A run stands under every value of a key that does not apply to it."""
+    """Group the runs by setting and then by method. A run to which a key does not apply joins each of its values."""
     groups: dict[Setting, dict[str, list[Record]]] = {}
     settings = list(dict.fromkeys(Setting.of(row, keys) for row in rows))
     for row in rows:
-        own = Setting.of(row, keys)
-        fuller = [each for each in settings if each != own and each.covers(own)] if None in own.values else []
-        for setting in fuller or [own]:
+        given = Setting.of(row, keys)
+        fuller = [each for each in settings if each != given and each.covers(given)] if None in given.values else []
+        for setting in fuller or [given]:
             groups.setdefault(setting, {}).setdefault(row["method"], []).append(row)
     return groups
 
 
 def comparisons(rows: Sequence[Record], keys: Sequence[str]) -> list[Comparison]:
+    """Return a table for each score that any run has. `keys` are the swept ones."""
     scores = [score for score in SCORES if any(row.get(score.column) is not None for row in rows)]
     unfinished = any(row["status"] != "done" for row in rows)
     return [Comparison.of(rows, keys, score) for score in scores or SCORES[:unfinished]]
 
 
 def clear_winner(column: Mapping[str, Cell], rows: int) -> str | None:
-    """The method that `is_ahead` of all others. One with a failed or missing run cannot win."""
+    """Return the method that `is_ahead` of all others, if there is one and all its runs finished."""
     rivals = {method: cell for method, cell in column.items() if cell.seeds and not _pools(method)}
     if len(rivals) < 2:
         return None
@@ -185,12 +206,15 @@ def clear_winner(column: Mapping[str, Cell], rows: int) -> str | None:
 
 
 def is_ahead(first: Sequence[float], second: Sequence[float], rows: int = 0) -> bool:
-    """By Welch's test over the seeds. If they are shares of the same `rows`, the gap must top those rows' error too."""
+    """Return whether the `first` scores, one for each seed, beat the `second` in Welch's test.
+
+    If the scores are shares of a number of `rows`, the gap must also exceed the standard error of such a share.
+    """
     from scipy.stats import ttest_ind_from_stats
 
     if min(len(first), len(second)) < 2:
         return False
-    ours, theirs = ((statistics.fmean(own), statistics.stdev(own), len(own)) for own in (first, second))
+    ours, theirs = ((statistics.fmean(runs), statistics.stdev(runs), len(runs)) for runs in (first, second))
     error = math.sqrt(max(ours[0] * (1 - ours[0]), theirs[0] * (1 - theirs[0])) / rows) if rows else 0
     if ours[0] - theirs[0] <= error:
         return False
@@ -198,7 +222,7 @@ def is_ahead(first: Sequence[float], second: Sequence[float], rows: int = 0) -> 
 
 
 def _pools(method: str) -> bool:
-    """Such a method breaks the rule that data stays at its site, and so does not compete."""
+    """Return whether the method pools the data, and therefore does not compete."""
     return method.partition("+")[0] == "pooled"
 
 
@@ -208,10 +232,10 @@ def _bears_on(row: Record, score: Score) -> bool:
 
 def _cell(runs: Sequence[Record], score: Score) -> Cell:
     statuses = [run["status"] for run in runs]
-    published = next((own for run in runs if (own := run.get(f"published_{score.column}")) is not None), None)
+    published = next((value for run in runs if (value := run.get(f"published_{score.column}")) is not None), None)
     return Cell(
         score,
-        [score.scale * own for run in runs if (own := run.get(score.column)) is not None],
+        [score.scale * value for run in runs if (value := run.get(score.column)) is not None],
         statuses.count("failed"),
         statuses.count("unfinished"),
         published and score.scale * published,

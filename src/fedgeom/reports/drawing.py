@@ -1,7 +1,12 @@
-"""Charts drawn by matplotlib, in colours and shapes that colour-blind readers can tell apart."""
+"""Draws charts with matplotlib, in colours and shapes that colour-blind readers can tell apart.
+
+Importing matplotlib takes most of a second, so `exports.drawn` imports this module only when there is a chart to draw.
+It uses `Figure` without pyplot, which needs no display and keeps no global state.
+"""
 
 import io
 import warnings
+from collections.abc import Sequence
 from functools import singledispatch
 from typing import Any
 
@@ -15,7 +20,7 @@ from fedgeom.reports.charts import COLOURS, Chart, Dots, Lines, Matrix, Points, 
 from fedgeom.utils.text import printable
 
 _MARKERS = "os^DvPX"
-"""One fewer than the colours, so that 56 series differ in one or the other."""
+"""There is one marker fewer than there are colours, so that 56 series differ in one or the other."""
 _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -30,20 +35,20 @@ _STYLE: Any = {
 }
 _NO_DATES = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 _WIDTH, _HEIGHT, _LINE = 4.6, 3.0, 0.19
-"""In inches: a phone's screen, or half of a desktop's, at about the size of the page's text."""
+"""These inches fill a phone's screen, or half of a desktop's, with text of about the page's size."""
 _LONGEST_NAME = 26
 _MOST_TICKS, _MOST_SWEPT_TICKS = 20, 7
 
 
-def draw(chart: Chart) -> dict[str, bytes]:
-    """Its files, by suffix."""
+def draw(chart: Chart, suffixes: Sequence[str]) -> dict[str, bytes]:
+    """Return the content of the chart's file for each of `suffixes`, which may be `svg` and `pdf`."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
         axes = figure.add_subplot(xlabel=printable(chart.x_label), ylabel=printable(chart.y_label))
         _plot(chart, axes)
         _add_legend(figure, axes)
-        files = {suffix: io.BytesIO() for suffix in _NO_DATES}
+        files = {suffix: io.BytesIO() for suffix in suffixes}
         for suffix, file in files.items():
             figure.savefig(file, format=suffix, metadata=_NO_DATES[suffix])
             figure.set_layout_engine("none")  # The first layout serves every format.
@@ -57,22 +62,22 @@ def _plot(chart: Chart, axes: Axes) -> None:
 
 @_plot.register
 def _lines(chart: Lines, axes: Axes) -> None:
-    for place, own in enumerate(chart.series):
-        look, every = _look(own, place), max(1, len(own.x) // 8)
+    for place, series in enumerate(chart.series):
+        look, every = _look(series, place), max(1, len(series.x) // 8)
         axes.plot(
-            own.x,
-            own.y,
-            "--" if own.form == "hollow" else "-",
+            series.x,
+            series.y,
+            "--" if series.form == "hollow" else "-",
             markevery=(min(place, every - 1), every),
             markersize=4,
             **look,
         )
-        if own.spread is not None:
-            low, high = np.subtract(own.y, own.spread), np.add(own.y, own.spread)
-            axes.fill_between(own.x, low, high, color=look["color"], alpha=0.15, linewidth=0)
+        if series.spread is not None:
+            low, high = np.subtract(series.y, series.spread), np.add(series.y, series.spread)
+            axes.fill_between(series.x, low, high, color=look["color"], alpha=0.15, linewidth=0)
     if chart.reference:
         axes.axhline(chart.reference[1], color="#555555", linestyle=":", linewidth=1, label=" " + chart.reference[0])
-    every_x = [x for own in chart.series for x in own.x]
+    every_x = [x for series in chart.series for x in series.x]
     if len(set(every_x)) <= _MOST_SWEPT_TICKS:
         axes.set_xscale("log" if 0 < 10 * min(every_x) <= max(every_x) else "linear")
         axes.set_xticks(sorted(set(every_x)), [f"{x:g}" for x in sorted(set(every_x))])
@@ -86,18 +91,20 @@ def _lines(chart: Lines, axes: Axes) -> None:
 @_plot.register
 def _points(chart: Points, axes: Axes) -> None:
     _resize(axes, _WIDTH * 0.85)
-    for place, own in enumerate(chart.series):
-        size = 3.5 if len(own.x) > 10 or len(chart.series) > 4 else 7
-        axes.plot(own.x, own.y, linestyle="none", markersize=size, markeredgewidth=0.7, **_look(own, place))
+    for place, series in enumerate(chart.series):
+        size = 3.5 if len(series.x) > 10 or len(chart.series) > 4 else 7
+        axes.plot(series.x, series.y, linestyle="none", markersize=size, markeredgewidth=0.7, **_look(series, place))
 
 
 @_plot.register
 def _dots(chart: Dots, axes: Axes) -> None:
     _resize(axes, 0.7 + 1.3 * _LINE * max(len(chart.rows), 3))
-    for place, own in enumerate(chart.series):
-        look = _look(own, place)
-        axes.errorbar(own.x, own.y, xerr=own.spread, fmt="none", color=look["color"], capsize=3, elinewidth=1.2)
-        axes.plot(own.x, own.y, linestyle="none", markersize=5, **look)
+    for place, series in enumerate(chart.series):
+        look = _look(series, place)
+        axes.errorbar(
+            series.x, series.y, xerr=series.spread, fmt="none", color=look["color"], capsize=3, elinewidth=1.2
+        )
+        axes.plot(series.x, series.y, linestyle="none", markersize=5, **look)
     axes.set_yticks(range(len(chart.rows)), map(_short, chart.rows))
     axes.set_ylim(len(chart.rows) - 0.5, -0.5)
     axes.grid()

@@ -1,4 +1,4 @@
-"""A page's tables and charts as files, for a paper."""
+"""A page's tables and charts as files that can go into a paper. The run's and the study's page both offer them."""
 
 from __future__ import annotations
 
@@ -30,38 +30,44 @@ _LATEX = {
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A table or a chart, with its files by their suffix."""
+    """A table or a chart, with the content of its files by their suffix."""
 
     subject: Any
     files: Mapping[str, bytes]
 
     @property
     def downloads(self) -> list[tuple[str, str, bytes]]:
+        """The title, suffix and content of each file, for the page's download links."""
         return [(FORMATS[suffix], suffix, content) for suffix, content in self.files.items()]
 
 
 def files_of(exhibits: Iterable[Exhibit]) -> dict[str, bytes]:
-    return {f"{own.subject.name}.{suffix}": content for own in exhibits for suffix, content in own.files.items()}
+    """Return the content of all the exhibits' files, by file name."""
+    return {f"{each.subject.name}.{suffix}": content for each in exhibits for suffix, content in each.files.items()}
 
 
-def drawn(charts: Iterable[Chart]) -> list[Exhibit]:
+def drawn(charts: Iterable[Chart], suffixes: Sequence[str] = ("svg", "pdf")) -> list[Exhibit]:
+    """Draw each chart in the formats that `suffixes` name."""
     from fedgeom.reports.drawing import draw
 
-    return [Exhibit(chart, draw(chart)) for chart in charts]
+    return [Exhibit(chart, draw(chart, suffixes)) for chart in charts]
 
 
 def typeset(table: Comparison) -> Exhibit:
+    """Return the table as CSV, Markdown and LaTeX."""
     texts = {"md": as_markdown(table), "tex": as_latex(table)}
     return Exhibit(table, {"csv": _as_csv(table), **{suffix: text.encode() for suffix, text in texts.items()}})
 
 
 def as_markdown(table: Comparison) -> str:
+    """Return the table in Markdown, followed by its caption."""
     header, *rows = _grid(table, markdown_text, "**{}**", "*{}*")
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{markdown_text(table.caption)}\n"
 
 
 def as_latex(table: Comparison) -> str:
+    """Return the table as a LaTeX float, which needs the package booktabs."""
     header, *rows = (" & ".join(line) + r" \\" for line in _grid(table, latex_text, r"\textbf{{{}}}", r"\textit{{{}}}"))
     columns = "l" + "r" * sum(1 + table.has_published(setting) for setting in table.settings)
     lines = [
@@ -79,16 +85,18 @@ def as_latex(table: Comparison) -> str:
 
 
 def markdown_text(text: str) -> str:
+    """Escape `text` so that Markdown shows it as it is."""
     escaped = re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", printable(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def latex_text(text: str) -> str:
+    """Escape `text` so that LaTeX shows it as it is."""
     return "".join(_LATEX.get(letter, letter) for letter in printable(text))
 
 
 def _grid(table: Comparison, escape: Any, bold: str, italic: str) -> list[list[str]]:
-    """Published figures get a column of their own, which says so."""
+    """Return the header and the rows as text. Published figures get a separate column, whose heading says so."""
 
     def cells(cell: Cell, with_published: bool) -> Sequence[str]:
         measured = (bold if cell.best else "{}").format(escape(cell.text))

@@ -1,4 +1,4 @@
-"""Pages: single files that fetch nothing, and in which users' text stays text."""
+"""Fills the templates. Each page is a single file that fetches nothing, and in which users' text stays text."""
 
 from __future__ import annotations
 
@@ -23,18 +23,15 @@ _MEDIA_TYPES = {
 
 
 def data_address(content: bytes, suffix: str) -> str:
-    """A whole file, as the target of a link or a picture."""
+    """Return a `data:` URL that holds a whole file, for use in a link or a picture."""
     return f"data:{_MEDIA_TYPES.get(suffix, 'text/plain')};base64,{base64.b64encode(content).decode()}"
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fill a template with `values`, and write it atomically to `path`."""
     with replacing(path) as file:
         for part in _environment().get_template(template).generate(values):
             file.write(part.encode(errors="backslashreplace"))
-
-
-def rendered(template: str, **values: Any) -> bytes:
-    return _environment().get_template(template).render(values).encode(errors="backslashreplace")
 
 
 @cache

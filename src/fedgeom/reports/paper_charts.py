@@ -1,4 +1,4 @@
-"""The figures of the two papers, from what a simulated run recorded for them."""
+"""The figures of the FedRG and GGEUR papers, from what `pipeline/paper_figures.py` recorded in a simulated run."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,6 +20,7 @@ _PAIRINGS = {
 
 
 def paper_charts(figures: Record, classes: Sequence[str]) -> Iterator[Chart]:
+    """Yield the charts for which `figures`, the entry of that name in report.json, has the data."""
     if clusters := figures.get("clusters"):
         yield _by_class(clusters, classes)
         yield _by_cluster(clusters)
@@ -31,6 +32,7 @@ def paper_charts(figures: Record, classes: Sequence[str]) -> Iterator[Chart]:
 
 
 def mixed_clusters(clusters: Sequence[int], classes: Sequence[int]) -> set[int]:
+    """Return the clusters in which no class reaches `PURE_SHARE`, given each row's cluster and true class."""
     sizes, largest = Counter(clusters), Counter[int]()
     for (cluster, _), count in Counter(zip(clusters, classes, strict=True)).items():
         largest[cluster] = max(largest[cluster], count)
@@ -80,13 +82,14 @@ def _affinity(figure: Record, classes: Sequence[str]) -> Chart:
 
 
 def detection_charts(rounds: Sequence[Record]) -> Iterator[Chart]:
+    """Yield each detector's AUC and F1 over the rounds, if the rounds recorded them."""
     if not (rounds := [each for each in rounds if each.get("detection")]):
         return
     for score, title, reference in (("auc", "AUC", ("chance", 0.5)), ("f1", "F1", None)):
         series = []
         for detector in rounds[-1]["detection"]:
             scores = {each["round"]: each["detection"].get(detector, {}).get(score) for each in rounds}
-            if known := {number: own for number, own in scores.items() if own is not None}:
+            if known := {number: value for number, value in scores.items() if value is not None}:
                 series.append(Series(_DETECTORS.get(detector, detector), [*known], [*known.values()]))
         if series:
             yield Lines(
@@ -143,4 +146,4 @@ def _shapes(figure: Record, classes: Sequence[str]) -> Iterator[Chart]:
 
 
 def _grouped(points: Sequence[Sequence[float]], groups: Sequence[int]) -> dict[int, list[Sequence[float]]]:
-    return {own: [point for point, at in zip(points, groups, strict=True) if at == own] for own in sorted(set(groups))}
+    return {key: [point for point, at in zip(points, groups, strict=True) if at == key] for key in sorted(set(groups))}

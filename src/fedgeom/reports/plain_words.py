@@ -1,4 +1,4 @@
-"""The four answers with which a run's report opens."""
+"""The sentences with which a run's report opens. The terminal prints some of them too, so that the two agree."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,8 +15,9 @@ _CLEAR_GAP = 0.05
 
 
 def quality(facts: RunFacts) -> Iterator[str]:
+    """Say how accurate the model is, or why that is not known."""
     if facts.summary is None:
-        done, planned = facts.progress.get("exchanges", 0), facts.evidence["planned_exchanges"]
+        done, planned = facts.progress.get("exchanges", 0), facts.report_data["planned_exchanges"]
         yield (
             f"There is no model. {facts.error}"
             if facts.error
@@ -35,7 +36,7 @@ def quality(facts: RunFacts) -> Iterator[str]:
         f"It is right on {percent(scores['accuracy'])} of {counted(scores['samples'], f'{facts.role} row')}. "
         f"On more data of that kind, expect {_between(scores['accuracy_interval'])} (a 95% interval)."
     )
-    commonest = max(facts.recalls, key=lambda own: own.rows)
+    commonest = max(facts.recalls, key=lambda part: part.rows)
     yield (
         f"Always answering {quoted(commonest.name)} would be right on {percent(commonest.rows / scores['samples'])}. "
         f"With every class counting the same, the model scores {percent(scores['balanced_accuracy'])}."
@@ -49,6 +50,7 @@ def quality(facts: RunFacts) -> Iterator[str]:
 
 
 def weaknesses(facts: RunFacts) -> Iterator[str]:
+    """Name the classes, domains and sites at which the model does clearly worse than overall."""
     if facts.summary is None:
         yield "This is known once the run has finished."
         return
@@ -63,19 +65,20 @@ def weaknesses(facts: RunFacts) -> Iterator[str]:
             f"{quoted(facts.classes[rarest])}, with {counted(facts.label_counts[rarest], 'row')}."
         )
     if len(facts.domains) > 1:
-        named_as_sites = {own.name for own in facts.domains} <= {site["name"] for site in facts.sites}
+        named_as_sites = {part.name for part in facts.domains} <= {site["name"] for site in facts.sites}
         yield _weak_parts(facts.domains, facts.scores["accuracy"], "site" if named_as_sites else "domain")
     if len(facts.sites) > 1 and "agreement" in facts.site_figures:
         yield _disagreeing_sites(facts.sites)
 
 
 def workload(facts: RunFacts) -> Iterator[str]:
+    """Say how many labels need checking, at which sites and in which classes."""
     if facts.summary is None:
         yield "Labels are judged when the run closes."
         return
     if review := facts.summary.get("review"):
         yield from changes(review, facts.summary)
-    if not facts.evidence["audited"]:
+    if not facts.report_data["audited"]:
         yield f"The method {facts.summary['method']} does not judge labels. The default method, fedjoint, does."
         return
     sites = [site for site in facts.sites if "flagged" in site]
@@ -97,7 +100,7 @@ def _flags(facts: RunFacts, sites: Sequence[Record]) -> Iterator[str]:
     if len(sites) > 1:
         yield f"By site: {series([_with(site['name'], format(site['flagged'], ',')) for site in busiest])}."
     shares = {
-        facts.classes[label]: count / facts.label_counts[label] for label, count in facts.evidence.get("flags", ())
+        facts.classes[label]: count / facts.label_counts[label] for label, count in facts.report_data.get("flags", ())
     }
     if worst := sorted(shares, key=lambda name: -shares[name])[:3]:
         yield f"Most often in doubt: rows labelled {series([_with(name, percent(shares[name])) for name in worst])}."
@@ -109,7 +112,7 @@ def _flags(facts: RunFacts, sites: Sequence[Record]) -> Iterator[str]:
 
 
 def changes(review: Record, summary: Record) -> Iterator[str]:
-    """What the corrections did. The terminal says the same."""
+    """Say what the corrections changed, from the summary's entry `review`."""
     yield (
         f"The corrections changed {counted(review['relabelled'], 'label')}, confirmed {review['confirmed']:,} and "
         f"excluded {counted(review['excluded'], 'row')}."
@@ -120,14 +123,16 @@ def changes(review: Record, summary: Record) -> Iterator[str]:
     if "accuracy" in before:
         yield f"Test accuracy went from {percent(before['accuracy'])} to {percent(summary['test']['accuracy'])}."
     if "flagged" in before:
-        yield f"Labels to check went from {before['flagged']:,} to {sum(own['flagged'] for own in summary['sites']):,}."
+        now = sum(site["flagged"] for site in summary["sites"])
+        yield f"Labels to check went from {before['flagged']:,} to {now:,}."
 
 
 def doubts(facts: RunFacts) -> Iterator[str]:
+    """List the reasons for which the report's figures and flags might mislead."""
     scores, sites = facts.scores, facts.sites
     if facts.summary is None:
         yield "Anything on this page: the run has not finished."
-    yield from (facts.summary or facts.evidence)["warnings"]
+    yield from (facts.summary or facts.report_data)["warnings"]
     if scores:
         low, high = scores["accuracy_interval"]
         if high - low > _WIDE_INTERVAL:
@@ -137,10 +142,10 @@ def doubts(facts: RunFacts) -> Iterator[str]:
                 f"Training had not settled: over the last rounds, accuracy averaged "
                 f"{percent(scores['last_rounds_accuracy'])} and moved by {100 * scores['last_rounds_std']:.1f} points."
             )
-        tested = {own.name: own.rows for own in facts.recalls}
+        tested = {part.name: part.rows for part in facts.recalls}
         if thin := [quoted(name) for name in facts.classes if tested.get(name, 0) < _FEW_TEST_ROWS]:
             yield f"Any figure for {series(thin)}: under {_FEW_TEST_ROWS} {facts.role} rows each."
-    if facts.summary and facts.evidence["audited"]:
+    if facts.summary and facts.report_data["audited"]:
         if "flagged" in facts.site_figures and "noise_rate" not in facts.site_figures:
             yield "This method's scores put the labels in order, but are no probabilities."
         yield from verdicts(sites)
@@ -155,15 +160,15 @@ def doubts(facts: RunFacts) -> Iterator[str]:
 
 
 def verdicts(sites: Sequence[Record]) -> Iterator[str]:
-    """Where the audit is not to be trusted, grouped by the reason. The terminal says the same."""
+    """Name the sites and classes whose audit is not trusted, in one sentence for each reason."""
     found: dict[tuple[str, str, str, str], list[str]] = {}
     for site in (site for site in sites if "trust" in site):
         trust, name = site["trust"], quoted(site["name"])
         if trust["verdict"] != TRUSTED:
             found.setdefault(("at", trust["verdict"], trust["reason"], trust["remedy"]), []).append(name)
-        for label, own in trust["classes"].items():
-            if own["verdict"] != TRUSTED and own["reason"] != trust.get("reason"):
-                key = ("for", own["verdict"], own["reason"], own["remedy"])
+        for label, entry in trust["classes"].items():
+            if entry["verdict"] != TRUSTED and entry["reason"] != trust.get("reason"):
+                key = ("for", entry["verdict"], entry["reason"], entry["remedy"])
                 found.setdefault(key, []).append(f"{quoted(label)} at {name}" if len(sites) > 1 else quoted(label))
     for key in sorted(found, key=lambda key: (key[0], key[1] != UNTRUSTWORTHY)):
         preposition, verdict, reason, remedy = key
@@ -171,6 +176,7 @@ def verdicts(sites: Sequence[Record]) -> Iterator[str]:
 
 
 def other_faults(sites: Sequence[Record]) -> Iterator[str]:
+    """Count the rows that may be of no class, and the near-duplicates whose labels differ."""
     if no_class := sum(site.get("no_class", 0) for site in sites):
         yield f"Marked as perhaps of no class: {counted(no_class, 'row')}."
     if duplicates := sum(site.get("near_duplicates", 0) for site in sites):
@@ -178,17 +184,17 @@ def other_faults(sites: Sequence[Record]) -> Iterator[str]:
 
 
 def _weak_parts(parts: Sequence[Part], overall: float, kind: str) -> str:
-    weak = sorted((own for own in parts if own.interval[1] < overall), key=lambda own: own.share)
+    weak = sorted((part for part in parts if part.interval[1] < overall), key=lambda part: part.share)
     if not weak:
         return f"No {kind} is clearly weaker than the whole."
-    return f"Clearly weak, by {kind}: {series([_with(own.name, f'{percent(own.share)} right') for own in weak])}."
+    return f"Clearly weak, by {kind}: {series([_with(part.name, f'{percent(part.share)} right') for part in weak])}."
 
 
 def _disagreeing_sites(sites: Sequence[Record]) -> str:
     overall = sum(site["agreement"] * site["samples"] for site in sites) / sum(site["samples"] for site in sites)
     highest = {site["name"]: wilson(round(site["agreement"] * site["samples"]), site["samples"])[1] for site in sites}
     low = sorted(
-        (site for site in sites if highest[site["name"]] < overall - _CLEAR_GAP), key=lambda own: own["agreement"]
+        (site for site in sites if highest[site["name"]] < overall - _CLEAR_GAP), key=lambda site: site["agreement"]
     )
     opening = f"The model agrees with {percent(overall)} of the training labels"
     if not low:

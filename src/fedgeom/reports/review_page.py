@@ -27,7 +27,7 @@ _FEWEST_PICTURES = 1000
 
 @dataclass(frozen=True)
 class ReviewPage:
-    """Each array has an entry for every row of the site, in the order of its source."""
+    """What a site's review page shows. Each array has an entry for every row of the site, in its source's order."""
 
     site: str
     classes: Sequence[str]
@@ -50,7 +50,10 @@ class ReviewPage:
 
     @cached_property
     def settled(self) -> np.ndarray:
-        return np.isin(np.arange(len(self.ids)), [row for row, own in self.earlier.items() if own.verdict != "unsure"])
+        """A mask of the rows that earlier corrections decided, other than as unsure."""
+        return np.isin(
+            np.arange(len(self.ids)), [row for row, made in self.earlier.items() if made.verdict != "unsure"]
+        )
 
     @cached_property
     def wanted(self) -> np.ndarray:
@@ -62,13 +65,13 @@ class ReviewPage:
 
     @cached_property
     def random(self) -> np.ndarray:
-        """A fair sample of the rows that nobody would otherwise look at, and so is any first part of it."""
+        """A random sample of the rows that nobody would otherwise look at, in random order."""
         count = min(max(int(self.wanted.sum()) // _RANDOM_EVERY, _FEWEST_RANDOM), _MOST_RANDOM)
         return self.key.rng().permutation(np.flatnonzero(~self.wanted & ~self.settled))[:count]
 
     @cached_property
     def queue(self) -> np.ndarray:
-        """The wanted rows with the random ones among them, then the others, then those that are settled."""
+        """The order of review: the wanted rows mixed with the random ones, then the others, then the settled."""
         order = np.lexsort((-self.p_wrong, self.settled, ~self.wanted))
         order = order[~np.isin(order, self.random)]
         places = (_RANDOM_EVERY - 1) * np.arange(1, len(self.random) + 1)
@@ -78,25 +81,26 @@ class ReviewPage:
     def examples(self) -> dict[int, list[int]]:
         """For each class, the unflagged rows that fit it best, without copies."""
         labels = self.given.copy()
-        labels[list(self.earlier)] = [own.label if own.label >= 0 else labels[row] for row, own in self.earlier.items()]
+        labels[list(self.earlier)] = [d.label if d.label >= 0 else labels[row] for row, d in self.earlier.items()]
         order = np.argsort(-self.typicality, kind="stable")
         chosen: dict[int, dict[int, int]] = {}
         for row in order[np.isfinite(self.typicality[order]) & ~self.wanted[order]].tolist():
-            if len(own := chosen.setdefault(int(labels[row]), {})) < EXAMPLES:
-                own.setdefault(self.hashes[row], row)
-        return {label: list(own.values()) for label, own in sorted(chosen.items())}
+            if len(rows := chosen.setdefault(int(labels[row]), {})) < EXAMPLES:
+                rows.setdefault(self.hashes[row], row)
+        return {label: list(rows.values()) for label, rows in sorted(chosen.items())}
 
     def pictured(self, most: int) -> list[int]:
-        """The rows worth a picture: the examples, and the queue to well beyond its flags."""
+        """Return the rows that get a picture: up to `most` of the queue, their duplicates, and the examples."""
         count = min(most, max(_FEWEST_PICTURES, 3 * int(self.wanted.sum()) // 2 + _MOST_RANDOM, len(self.ids) // 5))
-        examples = (row for own in self.examples.values() for row in own if most)
+        examples = (row for rows in self.examples.values() for row in rows if most)
         queued = self.queue[:count]
         duplicates = self.duplicate_of[queued][self.duplicate_of[queued] != NO_DUPLICATE]
         return [*dict.fromkeys([*queued.tolist(), *duplicates.tolist(), *examples])]
 
     def write(self, path: Path, pictures: Mapping[int, str], sites: Sequence[str], simulated: bool = False) -> None:
+        """Write the page with these pictures by row. `sites` are the names of all the run's sites."""
         ids, classes = self.ids.tolist(), Names(self.classes)
-        id_names, earlier = Names(ids), {row: self._as_shown(row, own) for row, own in self.earlier.items()}
+        id_names, earlier = Names(ids), {row: self._as_shown(row, made) for row, made in self.earlier.items()}
         by_class = self.trust["classes"] if self.trust else {}
         data = {
             "site": self.site,
@@ -113,14 +117,14 @@ class ReviewPage:
             "unflagged": int((~self.wanted & ~self.settled).sum()),
             "flagged": np.flatnonzero(self.flagged).tolist(),
             "noClass": np.flatnonzero(self.no_class).tolist(),
-            "duplicateOf": {row: own for row, own in enumerate(self.duplicate_of.tolist()) if own != NO_DUPLICATE},
-            "verdicts": {name: own for name, own in by_class.items() if own["verdict"] != TRUSTED},
+            "duplicateOf": {row: twin for row, twin in enumerate(self.duplicate_of.tolist()) if twin != NO_DUPLICATE},
+            "verdicts": {name: entry for name, entry in by_class.items() if entry["verdict"] != TRUSTED},
             "examples": self.examples,
             "earlier": earlier,
             "cells": {
                 "site": Names(sites).guarded(self.site),
                 "classes": [*map(classes.guarded, self.classes)],
-                "ids": {row: cell for row, own in enumerate(ids) if (cell := id_names.guarded(own)) != own},
+                "ids": {row: cell for row, name in enumerate(ids) if (cell := id_names.guarded(name)) != name},
             },
             "storageKey": f"{content_hash(json.dumps([self.site, self.classes]).encode()):014x}",
             "pictures": pictures,

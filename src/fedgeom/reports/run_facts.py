@@ -1,4 +1,4 @@
-"""All that is known of one run, finished or not, in the form in which a report asks for it."""
+"""All that is known of one run, finished or not. The run's page and the study's page take their figures from it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fedgeom.evaluation.intervals import wilson
 
 
 class Part(NamedTuple):
-    """A class or a domain of the held-out data."""
+    """A class or a domain of the held-out data, with the number of its rows that the model got right."""
 
     name: str
     right: int
@@ -21,53 +21,64 @@ class Part(NamedTuple):
 
     @property
     def share(self) -> float:
+        """The share of the rows that the model got right."""
         return self.right / self.rows
 
     @property
     def interval(self) -> list[float]:
+        """Wilson's 95% interval for `share`."""
         return wilson(self.right, self.rows)
 
 
 @dataclass(frozen=True)
 class RunFacts:
-    evidence: Record
-    """report.json."""
+    """The stored records of a run, and the figures that follow from them."""
+
+    report_data: Record
+    """The content of report.json."""
     rounds: Sequence[Record] = ()
     summary: Record | None = None
-    """None until the run has finished."""
+    """The content of summary.json, which is None until the run has finished."""
     progress: Record = field(default_factory=dict)
-    """An unfinished run's ledger."""
+    """The ledger of an unfinished run."""
     error: str | None = None
 
     @property
     def classes(self) -> list[str]:
-        return self.evidence["classes"]
+        """The names of the classes, in the order of their numbers."""
+        return self.report_data["classes"]
 
     @property
     def role(self) -> str | None:
-        """Which held-out data the model was scored on."""
-        return self.evidence["held_out"]["role"] if self.summary and "held_out" in self.evidence else None
+        """The held-out data on which the model was scored: `test`, `validation` or None."""
+        return self.report_data["held_out"]["role"] if self.summary and "held_out" in self.report_data else None
 
     @property
     def scores(self) -> Record:
+        """The model's scores on the held-out data, which are empty if there is none."""
         return self.summary[self.role] if self.summary and self.role else {}
 
     @property
     def costs(self) -> Record:
+        """The record that has the run's exchanges, bytes and seconds so far."""
         return self.summary or self.progress
 
     @cached_property
     def sites(self) -> list[Record]:
+        """For each site, all that the report data, the summary and the ledger say of it."""
         final = {site["name"]: site for site in self.summary["sites"]} if self.summary else {}
-        costs: Record = self.evidence["costs"] if self.summary else self.progress.get("by_site", {})
+        costs: Record = self.report_data["costs"] if self.summary else self.progress.get("by_site", {})
         alone = self.summary["details"].get("accuracy_by_site", {}) if self.summary else {}
-        extras = {"agreement": self.evidence.get("agreement", {}), "accuracy": alone or self.scores.get("domains", {})}
+        extras = {
+            "agreement": self.report_data.get("agreement", {}),
+            "accuracy": alone or self.scores.get("domains", {}),
+        }
         return [
             site
             | final.get(site["name"], {})
             | costs.get(site["name"], {})
-            | {key: own[site["name"]] for key, own in extras.items() if site["name"] in own}
-            for site in self.evidence["sites"]
+            | {key: by_site[site["name"]] for key, by_site in extras.items() if site["name"] in by_site}
+            for site in self.report_data["sites"]
         ]
 
     @property
@@ -77,21 +88,23 @@ class RunFacts:
 
     @cached_property
     def label_counts(self) -> Counter[int]:
+        """The number of training rows by class number, over the sites that share their counts."""
         counts = Counter[int]()
-        for site in self.evidence["sites"]:
+        for site in self.report_data["sites"]:
             counts.update(dict(site.get("labels", ())))
         return counts
 
     @cached_property
     def confusion(self) -> dict[tuple[str, str], int]:
-        """Held-out rows, by their label and the prediction."""
+        """The number of held-out rows for each pair of label and prediction."""
         if not self.role:
             return {}
-        names = self.evidence["held_out"]["classes"]
-        return {(names[true], names[said]): rows for true, said, rows in self.evidence["held_out"]["confusion"]}
+        names = self.report_data["held_out"]["classes"]
+        return {(names[true], names[said]): rows for true, said, rows in self.report_data["held_out"]["confusion"]}
 
     @cached_property
     def recalls(self) -> list[Part]:
+        """The recall of each class that occurs in the held-out data."""
         rows = Counter[str]()
         for (true, _), count in self.confusion.items():
             rows[true] += count
@@ -99,5 +112,8 @@ class RunFacts:
 
     @cached_property
     def domains(self) -> list[Part]:
-        rows = self.evidence["held_out"]["domains"] if self.role else {}
-        return [Part(name, round(own * rows[name]), rows[name]) for name, own in self.scores.get("domains", {}).items()]
+        """The accuracy in each domain of the held-out data."""
+        rows = self.report_data["held_out"]["domains"] if self.role else {}
+        return [
+            Part(name, round(share * rows[name]), rows[name]) for name, share in self.scores.get("domains", {}).items()
+        ]

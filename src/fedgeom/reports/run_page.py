@@ -1,4 +1,4 @@
-"""report.html of one run."""
+"""Writes report.html for one run. `outputs/report_files.py` calls it."""
 
 from __future__ import annotations
 
@@ -14,16 +14,15 @@ from fedgeom.reports.exports import Exhibit, drawn
 from fedgeom.reports.html import write_page
 from fedgeom.reports.paper_charts import detection_charts, paper_charts
 from fedgeom.reports.run_facts import RunFacts
-from fedgeom.reports.sketching import sketch
 
 _MOST_LINES = 100
-"""Of a shaded table, each way."""
+"""The most rows, and the most columns, of a shaded table."""
 _CURVES = {"accuracy": "test", "validation_accuracy": "validation"}
 
 
 @dataclass(frozen=True)
 class Shaded:
-    """Counts, each shaded by its share of its row."""
+    """A table of counts, each of which is shaded by its share of its row's total."""
 
     row_label: str
     column_label: str
@@ -35,13 +34,15 @@ class Shaded:
 
 
 def write_run_page(path: Path, facts: RunFacts, reviews: Mapping[str, str], in_full: bool) -> list[Exhibit]:
-    """`reviews` are the addresses of the sites' own pages. Only `in_full` are there PDFs and the papers' figures."""
-    curves, papers = [Exhibit(chart, {"svg": sketch(chart)}) for chart in _curves(facts.rounds)], []
+    """Write the page, and return its charts.
+
+    `reviews` has the address of each site's review page. PDFs and the papers' figures take seconds, so they are drawn
+    only if `in_full` is set.
+    """
+    curves, papers = drawn(_curves(facts.rounds), ("svg", "pdf") if in_full else ("svg",)), []
     if in_full:
-        curves = drawn(own.subject for own in curves)
-        papers = drawn(
-            [*paper_charts(facts.evidence.get("figures", {}), facts.classes), *detection_charts(facts.rounds)]
-        )
+        figures = facts.report_data.get("figures", {})
+        papers = drawn([*paper_charts(figures, facts.classes), *detection_charts(facts.rounds)])
     answers = {
         "How good is the model?": plain_words.quality(facts),
         "Where is it weak?": plain_words.weaknesses(facts),
@@ -60,18 +61,18 @@ def write_run_page(path: Path, facts: RunFacts, reviews: Mapping[str, str], in_f
         mistakes=[(*pair, facts.confusion[pair]) for pair in mistakes[:5]],
         census=_census(facts),
         reviews=reviews,
-        study_file=study_file(facts.evidence["settings"]),
+        study_file=study_file(facts.report_data["settings"]),
     )
     return [*curves, *papers]
 
 
 def study_file(settings: Record) -> str:
-    """The settings as TOML, which has no word for "not set"."""
+    """Return the settings as TOML, without those that are None, which TOML cannot express."""
     import tomli_w
 
     def given(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: given(own) for key, own in value.items() if own is not None}
+            return {key: given(item) for key, item in value.items() if item is not None}
         return str(value) if isinstance(value, Path) else value
 
     return tomli_w.dumps(given(settings))
@@ -98,10 +99,10 @@ def _curves(rounds: Sequence[Record]) -> Iterator[Lines]:
 def _confusion(facts: RunFacts) -> Shaded | None:
     if not facts.recalls:
         return None
-    names = facts.evidence["held_out"]["classes"]
-    totals, left_out = {own.name: own.rows for own in facts.recalls}, ""
+    names = facts.report_data["held_out"]["classes"]
+    totals, left_out = {part.name: part.rows for part in facts.recalls}, ""
     if len(names) > _MOST_LINES:
-        weakest = {own.name for own in sorted(facts.recalls, key=lambda own: own.share)[:_MOST_LINES]}
+        weakest = {part.name for part in sorted(facts.recalls, key=lambda part: part.share)[:_MOST_LINES]}
         names, left_out = (
             [name for name in names if name in weakest],
             f"Only the {len(weakest)} weakest classes are shown.",

@@ -1,4 +1,4 @@
-"""The charts that compare a study's methods."""
+"""The charts that compare a study's methods. `study_page.py` calls it."""
 
 import re
 import statistics
@@ -14,23 +14,23 @@ MOST_SETTINGS = 12
 
 
 def file_name(*parts: object) -> str:
-    """Users' text goes into a chart's title, never into its file's name."""
+    """Join the parts into a name that is safe for a file on any system."""
     return re.sub(r"[^a-z0-9]+", "-", "-".join(map(str, parts)).lower()).strip("-")[:80]
 
 
 def titled(title: str, setting: Setting) -> str:
+    """Return a chart's title, followed by its setting if anything is swept."""
     return f"{title}: {setting.title}" if setting.title else title
 
 
 def rankings(table: Comparison) -> Iterator[Chart]:
+    """Yield, for each setting, a dot plot of the methods from best to worst."""
     for number, setting in enumerate(table.settings[:MOST_SETTINGS], 1):
         cells = {method: cell for method in table.methods if (cell := table.cells[method, setting]).seeds}
         if len(cells) > 1:
             methods = sorted(cells, key=lambda method: -statistics.fmean(cells[method].values))
             ordered = dict(enumerate(cells[method] for method in methods))
-            series = [
-                Series(own.name, own.y, own.x, own.spread, 0, own.form) for own in _series("measured", ordered, 0)
-            ]
+            series = [Series(s.name, s.y, s.x, s.spread, 0, s.form) for s in _series("measured", ordered, 0)]
             yield Dots(
                 name=file_name("ranking", number),
                 title=titled("Methods in order", setting),
@@ -43,20 +43,20 @@ def rankings(table: Comparison) -> Iterator[Chart]:
 
 
 def sensitivities(table: Comparison) -> Iterator[Chart]:
-    """The score against each swept number, for each combination of the other swept values."""
+    """Yield the score against each swept number, for each combination of the other swept values."""
     for place, key in enumerate(table.settings[0].keys):
         slices: dict[Setting, dict[float, Setting]] = {}
         for setting in table.settings:
             if type(value := setting.values[place]) in (int, float):
-                others = Setting(*(own[:place] + own[place + 1 :] for own in (setting.keys, setting.values)))
+                others = Setting(*(each[:place] + each[place + 1 :] for each in (setting.keys, setting.values)))
                 slices.setdefault(others, {})[value] = setting
-        curves = ((others, own) for others, own in slices.items() if len(own) > 1)
+        curves = ((others, settings) for others, settings in slices.items() if len(settings) > 1)
         for number, (others, settings) in enumerate(islice(curves, MOST_SETTINGS), 1):
             for part, methods in enumerate(_panels(table.methods), 1):
                 series = [
-                    own
+                    line
                     for style, method in enumerate(methods)
-                    for own in _series(method, {x: table.cells[method, settings[x]] for x in sorted(settings)}, style)
+                    for line in _series(method, {x: table.cells[method, settings[x]] for x in sorted(settings)}, style)
                 ]
                 if series:
                     yield Lines(
@@ -72,9 +72,10 @@ def sensitivities(table: Comparison) -> Iterator[Chart]:
 def learning_curves(
     groups: Mapping[Setting, Mapping[str, Sequence[Record]]], history: Callable[[Record], Sequence[Record]]
 ) -> Iterator[Chart]:
+    """Yield each setting's test accuracy by round. `history` gives the rounds of a row of results.csv."""
     for number, (setting, runs) in enumerate(islice(groups.items(), MOST_SETTINGS), 1):
-        curves = {method: own for method in runs if (own := _mean_curve(method, [*map(history, runs[method])]))}
-        bands = (pair for own in curves.values() for pair in zip(own.y, own.spread or (), strict=True))
+        curves = {method: curve for method in runs if (curve := _mean_curve(method, [*map(history, runs[method])]))}
+        bands = (pair for curve in curves.values() for pair in zip(curve.y, curve.spread or (), strict=True))
         levels = [y + side * spread for y, spread in bands for side in (-1, 1)]
         for part, methods in enumerate(_panels(list(curves)), 1):
             yield Lines(
@@ -93,13 +94,13 @@ def _mean_curve(method: str, histories: Sequence[Sequence[Record]]) -> Series | 
     for history in histories:
         for number, accuracy in {each["round"]: each["accuracy"] for each in history if "accuracy" in each}.items():
             by_round.setdefault(number, []).append(100 * accuracy)
-    rounds = sorted(by_round)
-    spread = [statistics.stdev(own) if len(own) > 1 else 0 for own in map(by_round.__getitem__, rounds)]
-    return Series(method, rounds, [statistics.fmean(by_round[own]) for own in rounds], spread) if rounds else None
+    rounds, seeds = sorted(by_round), [values for _, values in sorted(by_round.items())]
+    spread = [statistics.stdev(values) if len(values) > 1 else 0 for values in seeds]
+    return Series(method, rounds, [*map(statistics.fmean, seeds)], spread) if rounds else None
 
 
 def _series(name: str, cells: Mapping[float, Cell] | Mapping[int, Cell], style: int) -> Iterator[Series]:
-    """The measured figures, and the published ones hollow."""
+    """Yield the measured figures, and then the published ones with hollow markers."""
     if measured := {x: cell.mean for x, cell in cells.items() if cell.mean is not None}:
         spread = [cell.deviation or 0 for cell in cells.values() if cell.seeds]
         yield Series(name, [*measured], [*measured.values()], spread if any(spread) else None, style)
@@ -114,5 +115,5 @@ def _panels(methods: Sequence[str]) -> list[Sequence[str]]:
 
 
 def _alone(methods: Sequence[str]) -> str:
-    """One line gets no legend."""
+    """Name the method in the caption if it is the only one, since a single line gets no legend."""
     return f" The method is {methods[0]}." * (len(methods) == 1)

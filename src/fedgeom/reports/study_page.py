@@ -1,4 +1,4 @@
-"""report.html of a study."""
+"""Writes report.html for a study. `outputs/report_files.py` calls it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,7 +26,16 @@ def write_study_page(
     history: Callable[[Record], Sequence[Record]],
     facts: Callable[[Record], RunFacts | None],
 ) -> list[Exhibit]:
-    """`rows` are those of results.csv, with their sizes, `warnings` and `page`. Returns the tables and charts."""
+    """Write the page, and return its tables and charts.
+
+    Args:
+        path: Where the page goes.
+        description: The study's description.
+        rows: The rows of results.csv, each with its numbers of scored rows, its `warnings` and its `page`.
+        swept: The swept keys.
+        history: Gives the rounds of a row's run.
+        facts: Gives all that is known of a row's run.
+    """
     tables, groups = comparisons(rows, swept), grouped(rows, swept)
     main = tables[0] if tables else None
     sections = {
@@ -35,7 +44,7 @@ def write_study_page(
         "Learning curves": study_charts.learning_curves(groups, lambda row: history(row) if _is_done(row) else ()),
         "The papers' figures": _illustrations(groups, facts),
     }
-    charts = {title: own for title, each in sections.items() if (own := drawn(each))}
+    charts = {title: exhibits for title, section in sections.items() if (exhibits := drawn(section))}
     typesets = [*map(typeset, tables)]
     write_page(
         path,
@@ -50,7 +59,7 @@ def write_study_page(
         settings=len(groups),
         runs=[(row, Setting.of(row, swept).title) for row in rows],
     )
-    return [*typesets, *(own for each in charts.values() for own in each)]
+    return [*typesets, *(exhibit for exhibits in charts.values() for exhibit in exhibits)]
 
 
 def _is_done(row: Record) -> bool:
@@ -68,7 +77,7 @@ def _verdicts(table: Comparison) -> Iterator[str]:
         if cell.best:
             wins.setdefault(method, []).append(setting)
     for method, settings in wins.items():
-        where = f" under {series([quoted(own.title) for own in settings])}" if table.settings[0].keys else ""
+        where = f" under {series([quoted(each.title) for each in settings])}" if table.settings[0].keys else ""
         yield f"{method} is ahead of {table.rivals}{where}."
     if (won := sum(map(len, wins.values()))) < len(table.settings):
         where = f"In {len(table.settings) - won} of {len(table.settings)} settings, no" if won else "No"
@@ -78,17 +87,17 @@ def _verdicts(table: Comparison) -> Iterator[str]:
 def _illustrations(
     groups: Mapping[Setting, Mapping[str, Sequence[Record]]], facts: Callable[[Record], RunFacts | None]
 ) -> Iterator[Chart]:
-    """Each of the papers' figures from the first run that has it, and the detectors' curves for the first settings."""
+    """Yield each of the papers' figures from the first run that has it, and the first settings' detection curves."""
     shown: set[str] = set()
     for number, (setting, runs) in enumerate(groups.items(), 1):
-        for method, own in runs.items():
-            if (run := next(filter(None, map(facts, filter(_is_done, own))), None)) is None:
+        for method, rows in runs.items():
+            if (run := next(filter(None, map(facts, filter(_is_done, rows))), None)) is None:
                 continue
-            charts = [*paper_charts(run.evidence.get("figures", {}), run.classes)]
+            charts = [*paper_charts(run.report_data.get("figures", {}), run.classes)]
             if number <= _MOST_DETECTION_SETTINGS:
                 charts += [replace(each, name=f"{each.name}-{number}") for each in detection_charts(run.rounds)]
-            source = ", ".join(filter(None, [method, setting.title, f"seed {run.evidence['seed']}"]))
+            source = ", ".join(filter(None, [method, setting.title, f"seed {run.report_data['seed']}"]))
             yield from (
-                replace(own, caption=f"{own.caption} From {source}.") for own in charts if own.name not in shown
+                replace(each, caption=f"{each.caption} From {source}.") for each in charts if each.name not in shown
             )
             shown |= {chart.name for chart in charts}

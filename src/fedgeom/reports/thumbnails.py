@@ -1,4 +1,4 @@
-"""Images made small enough to travel inside a page."""
+"""Reduces images so that a review page can hold them. `pipeline/review_pages.py` calls it."""
 
 import io
 from typing import Any
@@ -9,12 +9,12 @@ _LOSSLESS_SIDE = 64
 
 
 def side_for(pictures: int) -> int:
-    """The more there are, the smaller each, so that a page of 10,000 photographs stays near 60 MB."""
+    """Return the longest side in pixels for a page with this many pictures. A page of 10,000 stays near 60 MB."""
     return 384 if pictures <= 500 else 256 if pictures <= 3000 else 160
 
 
 def thumbnail(source: Any, side: int) -> str | None:
-    """As a page's picture, without the original's metadata. None if it can no longer be read."""
+    """Return the image as a `data:` URL, reduced to `side` and without metadata, or None if it cannot be read."""
     from fedgeom.data.images.decoding import UnusableImageError, decode
 
     try:

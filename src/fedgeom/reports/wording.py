@@ -1,17 +1,20 @@
-"""Numbers and lists as a reader would say them."""
+"""Formats numbers and lists for sentences, in the pages and in the terminal."""
 
 from collections.abc import Sequence
 
 
 def percent(share: float | None) -> str:
+    """Return a fraction as a percentage with one decimal place, or a dash for None."""
     return "-" if share is None else f"{share:.1%}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return the count with its noun in the right number, as in "1 row" and "2 classes"."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def size(count: float) -> str:
+    """Return a number of bytes to three digits, in the largest decimal unit that fits."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
@@ -20,6 +23,7 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Return a time in milliseconds, seconds, minutes or hours, whichever reads best."""
     if seconds >= 7200:
         return f"{seconds / 3600:.1f} h"
     if seconds >= 120:
@@ -28,10 +32,11 @@ def duration(seconds: float) -> str:
 
 
 def series(items: Sequence[str], most: int = 5) -> str:
-    """As in "a, b and c", or "a, b and 7 more"."""
+    """Join the items as in "a, b and c". Beyond `most` items the rest are counted, as in "a, b and 7 more"."""
     shown = list(items) if len(items) <= most else [*items[:most], f"{len(items) - most:,} more"]
     return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
 
 
 def quoted(name: str) -> str:
+    """Return a name in quotation marks."""
     return f"“{name}”"

@@ -37,8 +37,8 @@ def as_file(path, *rows, header=HEADER, **dialect):
 
 
 def decided(path, **data):
-    own = partition([path], path.parent, **data)
-    return {row: own.classes[label] if label >= 0 else word for row, (word, label) in own.review.decisions.items()}
+    made = partition([path], path.parent, **data)
+    return {row: made.classes[label] if label >= 0 else word for row, (word, label) in made.review.decisions.items()}
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,7 @@ def test_a_fault_is_reported_by_its_line(tmp_path, hashes, row, message):
 
 
 def test_other_refusals(tmp_path, hashes):
-    everything = (["01", own, "", "", content, "exclude"] for own, content in zip(IDS, hashes, strict=True))
+    everything = (["01", name, "", "", content, "exclude"] for name, content in zip(IDS, hashes, strict=True))
     for path, message in {
         as_file(tmp_path / "all.csv", *everything): "exclude every row of '01'",
         as_file(tmp_path / "audit.csv", ["007", "Cat"], header=["id", "label"]): "no column 'site'",
@@ -157,9 +157,9 @@ def test_the_command_loses_nothing_to_a_faulty_file_and_says_what_changed(tmp_pa
 def noisy_sites():
     """Each site's first 30 rows keep labels that are plainly wrong, as a reviewer may insist."""
     sites = {name: blobs(120, seed=seed) for seed, name in enumerate("abc")}
-    for own, wrong in zip(sites.values(), (60, 45, 30), strict=True):
-        own["label"][:wrong] = np.roll(own["label"][:wrong], 1)
-    return sites, [{"site": [name] * 30, "id": range(30), "label": own["label"][:30]} for name, own in sites.items()]
+    for site, wrong in zip(sites.values(), (60, 45, 30), strict=True):
+        site["label"][:wrong] = np.roll(site["label"][:wrong], 1)
+    return sites, [{"site": [name] * 30, "id": range(30), "label": site["label"][:30]} for name, site in sites.items()]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_a_method_that_doubts_labels_learns_from_a_confirmed_one(method):
     tables["method"] = {"fedclean": {"private_epochs": 3}, "fednoro": {"warm_up": 0.5}, "fedelc": {"warm_up": 0.5}}
     tables["method"]["fedcorr"] = {"confidence": 0.0, "relabelled": 1.0}
     doubting, trusting = (
-        run_stages(*build(tables | {"data": {"sites": sites, "corrections": own}})) for own in ([], kept)
+        run_stages(*build(tables | {"data": {"sites": sites, "corrections": each}})) for each in ([], kept)
     )
     assert not same(doubting.model, trusting.model)
     if audit := trusting.audit("a"):

@@ -1,4 +1,4 @@
-"""A corrections file, read as text: what a reviewer decided about each row that it names."""
+"""Reads a corrections file as text. `review.py` then matches its lines to the data."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ DECISIONS: dict[str, Verdict] = {
 
 
 class Correction(NamedTuple):
+    """One line of a corrections file, as text. A column that the file lacks is empty."""
+
     place: str
     """The file and line, for messages."""
     site: str
@@ -39,11 +41,12 @@ class Correction(NamedTuple):
 
 
 def hash_text(content_hash: int) -> str:
-    """The letter keeps a spreadsheet from taking it for a number."""
+    """Return a row's hash as a file holds it. The letter keeps a spreadsheet from taking it for a number."""
     return f"h{content_hash:014x}"
 
 
 def read_corrections(source: Any, options: ReadOptions) -> list[Correction]:
+    """Return the lines of a corrections file, which may be any form of table."""
     if isinstance(source, Path) and source.is_dir():
         raise InputError(f"{source} is a folder. Name each corrections file, with --corrections for each.")
     table = open_table(source, "The corrections", options, {*REQUIRED, *OPTIONAL}, labelled=True)
@@ -57,12 +60,12 @@ def read_corrections(source: Any, options: ReadOptions) -> list[Correction]:
                 f"{table.origin} has the column '{name}', which would be ignored. The right class belongs in 'label', "
                 "and the verdict in 'decision'. Move its values there, or remove it."
             )
-    columns = {name: cells.texts(table, own, rows) for name in (*REQUIRED, *OPTIONAL) if (own := table.find(name))}
-    return [Correction(table.place(row), **{name: own[row] for name, own in columns.items()}) for row in range(rows)]
+    columns = {name: cells.texts(table, at, rows) for name in (*REQUIRED, *OPTIONAL) if (at := table.find(name))}
+    return [Correction(table.place(row), **{key: text[row] for key, text in columns.items()}) for row in range(rows)]
 
 
 def _could_be_meant(column: str) -> bool:
-    """Other columns, such as a reviewer's notes, are no concern of ours."""
+    """Return whether an unknown column seems meant to change labels, unlike one with a reviewer's notes."""
     if column in (*REQUIRED, *OPTIONAL):
         return False
     return bool(re.search("label|class|exclude", column) or get_close_matches(column, OPTIONAL, cutoff=0.8))

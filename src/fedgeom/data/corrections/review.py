@@ -1,4 +1,4 @@
-"""Corrections, matched to the rows that they name. Nothing is applied unless every one can be."""
+"""Matches corrections to the rows that they name. `pipeline/partition.py` applies the result."""
 
 from __future__ import annotations
 
@@ -19,21 +19,29 @@ _MOST_SHOWN = 20
 
 
 class Decision(NamedTuple):
+    """What a reviewer decided about one row."""
+
     verdict: Verdict
     label: int = -1
-    """The class, if it is settled."""
+    """The class number if the row is settled, and otherwise -1."""
 
 
 @dataclass(frozen=True)
 class Review:
+    """All decisions about a data set that has `size` rows."""
+
     decisions: Mapping[int, Decision]
-    """By row of the training data."""
+    """The decisions, by row number in the training data."""
     size: int
 
     @classmethod
     def of(
         cls, corrections: Sequence[Correction], train: Dataset, classes: Sequence[str], renames: Mapping[str, object]
     ) -> Review:
+        """Match the corrections to the rows of `train`, whose classes were renamed by `renames`.
+
+        If any correction cannot be applied, none is: an `InputError` lists the faults by file and line.
+        """
         matcher, faults = _Matcher(train, classes, renames), []
         for correction in corrections:
             try:
@@ -43,32 +51,35 @@ class Review:
         if faults:
             count = f"{len(faults):,} of {len(corrections):,} corrections cannot be applied, so none was."
             raise InputError(count + " Mend or remove those rows.", faults[:_MOST_SHOWN] + _more(faults))
-        review = cls({row: own for row, (own, _) in sorted(matcher.decided.items())}, len(train))
+        review = cls({row: decision for row, (decision, _) in sorted(matcher.decided.items())}, len(train))
         if emptied := [site for site, rows in matcher.sites.items() if review.excluded[rows].all()]:
             raise InputError(f"The corrections exclude every row of {quote_names(emptied)}. Leave that site out.")
         return review
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """-1 where none is settled."""
+        """The settled class number of each row, or -1 where there is none."""
         labels = np.full(self.size, -1)
-        labels[list(self.decisions)] = [own.label for own in self.decisions.values()]
+        labels[list(self.decisions)] = [decision.label for decision in self.decisions.values()]
         return labels
 
     @cached_property
     def settled(self) -> np.ndarray:
+        """A mask of the rows whose class a reviewer has given or confirmed."""
         return self.labels >= 0
 
     @cached_property
     def excluded(self) -> np.ndarray:
-        return np.isin(np.arange(self.size), [row for row, own in self.decisions.items() if own.verdict == "exclude"])
+        """A mask of the rows that are left out of training."""
+        return np.isin(np.arange(self.size), [row for row, d in self.decisions.items() if d.verdict == "exclude"])
 
     def applied_to(self, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        """The class names of the rows that remain."""
+        """Return the corrected class names of the rows that remain, given all rows' `labels` as names."""
         return np.where(self.settled, np.array(classes, object)[self.labels], labels)[~self.excluded]
 
     def digest(self) -> str:
-        return f"{content_hash(repr([(row, *own) for row, own in self.decisions.items()]).encode()):014x}"
+        """Return a hash of the decisions, which is part of a run's identity."""
+        return f"{content_hash(repr([(row, *made) for row, made in self.decisions.items()]).encode()):014x}"
 
 
 def _more(faults: Sequence[str]) -> list[str]:
@@ -130,7 +141,7 @@ class _Matcher:
         return Decision(verdict)
 
     def _with_current_names(self, correction: Correction, rows: Sequence[int]) -> Correction:
-        """The file may be older than a renaming of the classes. If so, its old label shows it."""
+        """Rename the correction's classes if its old label shows that it was made before they were renamed."""
         old, new = (self._renames.get(loosely(cell), cell) for cell in (correction.old_label, correction.label))
         if correction.old_label and not any(self._has_label(row, correction.old_label) for row in rows):
             return correction._replace(old_label=old, label=new)
@@ -175,7 +186,7 @@ class _Ids:
         self._names = Names(self._by_id)
 
     def rows(self, correction: Correction) -> list[int]:
-        """Several, if copies of one image share an id."""
+        """Return the rows that a correction names. There are several if copies of one image share an id."""
         cell, ids = correction.id, self._train.text["id"]
         exact, alike = self._names.exactly(cell), self._names.alike(cell)
         named = alike if exact is None else [exact]

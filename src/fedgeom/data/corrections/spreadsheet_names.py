@@ -1,4 +1,4 @@
-"""Names that may have passed through a spreadsheet, which rewrites what looks like a number or a date."""
+"""Finds names again after a spreadsheet has rewritten those that look like numbers or dates."""
 
 from __future__ import annotations
 
@@ -23,21 +23,22 @@ _LEAST_ROUNDED = 10**11
 
 
 def looks_like_a_date(text: str) -> bool:
+    """Return whether a spreadsheet might read `text` as a date or a time."""
     return bool(_DATE.fullmatch(text))
 
 
 class Names:
-    """The sites, the classes or one site's ids."""
+    """A set of names, such as the sites, the classes or one site's ids, in which cells are looked up."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = {tidy(_as_written(name)): name for name in names}
 
     def exactly(self, cell: str) -> str | None:
-        """An apostrophe in front is how a cell is kept as text."""
+        """Return the name that the cell spells, with or without the apostrophe that keeps it text, or None."""
         return self._exact.get(cell, self._exact.get(cell.removeprefix("'")))
 
     def alike(self, cell: str) -> list[str]:
-        """Every name that could have become this cell."""
+        """Return every name that a spreadsheet could have turned into this cell."""
         if (number := _number(cell)) is None:
             return self._loose.get(_loosely(cell), [])
         margin = _lost_in(number, scientific="e" in cell.lower())
@@ -46,7 +47,7 @@ class Names:
         return [name for _, name in self._numbers[first:last]]
 
     def guarded(self, name: str) -> str:
-        """The name as a cell: no formula, and kept as text if `alike` could not find it again."""
+        """Return the name as a cell that is no formula, and stays text if `alike` could not find it again."""
         beyond_repair = looks_like_a_date(name) or (_number(name) is not None and len(self.alike(name)) > 1)
         return f"'{name}" if beyond_repair else defuse(_as_written(name))
 
@@ -67,7 +68,7 @@ def _number(text: str) -> Decimal | None:
 
 
 def _lost_in(number: Decimal, scientific: bool) -> Decimal:
-    """By how much a spreadsheet may have changed it. A long number comes back as 1.2E+17, or ending in zeros."""
+    """Return by how much a spreadsheet may have changed a number. A long one becomes 1.2E+17, or ends in zeros."""
     _, digits, exponent = number.as_tuple()
     kept = [count for count in _KEPT_DIGITS if not any(digits[count:])]
     if abs(number) < _LEAST_ROUNDED or not kept:
@@ -76,10 +77,10 @@ def _lost_in(number: Decimal, scientific: bool) -> Decimal:
 
 
 def _as_written(name: str) -> str:
-    """A file's name need not be valid Unicode."""
+    """Escape what is not valid Unicode, which a file's name may hold."""
     return name.encode(errors="backslashreplace").decode()
 
 
 def _loosely(text: str) -> str:
-    """Windows writes a path's slashes the other way."""
+    """Ignore case and spacing, and the direction of slashes, which Windows reverses."""
     return loosely(text).replace("\\", "/")
