@@ -27,7 +27,7 @@ def test_wilsons_interval(successes, trials):
 def test_the_auroc_interval_covers_the_truth_and_is_not_empty_at_one():
     rng, area = np.random.default_rng(0), 0.855578  # Of unit normals 1.5 apart.
     seen = [np.mean(rng.normal(1.5, 1, (30, 1)) > rng.normal(0, 1, 40)) for _ in range(500)]
-    assert 0.93 < np.mean([low < area < high for low, high in (for_auroc(own, 30, 40) for own in seen)]) < 0.985
+    assert 0.93 < np.mean([low < area < high for low, high in (for_auroc(sample, 30, 40) for sample in seen)]) < 0.985
     assert 0.7 < for_auroc(1.0, 10, 10)[0] < 0.95 < for_auroc(1.0, 10, 10)[1] == 1
 
 

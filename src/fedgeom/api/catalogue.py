@@ -1,4 +1,4 @@
-"""The methods, with what each takes and sends from a site; and the presets."""
+"""The lists of methods and presets, for Python and for `fedgeom methods` and `fedgeom presets`."""
 
 import math
 from typing import Any
@@ -13,13 +13,23 @@ from fedgeom.train.settings import TrainSettings
 
 
 def list_methods() -> list[dict[str, Any]]:
-    """One dictionary for each method and add-on, as `fedgeom methods --json` prints."""
+    """Describe every method and add-on, those from other installed packages too, as `fedgeom methods --json` does.
+
+    Returns:
+        A dictionary for each. It has the `name`, `family`, `summary` and `paper`; the `basis` on which it was
+        written; what it `needs`; whether it is an `add_on`, works `from_pixels` and `audits` labels; its default
+        `settings`; and the `uploads` that a site sends.
+    """
     ours = [_describe(part.name, family) for family, parts in FAMILIES.items() for part in parts]
     return [*ours, *map(_describe_installed, installed())]
 
 
 def list_presets() -> list[dict[str, Any]]:
-    """One dictionary for each preset, with its `name`, its `description` and its number of `runs`."""
+    """Describe the studies that come with fedgeom, as `fedgeom presets` does.
+
+    Returns:
+        A dictionary for each, with its `name`, which `run` accepts, its `description` and its number of `runs`.
+    """
     studies = {name: open_study(preset_file(name)) for name in preset_names()}
     return [
         {"name": name, "description": study.tables["description"], "runs": math.prod(map(len, study.axes()))}
@@ -28,7 +38,7 @@ def list_presets() -> list[dict[str, Any]]:
 
 
 def _describe_installed(name: str) -> dict[str, Any]:
-    """Another package's fault must not hide the other methods."""
+    """Describe another package's method. If that fails, say so in its summary, and keep the others listed."""
     try:
         return _describe(name, "installed")
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Images as a table of embeddings, which every command takes in their place."""
+"""`fedgeom.embed`, which turns images into a table of embeddings that every command takes in their place."""
 
 from __future__ import annotations
 
@@ -31,7 +31,28 @@ def embed(
     settings: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> int:
-    """Write a Parquet file, as `fedgeom embed` does, and return its number of rows."""
+    """Embed images with a frozen encoder, and write them to a Parquet file, as `fedgeom embed` does.
+
+    The file keeps the ids, labels and other columns, and records which encoder made it. Images that cannot be read
+    are left out, and are listed beside it in a file that ends in `.skipped.csv`.
+
+    Args:
+        data: A folder or a table of images, in any form that `fit` takes for a site. It needs no labels.
+        out: The file to write, which must end in `.parquet`.
+        encoder: The name of an encoder on the Hugging Face hub, or a folder that holds one. The default is
+            `facebook/dinov2-small`.
+        image_size: The side in pixels to which images are stretched. By default the encoder's own resizing is used.
+        views: With 2, an augmented copy of each image is embedded too, as FedRG needs.
+        settings: Keys of the `data` and `encoder` tables, such as `{"encoder.device": "cpu"}`.
+        progress: Whether to show progress and warnings on standard error.
+
+    Returns:
+        The number of rows written.
+
+    Raises:
+        InputError: If the data has no images or cannot be read, the encoder cannot be loaded, or `out` cannot be
+            written.
+    """
     flags = {"encoder.name": encoder, "encoder.image_size": image_size, "encoder.views": views}
     options, chosen = reading_settings(flags | dict(settings or {}))
     out, reporter = Path(out), Progress(progress)
@@ -60,7 +81,7 @@ def embed(
 
 
 def _other_columns(table: Table, images: str) -> Iterator[tuple[str, np.ndarray]]:
-    """As text, since labels, sites and groups are. Columns of lists or files, and empty ones, are dropped."""
+    """Yield the table's other columns as text. Columns of lists or files, and empty ones, are dropped."""
     for name in table.names:
         if name != images and plain(name) not in ("id", HASH_COLUMN, *VIEW_COLUMNS):
             with suppress(InputError):

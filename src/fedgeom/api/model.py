@@ -1,4 +1,4 @@
-"""A trained model, for predicting and shipping."""
+"""`fedgeom.load` and the `Model` that it returns. `fedgeom predict` and `fedgeom export` call them too."""
 
 from __future__ import annotations
 
@@ -26,9 +26,15 @@ from fedgeom.utils.spreadsheet import write_csv
 
 
 class Model:
-    """What `fedgeom.load` returns. `data` is in any form that `fit` takes, and needs no labels.
+    """A trained classifier, with all that it needs to turn raw data into classes. `load` and `Run.model` return one.
 
-    With `balanced`, every class is treated as equally common, which favours the rare ones.
+    It reads data as its training data was read, and embeds images with the same encoder.
+
+    Example:
+        ```python
+        model = fedgeom.load("orchard")
+        labels = model.predict("new-photos/")
+        ```
     """
 
     def __init__(self, classifier: Classifier, settings: Mapping[str, Any], progress: Progress) -> None:
@@ -51,12 +57,38 @@ class Model:
         return list(self._classifier.classes)
 
     def predict(self, data: Any, *, balanced: bool = False) -> np.ndarray:
-        """Each row's class, by name: the likeliest, or of two classes the one that the threshold picks."""
+        """Return the class of each row.
+
+        That is the likeliest class. Of two classes, it is the one that the model's decision threshold picks.
+
+        Args:
+            data: A path, a matrix, images, a dictionary of columns, a pandas table or a Hugging Face data set. It
+                needs no labels.
+            balanced: Whether to treat all classes as equally common, which favours the rare ones. This takes the
+                place of any threshold.
+
+        Returns:
+            Class names, shaped (rows,), in the order of the data.
+
+        Raises:
+            InputError: If a row cannot be read, or the data is not of the kind that the model was trained on.
+        """
         probabilities = self.predict_proba(data, balanced=balanced)
         return np.array(self.classes)[self._classifier.decide(probabilities, balanced)]
 
     def predict_proba(self, data: Any, *, balanced: bool = False) -> np.ndarray:
-        """Class probabilities, shaped (rows, classes). A row that cannot be used is an error."""
+        """Return the probability of each class for each row.
+
+        Args:
+            data: The rows, in any form that `predict` takes.
+            balanced: Whether to treat all classes as equally common, which favours the rare ones.
+
+        Returns:
+            Probabilities, shaped (rows, classes), with the columns in the order of `classes`.
+
+        Raises:
+            InputError: If a row cannot be read, or the data is not of the kind that the model was trained on.
+        """
         parts = []
         for batch, probabilities in self._scored(self._read(data), balanced):
             for row in batch.skipped:
@@ -65,7 +97,17 @@ class Model:
         return np.concatenate(parts)
 
     def export(self, out: str | os.PathLike[str], *, balanced: bool = False) -> None:
-        """Write one ONNX file, as `fedgeom export` does."""
+        """Write the model as one ONNX file, from inputs to class probabilities, as `fedgeom export` does.
+
+        The file includes the resizing and the encoder, if the model has them. Its metadata names the classes.
+
+        Args:
+            out: The file to write, which must end in `.onnx`.
+            balanced: Whether its probabilities treat all classes as equally common.
+
+        Raises:
+            InputError: If the extra `[onnx]` is not installed, or `out` cannot be written.
+        """
         require_extra("onnx")
         prepare_output(Path(out), ".onnx")
         self._progress.say("Exporting and checking. This can take a minute or two.")
@@ -99,11 +141,22 @@ def load(
     settings: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Model:
-    """Open a `model/` folder, or the run folder that holds one.
+    """Open a saved model.
 
-    `encoder` is a folder with a copy of the model's encoder, for a machine that cannot download it.
-    `module` is your own PyTorch module, if the model was trained with one: a model's folder holds no code.
-    `settings` takes the keys that say how data is read, such as `data.decimal` and `encoder.device`.
+    Args:
+        path: A model's folder, or the run folder that holds it as `model/`.
+        encoder: A folder with a copy of the model's encoder, for a machine that cannot download it.
+        module: Your own PyTorch module, or `FILE.py:NAME`, if the model was trained with one. A model's folder holds
+            no code.
+        settings: Keys that say how data is read, such as `data.decimal`, or `encoder.device` and
+            `encoder.batch_size`.
+        progress: Whether the model shows progress and warnings on standard error.
+
+    Returns:
+        The model, ready to predict.
+
+    Raises:
+        InputError: If the folder holds no model, or one that is damaged or comes from a later release.
     """
     classifier = load_model(Path(path), module)
     if encoder is not None:
@@ -114,7 +167,10 @@ def load(
 
 
 def write_predictions(model: Model, data: Path, out: Path, with_probabilities: bool, balanced: bool) -> int:
-    """Stream a line for each row. One that cannot be used keeps its place, with no label."""
+    """Write the CSV file of `fedgeom predict` batch by batch, and return the number of predictions.
+
+    A row that cannot be used keeps its place in the file, with no label.
+    """
     prepare_output(out, ".csv", data)
     raw, classes = model._read(data), model.classes
     skipped: list[tuple[str, str]] = []

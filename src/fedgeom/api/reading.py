@@ -1,4 +1,4 @@
-"""What the commands share that read data without training on it."""
+"""Helpers for the functions that read data without training on it, such as `embed` and `Model.predict`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,13 +16,17 @@ from fedgeom.utils.spreadsheet import write_csv
 
 
 def reading_settings(settings: Mapping[str, Any]) -> tuple[ReadOptions, EncoderSettings]:
+    """Check dotted keys of the `data` and `encoder` tables, and return both tables. Any other key is an error."""
     tables = Study({}, Path()).with_overrides(settings).tables
-    require_known({name: own for name, own in tables.items() if own != {}}, ("data", "encoder"), "")
+    require_known({name: table for name, table in tables.items() if table != {}}, ("data", "encoder"), "")
     return parse(ReadOptions, tables.get("data", {}), "data"), encoder_settings(tables.get("encoder", {}), Path())
 
 
 def prepare_output(out: Path, suffix: str, data: Any = None) -> None:
-    """The suffix guards against a slip that would replace a file of another kind."""
+    """Refuse an output file that cannot be written or is the `data` itself, and clear away earlier attempts at it.
+
+    The `suffix` guards against a slip that would replace a file of another kind.
+    """
     if out.suffix.lower() != suffix or out.is_dir():
         raise InputError(f"--out must name a {suffix} file, not {out}.")
     if isinstance(data, str | Path) and out.resolve() == Path(data).resolve():
@@ -32,7 +36,7 @@ def prepare_output(out: Path, suffix: str, data: Any = None) -> None:
 
 
 def report_skipped(out: Path, skipped: Sequence[tuple[str, str]], progress: Progress) -> None:
-    """List what could not be used beside the output, in place of any such list from before."""
+    """List the id and reason of each skipped row beside `out`, in place of any earlier list, and warn of them."""
     path = out.with_suffix(".skipped.csv")
     path.unlink(missing_ok=True)
     if skipped:

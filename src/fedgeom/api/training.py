@@ -1,4 +1,4 @@
-"""Training on real sites, and running simulated studies."""
+"""`fedgeom.fit` for real sites, `fedgeom.run` for simulated studies, and the `Run` that opens a result."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,17 @@ from fedgeom.utils.progress import Progress
 
 
 class Run:
-    """A finished run's folder. `fit` returns one, and `Run(folder)` opens any."""
+    """The output folder of a finished run. `fit` returns one, and `Run(folder)` opens any.
+
+    Args:
+        folder: The output folder of `fit`, or one of a study's runs.
+
+    Attributes:
+        folder: The same folder, as a path.
+
+    Raises:
+        InputError: If the folder holds no finished run.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
@@ -32,15 +42,28 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        """The content of summary.json: the classes, each site's figures, the test scores, warnings and settings."""
         return self._files.read_summary()
 
     @cached_property
     def model(self) -> Model:
+        """The run's model, which is loaded from `model/` at first use."""
         return load(self._files.model, module=self._module)
 
     def audit(self, site: str) -> list[dict[str, Any]]:
-        """The rows of a site's audit.csv, most suspect first."""
-        sites = {each["name"]: each for each in self.summary["sites"]}
+        """Return the audit of one site's labels, as in its audit.csv.
+
+        Args:
+            site: The site's name.
+
+        Returns:
+            A dictionary for each of the site's rows, the most suspect first. It has the row's `id`, its `label`, the
+            `suggested` class, the score `p_wrong` that the label is wrong, and whether it is `flagged` for review.
+
+        Raises:
+            InputError: If the run has no such site, or its method does not judge labels.
+        """
+        sites = {entry["name"]: entry for entry in self.summary["sites"]}
         if site not in sites:
             raise unknown("site", site, sites)
         if "flagged" not in sites[site]:
@@ -67,13 +90,44 @@ def fit(
     progress: bool = True,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> Run:
-    """Train one model on real sites, and audit their labels, as `fedgeom fit` does.
+    """Train one model on the sites' data, and audit their labels, as `fedgeom fit` does.
 
-    `sites` maps each site's name to its data, or lists paths, which name the sites. Data is a path, a
-    pair `(inputs, labels)`, a dictionary of columns, a pandas table or a Hugging Face data set. `settings`
-    takes a study file's keys, as in `{"train.rounds": 50}`. `model` is a name such as "resnet18", or a PyTorch
-    module from images to features, to be trained from the pixels in place of a head on an encoder.
-    `corrections` is a file that a review page saved, a table with its columns, or a list of either.
+    The same call on the same `out` resumes an interrupted run, or returns the finished one.
+
+    Example:
+        ```python
+        run = fedgeom.fit({"north": "north/", "south": "south.csv"}, out="orchard")
+        suspects = [row for row in run.audit("north") if row["flagged"]]
+        ```
+
+    Args:
+        sites: Each site's data by its name, or a list of paths, which then name the sites. Data is a path, a pair
+            `(inputs, labels)`, a dictionary of columns, a pandas table or a Hugging Face data set.
+        out: The output folder.
+        method: A name from `list_methods`, `FILE.py:CLASS`, or a subclass of `fedgeom.extend.Method`.
+        model: An architecture's name. The default is a linear head on a frozen encoder. A network such as
+            `resnet18`, or a PyTorch module from images to features, is trained from the pixels.
+        test: Labelled data on which to score the model. No method sees it.
+        encoder: The name of an encoder on the Hugging Face hub, or a folder that holds one. The default is
+            `facebook/dinov2-small`.
+        image_size: The side in pixels to which images are stretched for the encoder. Smaller is faster.
+        label_column: The column that holds a table's labels.
+        site_column: The column that divides one table into sites.
+        group_column: The column that names each row's patient or object. A group's rows stay in one fold.
+        corrections: A file that a review page saved, a table with its columns, or a list of either.
+        seed: Decides every random draw.
+        settings: Any keys of a study file, such as `{"train.rounds": 50}`. They take precedence over the arguments.
+        overwrite: Whether to remove what fedgeom wrote in `out`, and start again.
+        progress: Whether to show progress and warnings on standard error.
+        checkpoint_seconds: The time between checkpoints.
+
+    Returns:
+        The finished run, with its summary, its model and each site's audit.
+
+    Raises:
+        InputError: If the data or settings cannot be used, or `out` holds a run with other data or settings.
+        DivergedError: If training reaches a number that is not finite.
+        FedgeomError: If another process is using `out`.
     """
     columns = {"label_column": label_column, "site_column": site_column, "group_column": group_column}
     reviews = [] if corrections is None else corrections if isinstance(corrections, list | tuple) else [corrections]
@@ -104,14 +158,35 @@ def run(
     progress: bool = True,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> list[dict[str, Any]]:
-    """Make a study's missing runs, as `fedgeom run` does, and return the rows of results.csv.
+    """Simulate sites and wrong labels, and compare methods on them, as `fedgeom run` does.
 
-    `study` is a study file, a preset's name, or a dictionary of the same shape. A run that diverges does not stop the
-    others: its row has the `status` "failed".
+    Only the runs that `out` lacks are made, so a study may be resumed or extended.
 
-    The `engine` "ray" gives each of at most so many `workers` a run, or if `spread` is "sites" a part of a run. It
-    joins the cluster at `address`, or else starts one here. With a `shard` such as "3/8", only that part of the runs
-    is made, and other processes may make the rest in the same folder.
+    Example:
+        ```python
+        rows = fedgeom.run("study.toml", out="results", settings={"seeds": [0, 1, 2]})
+        ```
+
+    Args:
+        study: A study file, a name from `list_presets`, or a dictionary with the shape of a study file.
+        out: The output folder, which gets a folder for each run, results.csv and a report.
+        settings: Keys that take precedence over the study's, such as `{"train.rounds": 50}`.
+        engine: `local` works in this process, and `ray` spreads the work over cores, GPUs and machines.
+        address: The `HOST:PORT` of a Ray cluster to join. By default one is started on this machine.
+        workers: The most Ray workers to use at once. The default is one for each core or GPU.
+        spread: Whether a Ray worker gets whole `runs`, or some `sites` of one. The default is `sites` for a lone run.
+        shard: A part of the runs, such as `3/8`. Other processes may make the other parts in the same folder.
+        overwrite: Whether to remove what fedgeom wrote in `out`, and start again.
+        progress: Whether to show progress and warnings on standard error.
+        checkpoint_seconds: The time between checkpoints.
+
+    Returns:
+        The rows of results.csv, one for each run. A run that diverges does not stop the others, and its row has the
+        `status` `failed`.
+
+    Raises:
+        InputError: If the study or its data cannot be used, or `out` holds runs with other data or settings.
+        FedgeomError: If another process is using `out`.
     """
     executor, part = Executor(engine, address, workers, spread), None if shard is None else Shard.named(shard)
     base = open_study(study if isinstance(study, Mapping) else Path(study))
@@ -120,6 +195,7 @@ def run(
 
 
 def _named(sites: Any) -> dict[str, Any]:
+    """Return each site's data by its name, whichever way the sites were given to `fit`."""
     if isinstance(sites, Mapping):
         if package_of(sites) == "datasets":
             raise InputError("A data set's splits are not sites. Give one split for each, such as data['train'].")
@@ -128,14 +204,15 @@ def _named(sites: Any) -> dict[str, Any]:
     is_pair = isinstance(sites, tuple) and len(sites) == 2 and hasattr(sites[0], "__array__")
     is_list = isinstance(sites, Sequence) and not isinstance(sites, str) and not is_pair
     for place, source in enumerate(sites if is_list else [sites]):
-        name, own = _name_and_path(source) if isinstance(source, str | os.PathLike) else (f"site-{place}", source)
+        name, data = _name_and_path(source) if isinstance(source, str | os.PathLike) else (f"site-{place}", source)
         if name in named:
-            raise InputError(f"{named[name]} and {own} would both be site '{name}'. Name each as NAME=PATH.")
-        named[name] = own
+            raise InputError(f"{named[name]} and {data} would both be site '{name}'. Name each as NAME=PATH.")
+        named[name] = data
     return named
 
 
 def _name_and_path(source: str | os.PathLike[str]) -> tuple[str, Path]:
+    """Split `NAME=PATH`, or else name the site after its file or folder."""
     name, equals, rest = os.fspath(source).partition("=")
     path = Path(source)
     if name and equals and rest and not path.exists():

@@ -1,4 +1,4 @@
-"""Scores models on held-out data, out of every method's reach."""
+"""The evaluator, with which a trainer scores models on held-out data. No method can reach it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,16 @@ _LAST_ROUNDS = 10
 
 
 class Evaluator:
+    """Scores models on the test and validation data.
+
+    Its functions take `models`, which holds the shared model under None, or each site's personal model under its name.
+
+    Args:
+        classes: The model's classes. The data may have others too, whose rows all count as errors.
+        held_out: The data under the roles `test` and `validation`, either of which may be missing.
+    """
+
     def __init__(self, classes: Sequence[str], held_out: Mapping[str, Dataset]) -> None:
-        """`held_out` may have `test` and `validation`. A class that nobody trains on is never predicted."""
         self._held_out = held_out
         numbers = {name: number for number, name in enumerate(classes)}
         self._truth = {
@@ -28,7 +36,7 @@ class Evaluator:
         self._names = list(numbers)
 
     def round_scores(self, models: Mapping[str | None, Classifier]) -> Record:
-        """`models` holds the one model under None, or each site's own under its name."""
+        """Return the accuracy on each held-out set, for one line of rounds.jsonl."""
         scores = {}
         for role in self._held_out:
             rows, probabilities = self._predict(models, role)
@@ -37,20 +45,25 @@ class Evaluator:
         return scores
 
     def final_scores(self, models: Mapping[str | None, Classifier], rounds: Sequence[Record]) -> Record:
+        """Return all the figures of summary.json by role. `rounds` holds the `round_scores` of the whole run."""
         scores = {role: self._scores(models, role) for role in self._held_out}
-        for role, own in scores.items():
-            history = [each[_ROUND_SCORES[role]] for each in rounds]
-            own["max_accuracy"] = max([own["accuracy"], *history])
-            if last := [each[_ROUND_SCORES[role]] for each in rounds[-_LAST_ROUNDS:] if _same_stage(each, rounds[-1])]:
-                own |= {"last_rounds_accuracy": fmean(last), "last_rounds_std": pstdev(last)}
+        for role, figures in scores.items():
+            key = _ROUND_SCORES[role]
+            history = [entry[key] for entry in rounds]
+            figures["max_accuracy"] = max([figures["accuracy"], *history])
+            if last := [entry[key] for entry in rounds[-_LAST_ROUNDS:] if entry["stage"] == rounds[-1]["stage"]]:
+                figures |= {"last_rounds_accuracy": fmean(last), "last_rounds_std": pstdev(last)}
         if len(scores) == len(_ROUND_SCORES) and rounds:
-            best = max(rounds, key=lambda each: each["validation_accuracy"])
+            best = max(rounds, key=lambda entry: entry["validation_accuracy"])
             scores["validation"]["best_round"] = best["round"]
             scores["test"]["accuracy_at_best_validation"] = best["accuracy"]
         return scores
 
     def tallies(self, models: Mapping[str | None, Classifier]) -> Record:
-        """Of the test data, or else the validation data: [true, predicted, rows], and the rows of each domain."""
+        """Return the counts that a report draws, for the test data or else the validation data.
+
+        The confusion matrix is a list of [true class, predicted class, rows], and `domains` has each domain's rows.
+        """
         role = next((role for role in _ROUND_SCORES if role in self._held_out), None)
         if role is None:
             return {}
@@ -61,18 +74,18 @@ class Evaluator:
         return {"held_out": {"role": role, "classes": self._names, "confusion": confusion, "domains": dict(domains)}}
 
     def by_site(self, models: Mapping[str | None, Classifier]) -> Record:
-        """The test accuracy of each site's own model: on its own domain if there is one, or else on every row."""
+        """Return the test accuracy of each personal model: on its site's domain, or without one on every row."""
         data, scores = self._held_out["test"], {}
         for site, model in models.items():
-            own = data.text.get("domain", np.full(len(data), "")) == site
-            rows = own if own.any() else ~own
+            in_domain = data.text.get("domain", np.full(len(data), "")) == site
+            rows = in_domain if in_domain.any() else ~in_domain
             scores[str(site)] = metrics.accuracy(
                 self._truth["test"][rows], model.decide(model.probabilities(data.x[rows]))
             )
         return scores
 
     def neighbour_scores(self, model: Classifier, x: np.ndarray, y: np.ndarray) -> Record:
-        """How good the model's features are, with the training rows `x` and their labels as the neighbours."""
+        """Return the accuracy, by role, of nearest neighbours in the model's features among the rows `x` and `y`."""
         if not self._held_out:
             return {}
         known = model.represent(x)
@@ -82,7 +95,7 @@ class Evaluator:
         }
 
     def _predict(self, models: Mapping[str | None, Classifier], role: str) -> tuple[np.ndarray, np.ndarray]:
-        """Rows, and their probabilities. Sites' own models share the rows out: by domain, or else in turn."""
+        """Return row numbers and their probabilities. Personal models divide the rows by domain, or else in turn."""
         data, sites = self._held_out[role], list(models)
         turns = np.arange(len(data)) % len(sites)
         if len(sites) == 1:
@@ -115,7 +128,3 @@ class Evaluator:
             scores |= {"positive": model.classes[positive], "threshold": threshold.value}
             scores |= metrics.binary(truth == positive, predicted == positive, probabilities[:, positive])
         return scores
-
-
-def _same_stage(first: Record, second: Record) -> bool:
-    return first["stage"] == second["stage"]

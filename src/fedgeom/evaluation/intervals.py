@@ -1,4 +1,4 @@
-"""95% intervals that stay honest for a handful of rows, and for a perfect score. Rows count as independent."""
+"""95% confidence intervals that hold for few rows and for a perfect score. They take rows to be independent."""
 
 import math
 
@@ -6,14 +6,17 @@ _Z = 1.959964
 
 
 def wilson(successes: int, trials: int) -> list[float]:
-    """SciPy has it too, in `scipy.stats`, which is too slow an import for every page."""
+    """Return Wilson's score interval for a proportion, as [low, high].
+
+    SciPy has it too, but `scipy.stats` is too slow an import for every page.
+    """
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
     return [max(centre - half, 0.0), min(centre + half, 1.0)]
 
 
 def for_auroc(auroc: float, positives: int, negatives: int) -> list[float]:
-    """Newcombe's score interval: every area from which the one seen is under 1.96 deviations away."""
+    """Return Newcombe's score interval for an AUROC: every area within 1.96 of its deviations of the one seen."""
     from scipy.optimize import brentq
 
     others = (positives + negatives) / 2 - 1

@@ -1,4 +1,7 @@
-"""Scores against true labels. Only the evaluator has those."""
+"""Scores of predictions and audits against true labels, for the evaluator and the summary.
+
+`truth` and `predicted` are class numbers shaped (rows,).
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,12 @@ from fedgeom.utils.lazy import np, torch
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the share of predictions that are right."""
     return float(np.mean(truth == predicted))
 
 
 def by_neighbours(known: torch.Tensor, labels: np.ndarray, asked: torch.Tensor) -> np.ndarray:
-    """The commonest label among each row's 20 nearest, by the cosine of their features."""
+    """Return the commonest label among each `asked` row's 20 nearest `known` rows, by cosine distance."""
     from sklearn.neighbors import KNeighborsClassifier
 
     voters = KNeighborsClassifier(min(20, len(labels)), metric="cosine")
@@ -23,7 +27,7 @@ def by_neighbours(known: torch.Tensor, labels: np.ndarray, asked: torch.Tensor) 
 
 
 def classification(truth: np.ndarray, predicted: np.ndarray) -> Record:
-    """Precision and F1 are unweighted means over the classes that occur or are predicted."""
+    """Return the accuracy and its interval, and macro precision and F1 over the classes that occur or are predicted."""
     from sklearn.metrics import precision_recall_fscore_support
 
     precision, _, f1, _ = precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)
@@ -31,13 +35,19 @@ def classification(truth: np.ndarray, predicted: np.ndarray) -> Record:
 
 
 def by_class(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Record:
-    """Balanced accuracy is the mean recall of the classes that occur."""
+    """Return the recall of each class that occurs, and their mean, which is the balanced accuracy."""
     recall = {names[label]: accuracy(label, predicted[truth == label]) for label in np.unique(truth)}
     return {"balanced_accuracy": float(np.mean(list(recall.values()))), "recall": recall}
 
 
 def binary(positive: np.ndarray, called_positive: np.ndarray, scores: np.ndarray) -> Record:
-    """A figure that needs a class which does not occur is left out."""
+    """Return sensitivity, specificity and AUROC with their intervals, leaving out any whose class does not occur.
+
+    Args:
+        positive: Whether each row is of the positive class.
+        called_positive: Whether it was predicted to be.
+        scores: Its predicted probability of being so.
+    """
     figures = _share("sensitivity", called_positive[positive]) | _share("specificity", ~called_positive[~positive])
     if positive.any() and not positive.all():
         area = _area_under_roc(positive, scores)
@@ -56,18 +66,19 @@ def _share(name: str, successes: np.ndarray) -> Record:
 
 
 def by_domain(truth: np.ndarray, predicted: np.ndarray, domains: np.ndarray) -> Record:
+    """Return the accuracy in each domain, with their mean and standard deviation."""
     scores = {name: accuracy(truth[rows], predicted[rows]) for name, rows in rows_by_value(domains).items()}
     average, deviation = spread(list(scores.values()))
     return {"domains": scores, "domain_avg": average, "domain_std": deviation}
 
 
 def spread(scores: Sequence[float]) -> tuple[float, float]:
-    """GGEUR's AVG and STD: each domain counts the same, and the divisor is the number of domains."""
+    """Return GGEUR's AVG and STD of the domains' scores. The deviation's divisor is the number of domains."""
     return float(np.mean(scores)), float(np.std(scores))
 
 
 def detection(wrong: np.ndarray, flagged: np.ndarray, p_wrong: np.ndarray) -> Record:
-    """How well wrong labels were found, over all sites' rows. A score that is undefined is None."""
+    """Return how well an audit found the labels that are `wrong`. A score that is undefined is None."""
     errors, flags, found = int(wrong.sum()), int(flagged.sum()), int((wrong & flagged).sum())
     return {
         "errors": errors,
@@ -80,7 +91,7 @@ def detection(wrong: np.ndarray, flagged: np.ndarray, p_wrong: np.ndarray) -> Re
 
 
 def _area_under_roc(positive: np.ndarray, scores: np.ndarray) -> float:
-    """By counting pairs. It is taken after every round, and scikit-learn's is several times slower."""
+    """Count the pairs that are in order. This runs after every round, and scikit-learn's is several times slower."""
     ordered, asked = np.sort(scores[~positive]), np.sort(scores[positive])
     beaten = ordered.searchsorted(asked, "left").sum() + ordered.searchsorted(asked, "right").sum()
     return float(beaten / (2 * len(ordered) * len(asked)))

@@ -18,20 +18,23 @@ from fedgeom.utils.lazy import np, torch
 
 @dataclass(frozen=True)
 class Classifier:
+    """A network with its weights, its class names, and the rules that turn data into inputs and logits into a class."""
+
     classes: tuple[str, ...]
     architecture: Architecture
     network: Network
     weights: Tensors
-    """The network's, with `input.shift`, `input.scale` and `class_shares`."""
+    """The network's tensors, together with `input.shift`, `input.scale` and `class_shares`."""
     features: tuple[str, ...] | None = None
+    """The names of the columns, if it was trained on a table."""
     encoder: Encoder | None = None
     threshold: Threshold | None = None
     reading: Record = field(default_factory=dict)
-    """The keys of `[data]` that settled how its training tables were read. Later ones are read alike."""
+    """The keys of `[data]` that settled how its training tables were read. Later tables are read alike."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one input of the network."""
+        """The shape of one input of the network."""
         if isinstance(self.architecture, ImageArchitecture):
             return (self.architecture.size(), self.architecture.size(), 3)
         return (len(self.weights["input.shift"]),)
@@ -45,22 +48,23 @@ class Classifier:
         return self.architecture.preprocessing().model_copy(update={"mean": mean, "std": std})
 
     def represent(self, x: np.ndarray) -> torch.Tensor:
-        """The input of the last layer."""
+        """Return the input of the last layer for the rows `x`, shaped (rows, features)."""
         return self.network.scan(self.weights, self.network.rescaled(self.weights, torch.from_numpy(x)))
 
     def logits(self, features: torch.Tensor, balanced: bool = False) -> torch.Tensor:
-        """`balanced` gives those of a world in which every class is as common as any other."""
+        """Return logits for the result of `represent`. With `balanced`, all classes count as equally common."""
         logits = self.network.classify(self.weights, features)
         return logits - self.weights["class_shares"].log() if balanced else logits
 
     def probabilities(self, x: np.ndarray, balanced: bool = False) -> np.ndarray:
+        """Return class probabilities for the rows `x`, shaped (rows, classes)."""
         rows = self.network.block_rows  # A network makes its own blocks, after sending its weights to the device once.
         blocks = [x] if self.architecture.from_pixels else np.split(x, range(rows, len(x), rows))
         logits = torch.cat([self.logits(self.represent(block), balanced) for block in blocks])
         return logits.nan_to_num().double().softmax(-1).numpy()
 
     def decide(self, probabilities: np.ndarray, balanced: bool = False) -> np.ndarray:
-        """Balancing takes the threshold's place."""
+        """Return each row's class number. `balanced` probabilities are not held to the threshold."""
         return decide(probabilities, None if balanced else self.threshold)
 
     @property

@@ -1,4 +1,4 @@
-"""From probabilities to a class, with a threshold where there are two: the `[decision]` table."""
+"""The rule from probabilities to a class, and the `[decision]` table that sets its threshold for two classes."""
 
 from __future__ import annotations
 
@@ -16,12 +16,16 @@ from fedgeom.utils.settings import Settings
 
 @dataclass(frozen=True)
 class Threshold:
+    """The decision rule for two classes. `positive` is the number of the class to detect."""
+
     positive: int
     value: float
     """The least probability at which the positive class is predicted."""
 
 
 class DecisionSettings(Settings):
+    """Which of two classes to detect, and how to choose its threshold."""
+
     positive: str | int | None = Field(None, description="The class to detect. By default the rarer one.")
     threshold: Annotated[float, Field(ge=0, le=1)] | Literal["balanced"] | None = Field(
         None,
@@ -39,7 +43,7 @@ class DecisionSettings(Settings):
         return self
 
     def check(self, classes: Sequence[str], validation_labels: Sequence[str] | None) -> None:
-        """Before training, so that a slip costs nothing."""
+        """Raise an `InputError` if the settings do not suit the data. It is called before training begins."""
         if len(classes) != 2 and self != DecisionSettings():
             raise InputError(f"A positive class and a threshold need two classes, and there are {len(classes)}.")
         if self.positive is not None and str(self.positive) not in classes:
@@ -57,9 +61,13 @@ class DecisionSettings(Settings):
         labels: np.ndarray,
         validation: tuple[np.ndarray, np.ndarray] | None,
     ) -> Threshold | None:
-        """Where a model has even `shares`, the training `labels` say which class is the rarer.
+        """Return the threshold that these settings give, or None unless there are two classes.
 
-        `validation` holds class probabilities, and the true classes' names.
+        Args:
+            classes: The class names.
+            shares: The model's estimate of each class's share of the training data.
+            labels: The training labels by name, which say which class is the rarer if the `shares` are even.
+            validation: Class probabilities for the validation rows, and their labels by name.
         """
         if len(classes) != 2:
             return None
@@ -67,8 +75,8 @@ class DecisionSettings(Settings):
         positive = rarer if self.positive is None else classes.index(str(self.positive))
         if self.sensitivity is not None and validation is not None:
             probabilities, truth = validation
-            falling = np.sort(probabilities[truth == classes[positive], positive])[::-1]
-            last = float(falling[max(math.ceil(self.sensitivity * len(falling) - 1e-9), 1) - 1])
+            descending = np.sort(probabilities[truth == classes[positive], positive])[::-1]
+            last = float(descending[max(math.ceil(self.sensitivity * len(descending) - 1e-9), 1) - 1])
             return Threshold(positive, last * (1 - 1e-4))  # So that rounding cannot lose that very row.
         if self.threshold == "balanced":
             return Threshold(positive, float(shares[positive]))
@@ -76,6 +84,7 @@ class DecisionSettings(Settings):
 
 
 def decide(probabilities: np.ndarray, threshold: Threshold | None) -> np.ndarray:
+    """Return each row's class number: the likeliest, or the one that the threshold picks if there is one."""
     if threshold is None:
         return probabilities.argmax(1)
     return np.where(probabilities[:, threshold.positive] >= threshold.value, threshold.positive, 1 - threshold.positive)

@@ -1,4 +1,7 @@
-"""Work for other processes. Each is forked from one that has only made the imports, which saves seconds."""
+"""Work that the shared tests do in other processes.
+
+Each is forked from a process that has already made the slow imports, which saves seconds.
+"""
 
 import multiprocessing
 import os
@@ -28,17 +31,18 @@ _SLOW_IMPORTS = [
 
 
 def exit_status_of(work: Callable[..., None], *arguments: Any) -> int | None:
+    """Call `work` in a new process with this one's environment and folder, and return its exit status."""
     context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
     context.set_forkserver_preload(_SLOW_IMPORTS)
     process = context.Process(
-        target=_as_here, args=(dict(os.environ), Path.cwd(), torch.get_num_threads(), work, *arguments)
+        target=_in_same_environment, args=(dict(os.environ), Path.cwd(), torch.get_num_threads(), work, *arguments)
     )
     process.start()
     process.join()
     return process.exitcode
 
 
-def _as_here(
+def _in_same_environment(
     environment: dict[str, str], folder: Path, threads: int, work: Callable[..., None], *arguments: Any
 ) -> None:
     os.environ.update(environment)
@@ -48,7 +52,7 @@ def _as_here(
 
 
 def die_while_saving(study: Record, settings: Record, out: Path, exchange: int) -> None:
-    """Run a study, and be killed once that exchange is on disk but not yet committed."""
+    """Run a study, and kill this process when the given exchange is on disk but not yet committed."""
 
     def write_or_die(path: Path, content: Record) -> None:
         if content["ledger"]["exchanges"] == exchange:
@@ -59,7 +63,7 @@ def die_while_saving(study: Record, settings: Record, out: Path, exchange: int) 
         run(study, settings=settings, out=out, checkpoint_seconds=0, progress=False)
 
 
-def answer_afresh(study: Record, settings: Record, folder: Path) -> None:
+def replay_requests(study: Record, settings: Record, folder: Path) -> None:
     """Answer recorded requests, last first, each with a site rebuilt from its samples and its disk alone."""
     stages, samples = build(study, settings)
     requests, answers = decode((folder / "requests").read_bytes()), {}

@@ -1,4 +1,4 @@
-"""What must hold for every method. The tests take only pytest's own fixtures, so nothing here imports it."""
+"""The tests that every method must pass. They take only pytest's built-in fixtures, so nothing here imports it."""
 
 import shutil
 import tempfile
@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from fedgeom.api.training import fit, run
 from fedgeom.core.record import Record, decode, encode, leaves
 from fedgeom.core.store import Store
-from fedgeom.testing.processes import answer_afresh, die_while_saving, exit_status_of
+from fedgeom.testing.processes import die_while_saving, exit_status_of, replay_requests
 from fedgeom.testing.toys import Columns, blobs, swatches
 from fedgeom.testing.tracing import Trace, build, contents, run_stages
 from fedgeom.utils.lazy import torch
@@ -21,32 +21,50 @@ _TRAIN = {"rounds": 10, "fraction": 0.5, "batch_size": 32, "learning_rate": 0.05
 
 
 class MethodTests:
-    """Subclass it as `TestSomething`, and set `method`."""
+    """The tests that every method must pass. Subclass it under a name that starts with `Test`, and run pytest.
+
+    They check on small synthetic data that the method learns, resumes exactly, keeps no hidden state, never depends
+    on test data, sends nothing that grows with a site, and copes with tiny or one-class sites.
+
+    Example:
+        ```python
+        class TestMine(MethodTests):
+            method = "mine.py:Mine"
+        ```
+
+    Attributes:
+        method: The method as a study would name it. A file's path starts at the working folder.
+        settings: Keys of a study file to set in every test, such as the method's own.
+        from_pixels: Whether to train a tiny network on images, instead of a head on embeddings.
+        least_accuracy: The accuracy to reach on four easy classes at four sites, with a fifth of the labels wrong.
+    """
 
     method: ClassVar[str]
-    """As a study would name it. A file's path starts at the working folder."""
     settings: ClassVar[Record] = {}
     from_pixels: ClassVar[bool] = False
     least_accuracy: ClassVar[float] = 0.75
-    """On four easy classes at four sites, with a fifth of the labels wrong."""
 
     _folder: ClassVar[Path]
 
     @classmethod
     def setup_class(cls) -> None:
+        """Make a folder for the runs that several tests share."""
         cls._folder = Path(tempfile.mkdtemp(prefix="fedgeom-tests-"))
 
     @classmethod
     def teardown_class(cls) -> None:
+        """Remove the shared runs."""
         shutil.rmtree(cls._folder)
         cls._unbroken.cache_clear()
         cls._recorded.cache_clear()
 
     def test_it_learns(self) -> None:
+        """The test accuracy reaches `least_accuracy`."""
         accuracy = self._unbroken()["accuracy"]
         assert accuracy >= self.least_accuracy, f"The accuracy is {accuracy}."
 
     def test_a_killed_run_ends_with_the_bytes_of_an_unbroken_one(self, tmp_path: Path, capsys: Any) -> None:
+        """A run that is killed while it saves a checkpoint resumes, and writes the same files as if it had not been."""
         saved = self._unbroken()["exchanges"] * 3 // 4
         assert exit_status_of(die_while_saving, self._study(), self._settings(), tmp_path, saved + 1) not in (0, 1)
         run(self._study(), out=tmp_path, settings=self._settings())
@@ -55,8 +73,10 @@ class MethodTests:
         assert not list(tmp_path.glob("runs/*/.*"))
 
     def test_test_data_changes_nothing_in_training(self, tmp_path: Path) -> None:
+        """The models and audits are the same whatever the test and validation data are."""
+
         def models_and_audits(folder: Path) -> Record:
-            return {name: own for name, own in contents(folder).items() if "/model/" in name or "/sites/" in name}
+            return {name: data for name, data in contents(folder).items() if "/model/" in name or "/sites/" in name}
 
         self._unbroken()
         other = self._data(50, classes=6, seed=7)
@@ -64,10 +84,11 @@ class MethodTests:
         assert models_and_audits(tmp_path) == models_and_audits(self._folder / "unbroken") != {}
 
     def test_a_site_step_gives_the_same_reply_and_memory_in_a_fresh_process(self) -> None:
+        """A site step depends only on its request, the site's samples and the site's stored memory."""
         done, folder = self._recorded(), self._folder / "recorded"
         requests = {str(place): asdict(request) for place, (request, _) in enumerate(done.engine.log)}
         (folder / "requests").write_bytes(encode(requests))
-        assert exit_status_of(answer_afresh, self._study(), self._settings(), folder) == 0
+        assert exit_status_of(replay_requests, self._study(), self._settings(), folder) == 0
 
         answers = decode((folder / "answers").read_bytes())
         sites = [request.site for request, _ in done.messages("closing")]
@@ -76,6 +97,8 @@ class MethodTests:
             assert encode(answers[str(place)]) == encode({"reply": reply, "memory": kept}), f"In {request.stage}."
 
     def test_no_message_grows_with_a_site(self) -> None:
+        """No tensor or list in a message changes size with the number of rows, as data about single rows would."""
+
         def sizes(done: Trace) -> set[tuple[Any, ...]]:
             messages = ({"up": up.reply, "down": down.message, "left": down.handouts} for down, up in done.engine.log)
             return {
@@ -89,12 +112,12 @@ class MethodTests:
         assert sizes(run_stages(*build(self._study(rows=300), shorter))) <= sizes(self._recorded())
 
     def test_sites_that_train_together_give_what_they_give_one_by_one(self) -> None:
-        """Stacked on embeddings, and from pixels on the tuned path."""
+        """The fast paths agree with the plain one: stacked sites on embeddings, and the tuned path from pixels."""
 
         def outcome(done: Trace) -> Record:
             replies = {str(place): response.reply for place, (_, response) in enumerate(done.engine.log)}
             return {
-                "/".join(path): own for path, own in leaves(replies | {s: done.memory(s) for s in done.ledger.sites})
+                "/".join(path): leaf for path, leaf in leaves(replies | {s: done.memory(s) for s in done.ledger.sites})
             }
 
         shorter = self._settings() | {"train.rounds": 4}
@@ -106,22 +129,22 @@ class MethodTests:
             if isinstance(value, str | None):
                 assert actual[path] == value, f"They differ in {path}."
                 continue
-            wanted, found = (torch.as_tensor(own).double() for own in (value, actual[path]))
+            wanted, found = (torch.as_tensor(leaf).double() for leaf in (value, actual[path]))
             assert (wanted - found).abs().max() <= 1e-3 * wanted.abs().max().clamp(min=1), f"They differ in {path}."
 
     def test_awkward_sites_work(self, tmp_path: Path) -> None:
-        """One row, three rows, one class, copies, two sites that share no class, and a reviewed label."""
+        """It copes with sites of one row, three rows, one class, copies, no class in common, and a reviewed label."""
         whole = self._data(160)
-        y, each = whole["label"], range(160)
+        y, rows = whole["label"], range(160)
         chosen: list[Any] = [
             [0],
             [1, 2, 3],
-            [row for row in each if y[row] == "cat"][:9],
-            [*each[:12]] * 3,
+            [row for row in rows if y[row] == "cat"][:9],
+            [*rows[:12]] * 3,
             y < "cat",
             y >= "cat",
         ]
-        sites = [{name: column[rows] for name, column in whole.items()} for rows in chosen]
+        sites = [{name: column[held] for name, column in whole.items()} for held in chosen]
         settings = {"train": _TRAIN | {"fraction": 1, "rounds": 5}} | self._settings() | {"report.pages": True}
         odd = {"site": ["site-4"], "id": ["0"], "label": ["dog"]}
         done = fit(

@@ -11,7 +11,7 @@ Columns = dict[str, np.ndarray]
 
 
 def blobs(rows: int = 300, classes: int = 4, width: int = 8, seed: int = 0, distance: float = 4.0) -> Columns:
-    """Gaussian classes, whose centres are the same for every seed."""
+    """Return embeddings and labels of Gaussian classes, whose centres are the same for every seed."""
     centres = distance * np.linalg.qr(np.random.default_rng(99).normal(size=(width, width)))[0]
     rng = np.random.default_rng(seed)
     y = rng.permutation(np.arange(rows) % classes)
@@ -19,7 +19,7 @@ def blobs(rows: int = 300, classes: int = 4, width: int = 8, seed: int = 0, dist
 
 
 def swatches(rows: int = 300, classes: int = 4, seed: int = 0, size: int = 8) -> Columns:
-    """Grainy images, in a colour for each class."""
+    """Return labels and grainy images, with a colour for each class."""
     colours = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200), (200, 200, 40), (40, 200, 200), (90, 90, 90)])
     rng = np.random.default_rng(seed)
     y = rng.permutation(np.arange(rows) % classes)
@@ -28,6 +28,7 @@ def swatches(rows: int = 300, classes: int = 4, seed: int = 0, size: int = 8) ->
 
 
 def with_batchnorm() -> torch.nn.Module:
+    """Return a tiny convolutional network, whose running statistics a method must handle too."""
     nn = torch.nn
     return nn.Sequential(
         nn.Conv2d(3, 8, 3, stride=2, bias=False),

@@ -1,4 +1,4 @@
-"""Choosing the processor that images are sent to."""
+"""Choosing the device for an encoder or for a network that learns from pixels."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
 
 
 def choose_device(asked: str, key: str) -> str:
-    """`key` is the setting that asked for it."""
+    """Return the device that was `asked` for, or the fastest one for `auto`. An error names the setting `key`."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if asked == "auto":
         return next(name for name, is_present in present.items() if is_present)

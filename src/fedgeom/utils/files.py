@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and that say which version of their format they hold."""
+"""Atomic writing, and reading JSON that states its format's version. Every stored format goes through these."""
 
 import glob
 import json
@@ -15,7 +15,7 @@ _PARTIAL_SUFFIX = ".fedgeom-partial"
 
 @contextmanager
 def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is complete. A secret is its owner's alone."""
+    """Open a file to write, which replaces `path` only once it is complete. Only its owner can read a `secret`."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,26 +40,29 @@ def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
 
 
 def remove_partial_copies(path: Path) -> None:
-    """What a killed process left of its attempt to write `path`."""
+    """Remove any unfinished files that a killed process left while writing `path`."""
     for partial in path.parent.glob(f".{glob.escape(path.name)}.*{_PARTIAL_SUFFIX}"):
         partial.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes, secret: bool = False) -> None:
+    """Write a file atomically. Only its owner can read a `secret`."""
     with replacing(path, secret) as file:
         file.write(content)
 
 
 def write_json(path: Path, content: dict[str, Any], indent: int | None = 2, secret: bool = False) -> None:
+    """Write JSON atomically. A number that is not finite raises a `ValueError`."""
     write_bytes(path, (json.dumps(content, indent=indent, allow_nan=False) + "\n").encode(), secret)
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """Read one of fedgeom's JSON files. It is refused if it is damaged or its `format` is over `newest_format`."""
     return parse_versioned(path.read_bytes(), path, newest_format)
 
 
 def parse_versioned(text: bytes, path: Path, newest_format: int) -> dict[str, Any]:
-    """Our own JSON from `path`, refused if it is damaged or comes from a later release."""
+    """Do what `read_json` does, for text that has already been read. `path` only names it in an error."""
     try:
         content = json.loads(text)
         newer = content["format"] > newest_format
@@ -75,7 +78,7 @@ def parse_versioned(text: bytes, path: Path, newest_format: int) -> dict[str, An
 
 
 def cache_folder() -> Path:
-    """For what can be computed again. Deleting it loses nothing but time."""
+    """Return the folder for results that can be computed again. `FEDGEOM_CACHE` overrides it."""
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("FEDGEOM_CACHE") or user_cache_path("fedgeom", appauthor=False))

@@ -1,4 +1,4 @@
-"""One process to a folder."""
+"""Locks that keep two processes from writing in one folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,10 @@ class BusyError(FedgeomError):
 
 @contextmanager
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Create the folder, and keep other processes out of it. Where the disk has flock, a lock dies with its process."""
+    """Create the folder, and keep other processes out of it. Unless told to `wait`, raise `BusyError` if it is held.
+
+    On a file system that has flock, the lock ends with its process.
+    """
     from filelock import FileLock, Timeout
 
     try:
@@ -30,6 +33,7 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
+    """Return whether a process holds the folder's lock."""
     try:
         with locked(folder):
             return False

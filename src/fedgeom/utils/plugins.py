@@ -1,4 +1,4 @@
-"""A user's own code, named as `FILE.py:NAME` or `package.module:NAME`."""
+"""Loading a user's method or network, which settings name as `FILE.py:NAME` or `package.module:NAME`."""
 
 import hashlib
 import importlib
@@ -13,6 +13,7 @@ from fedgeom.utils.errors import InputError, unknown
 
 
 def load_named(reference: str) -> Any:
+    """Import the file or module before the colon, and return the object named after it."""
     place, _, name = reference.rpartition(":")
     try:
         module = _run_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
@@ -21,21 +22,25 @@ def load_named(reference: str) -> Any:
     except Exception as error:  # The code is the user's, and may raise anything.
         raise InputError(f"'{place}' cannot be imported: {type(error).__name__}: {error}") from error
     if not hasattr(module, name):
-        raise unknown(f"name in {place},", name, [own for own in vars(module) if not own.startswith("_")] or ["?"])
+        raise unknown(f"name in {place},", name, [key for key in vars(module) if not key.startswith("_")] or ["?"])
     return getattr(module, name)
 
 
-def code_digest(thing: Any) -> str:
-    """Of the whole file that defines a class or function, as its helpers shape it too. A notebook has no file."""
+def code_digest(definition: Any) -> str:
+    """Return a hash of the code behind a class or function, so that a changed one is not taken for the same.
+
+    The whole file is hashed, since the helpers in it matter too. In a notebook only the definition is, and without
+    any source the hash is empty.
+    """
     with suppress(OSError, TypeError, KeyError, AttributeError):
-        return hashlib.sha256(Path(sys.modules[thing.__module__].__file__ or "").read_bytes()).hexdigest()[:24]
+        return hashlib.sha256(Path(sys.modules[definition.__module__].__file__ or "").read_bytes()).hexdigest()[:24]
     with suppress(OSError, TypeError):
-        return hashlib.sha256(inspect.getsource(thing).encode()).hexdigest()[:24]
+        return hashlib.sha256(inspect.getsource(definition).encode()).hexdigest()[:24]
     return ""
 
 
 def _run_file(path: Path) -> ModuleType:
-    """Once for each content, so that its classes stay the same ones."""
+    """Import a file once for each content, so that its classes keep their identity."""
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     code = path.read_bytes()

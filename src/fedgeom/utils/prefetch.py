@@ -1,4 +1,4 @@
-"""Decoding images on other threads, a bounded way ahead of their use."""
+"""Prefetching on threads, with which the featurizers decode images while earlier ones are being used."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -11,11 +11,11 @@ T = TypeVar("T")
 
 _MOST_THREADS = 8
 AHEAD = 256
-"""Images being decoded or waiting, which bounds the memory however many there are."""
+"""The most items that are in progress or waiting. It bounds the memory, however many items there are."""
 
 
 def ahead(function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T, None, None]:
-    """`map` on threads, in order, and never more than `AHEAD` items before its consumer."""
+    """Yield `function` of each item in order, computed on threads at most `AHEAD` items before the consumer."""
     pool = ThreadPoolExecutor(min(_MOST_THREADS, resources.cores()))
     started: deque[Future[T]] = deque()
     try:

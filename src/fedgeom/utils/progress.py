@@ -12,24 +12,27 @@ _LOG_EVERY = 15
 
 
 class Progress:
+    """Writes messages, warnings and progress bars to standard error, or nothing unless `shown`."""
+
     def __init__(self, shown: bool) -> None:
         self._shown = shown
         self._bars: Any = None
         self._warned: set[str] = set()
 
     def say(self, text: str) -> None:
+        """Write a message."""
         if self._shown:
             print(text, file=sys.stderr, flush=True)
 
     def warn(self, text: str) -> None:
-        """Each warning is given once, however many runs have it."""
+        """Write a warning, unless the same one has been written before."""
         if text not in self._warned:
             self._warned.add(text)
             self.say(f"Warning: {printable(text)}")
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function to call with the number done so far. Bars may nest."""
+        """Show a bar, and yield a function to call with the number done so far. Bars may nest."""
         if self._bars is None and not (self._shown and sys.stderr.isatty()):
             yield self._logger(title, total)
             return

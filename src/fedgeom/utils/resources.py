@@ -11,27 +11,28 @@ from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import torch
 
 _CORES_GRANTED = ("SLURM_CPUS_PER_TASK", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC")
-"""By Slurm, PBS, Grid Engine and LSF."""
+"""The variables in which Slurm, PBS, Grid Engine and LSF state the cores of a job."""
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 _MEMORY_IF_UNKNOWN = 2**34
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cores() -> int:
-    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that the machine, the scheduler and the container all allow."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     granted = [int(text) for name in _CORES_GRANTED if (text := os.environ.get(name, "")).isdecimal()]
     quotas = [*_limits("cpu.max"), *_limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")]
-    return max(1, min([own, *granted, *(math.ceil(quota / period) for quota, period in quotas)]))
+    return max(1, min([available, *granted, *(math.ceil(quota / period) for quota, period in quotas)]))
 
 
 def limit_threads() -> None:
-    """PyTorch starts a thread for each of the machine's."""
-    if torch.get_num_threads() > (allotted := cores()):
-        torch.set_num_threads(allotted)
+    """Lower PyTorch's threads to `cores()`. Left alone, it starts one for each core of the whole machine."""
+    if torch.get_num_threads() > (granted := cores()):
+        torch.set_num_threads(granted)
 
 
 def memory() -> int:
-    """In bytes. FEDGEOM_MEMORY overrides it."""
+    """Return the bytes of memory that this process may use. `FEDGEOM_MEMORY` overrides it."""
     if asked := os.environ.get("FEDGEOM_MEMORY"):
         if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])I?B?", asked.strip().upper())):
             raise InputError(f"FEDGEOM_MEMORY is '{asked}', and should be a size such as 8GB or 500MB.")
@@ -46,12 +47,12 @@ def memory() -> int:
 
 
 def _limits(*files: str) -> Iterator[list[int]]:
-    """The numbers in these files, for this process's control group and each above it that sets a limit."""
-    own = Path()
+    """Yield the numbers in these files, for this process's control group and each above it that sets a limit."""
+    innermost = Path()
     with suppress(OSError):
         unified = (line[4:] for line in _OWN_GROUPS.read_text().splitlines() if line.startswith("0::/"))
-        own = Path(next(unified, ""))
-    for group in (own, *own.parents):
+        innermost = Path(next(unified, ""))
+    for group in (innermost, *innermost.parents):
         with suppress(OSError, ValueError):  # "max" means no limit, and so does a negative number.
             numbers = [int(word) for name in files for word in (_GROUPS / group / name).read_text().split()]
             if min(numbers) > 0:

@@ -21,16 +21,18 @@ _COPIES = 8
 
 
 def is_large(size: int) -> bool:
+    """Return whether data of `size` bytes should be mapped from a file instead of held in memory."""
     return size * _COPIES > resources.memory()
 
 
 def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Return an uninitialised array, which is mapped from a file if it is large."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return _mapped_bytes(size).numpy().view(dtype).reshape(shape) if is_large(size) else np.empty(shape, dtype)
 
 
 def mapped(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy that the system can page out."""
+    """Return a copy of the tensor that is mapped from a file, so that the system can page it out."""
     return _mapped_bytes(tensor.nbytes).view(tensor.dtype).view(tensor.shape).copy_(tensor) if tensor.nbytes else tensor
 
 

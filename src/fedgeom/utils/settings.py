@@ -15,6 +15,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Settings(BaseModel):
+    """The base of every table of settings. It is frozen, converts no types, and refuses unknown keys."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -24,7 +26,7 @@ class Settings(BaseModel):
     )
 
     def described(self, defaults: bool = True) -> dict[str, Any]:
-        """The settings that take effect, with or without those at their default."""
+        """Return the settings that take effect, with or without those at their defaults."""
         return self.model_dump(exclude_defaults=not defaults)
 
 
@@ -32,6 +34,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def require_known(table: Any, known: Iterable[str], section: str) -> None:
+    """Raise an `InputError` unless `table` is a mapping with only `known` keys. `section` is the table's name."""
     if not isinstance(table, Mapping):
         raise InputError(f"'{section}' must be a table of settings, not {table!r}.")
     keys = set(known)
@@ -41,7 +44,7 @@ def require_known(table: Any, known: Iterable[str], section: str) -> None:
 
 
 def parse(kind: type[S], table: Any, section: str) -> S:
-    """Check one table of a study file."""
+    """Check the table `section` of a study file, and return it as settings of this `kind`."""
     require_known(table, kind.model_fields, section)
     try:
         return kind.model_validate(dict(table))
@@ -54,9 +57,10 @@ def parse(kind: type[S], table: Any, section: str) -> S:
 
 
 def parse_choice(kinds: Mapping[str, type[S]], table: Any, section: str, selector: str = "kind") -> S:
-    """Check a table whose `selector` key says which of `kinds` it is; the first is the default.
+    """Check a table whose `selector` key says which of `kinds` it is, and return it as that kind.
 
-    Keys of the other kinds are checked but unused, so that one table can serve a sweep over kinds.
+    The first kind is the default. Keys of the other kinds are checked but unused, so that one table can serve a sweep
+    over kinds.
     """
     require_known(table, (key for kind in kinds.values() for key in kind.model_fields), section)
     name = str(table.get(selector, next(iter(kinds))))
@@ -68,5 +72,5 @@ def parse_choice(kinds: Mapping[str, type[S]], table: Any, section: str, selecto
             {selector: name, key: table[key]},
             section,
         )
-    own = {key: value for key, value in table.items() if key in kinds[name].model_fields}
-    return parse(kinds[name], {**own, selector: name}, section)
+    applicable = {key: value for key, value in table.items() if key in kinds[name].model_fields}
+    return parse(kinds[name], {**applicable, selector: name}, section)

@@ -19,6 +19,7 @@ def defuse(text: str) -> str:
 
 
 def restore(text: str) -> str:
+    """Remove the apostrophe that `defuse` put before a text, if it did."""
     return text[1:] if text.startswith("'") and _is_dangerous(text[1:]) else text
 
 
@@ -27,11 +28,13 @@ def _is_dangerous(text: str) -> bool:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write a CSV file atomically. None becomes an empty cell, and a boolean `true` or `false`."""
     with replacing(path) as file:
         _write(file, header, rows)
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """Return the bytes that `write_csv` would write."""
     _write(buffer := io.BytesIO(), header, rows)
     return buffer.getvalue()
 
@@ -46,7 +49,7 @@ def _write(file: BinaryIO, header: Sequence[str], rows: Iterable[Sequence[Any]])
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
-    """A file that `write_csv` wrote."""
+    """Return the rows of a file that `write_csv` wrote, each as text by column name."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, *rows = ([*map(restore, row)] for row in csv.reader(file))
     return [dict(zip(header, row, strict=True)) for row in rows]

@@ -1,10 +1,10 @@
-"""Tables as plain text."""
+"""Text for a terminal: aligned tables, and users' text made safe to print."""
 
 from collections.abc import Sequence
 
 
 def columns(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    """Align the first `text_columns` on the left, and the numbers after them on the right."""
+    """Return the rows as a table, with the first `text_columns` aligned on the left and the rest on the right."""
     from rich.cells import cell_len
 
     cells = [[printable(cell) for cell in row] for row in rows]
@@ -18,5 +18,5 @@ def columns(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Return the text with unprintable characters escaped, so that it cannot control the terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
