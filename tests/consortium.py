@@ -12,10 +12,10 @@ import fedgeom
 from fedgeom.deployment.coordinator.home import Home
 from fedgeom.deployment.coordinator.start import coordinate
 from fedgeom.deployment.invitations import Invitation
-from fedgeom.deployment.site.local_data import LocalData, own_tables
+from fedgeom.deployment.site.local_data import LocalData, read_site_settings
 from fedgeom.deployment.site.request_handler import RequestHandler
 from fedgeom.engines.remote.engine import Presence
-from fedgeom.engines.remote.messages import opened
+from fedgeom.engines.remote.messages import parse_message
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.utils.progress import Progress
 
@@ -38,14 +38,14 @@ def site_data(folder):
         if name == "south":
             kept = np.isin(data["label"], ["bee", "cat"])
             kept[np.flatnonzero(data["label"] == "dog")[-3:]] = True
-            data = {column: own[kept] for column, own in data.items()}
+            data = {column: values[kept] for column, values in data.items()}
         paths[name] = write_table(folder / f"{MARK}{name}.npz", data)
     return paths
 
 
 def local_run(paths, method, out, settings=None, **options):
-    own = SHORT | {"train.stack": False, "report.pages": False} | (settings or {})
-    return fedgeom.fit(paths, method=method, out=out, settings=own, progress=False, **options).folder
+    merged = SHORT | {"train.stack": False, "report.pages": False} | (settings or {})
+    return fedgeom.fit(paths, method=method, out=out, settings=merged, progress=False, **options).folder
 
 
 def assert_same_as(local, coordinators, sites):
@@ -65,39 +65,39 @@ class Crash(BaseException):
 
 
 class Federation:
-    """It is its own transport. `tamper(site, letter, answer)` returns the answers that arrive."""
+    """It is its own transport. `tamper(site, message, answer)` returns the answers that arrive."""
 
-    def __init__(self, folder, paths, policy=OPEN, own=None, classes=CLASSES, **settings):
+    def __init__(self, folder, paths, policy=OPEN, by_site=None, classes=CLASSES, **settings):
         self.folder, self.paths, self.home = folder, paths, Home(folder / "home")
         if not self.home.roster.exists():
             self.home.create({"federation.address": "127.0.0.1:1", "federation.classes": list(classes)} | settings)
             for name in paths:
                 self.home.invite(name, folder / f"{name}.invitation")
-        self.overrides = {name: policy | (own or {}).get(name, {}) for name in paths}
+        self.overrides = {name: policy | (by_site or {}).get(name, {}) for name in paths}
         self.invitations = {name: Invitation.read(folder / f"{name}.invitation") for name in paths}
-        self.members, self.states, self.connections, self.arrived, self.sent = {}, {}, Counter(), [], []
-        self.tamper, self.idle = lambda site, letter, answer: [answer], 0
+        self.handlers, self.states, self.connections, self.arrived, self.sent = {}, {}, Counter(), [], []
+        self.tamper, self.idle = lambda site, message, answer: [answer], 0
         for name in paths:
             self.restart(name)
 
     def restart(self, name, overwrite=True):
-        tables, policy = own_tables(None, self.overrides[name])
-        holding = LocalData(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
+        tables, policy = read_site_settings(None, self.overrides[name])
+        data = LocalData(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
         (self.folder / name).mkdir(exist_ok=True)
-        self.members[name] = RequestHandler(holding, RunFolder(self.folder / name), overwrite, QUIET)
+        self.handlers[name] = RequestHandler(data, RunFolder(self.folder / name), overwrite, QUIET)
         self.connections[name] += 1
 
     def start(self, method="fedjoint", out="run", overwrite=False, **settings):
-        terms = self.home.terms(SHORT | {"methods": method} | settings)
-        return coordinate(self.home, terms, self.folder / out, overwrite, nullcontext(self), QUIET).path
+        settings = self.home.read_settings(SHORT | {"methods": method} | settings)
+        return coordinate(self.home, settings, self.folder / out, overwrite, nullcontext(self), QUIET).path
 
     def presence(self):
         return {name: Presence(self.states.get(name, "connected"), str(self.connections[name])) for name in self.paths}
 
     def send(self, site, content):
-        if answer := self.members[site].answer(content):
+        if answer := self.handlers[site].answer(content):
             self.sent.append(answer)
-            self.arrived += [(site, own) for own in self.tamper(site, opened(content), answer)]
+            self.arrived += [(site, copy) for copy in self.tamper(site, parse_message(content), answer)]
 
     def receive(self):
         arrived, self.arrived = self.arrived, []
@@ -122,8 +122,8 @@ def at_step(turn, site, act, times=1):
     """A tamper that calls `act(answer)` in place of delivering that answer."""
     left = Counter({(site, "step", turn): times})
 
-    def tamper(name, letter, answer):
-        if left[key := (name, letter["kind"], letter["turn"])] <= 0:
+    def tamper(name, message, answer):
+        if left[key := (name, message["kind"], message["turn"])] <= 0:
             return [answer]
         left[key] -= 1
         return act(answer)

@@ -10,14 +10,14 @@ from fedgeom.core.record import decode, encode, map_leaves
 from fedgeom.engines.remote.flower import site_client
 
 faults = {int(turn): fault for turn, fault in (pair.split("=") for pair in sys.argv.pop(1).split(","))}
-answer = site_client.Spoke.answer
+answer = site_client.SiteClient.answer
 
 
 def answer_badly(self, content):
     record = decode(content)
 
     def spoil(change):
-        reply = map_leaves(lambda own: change(own) if hasattr(own, "shape") else own, record["reply"])
+        reply = map_leaves(lambda leaf: change(leaf) if hasattr(leaf, "shape") else leaf, record["reply"])
         return encode(record | {"reply": reply})
 
     match faults.pop(record["turn"], None) if record["kind"] == "step" else None:
@@ -26,13 +26,13 @@ def answer_badly(self, content):
         case "lose":
             raise site_client.httpx.ReadError("The line broke.")
         case "nan":
-            content = spoil(lambda own: own * float("nan"))
+            content = spoil(lambda leaf: leaf * float("nan"))
         case "shape":
-            content = spoil(lambda own: own[..., :1] if own.ndim else own)
+            content = spoil(lambda leaf: leaf[..., :1] if leaf.ndim else leaf)
         case "slow":
             time.sleep(20)
     answer(self, content)
 
 
-site_client.Spoke.answer = answer_badly
+site_client.SiteClient.answer = answer_badly
 main()

@@ -10,7 +10,7 @@ from fedgeom.deployment import certificates
 from fedgeom.deployment.coordinator.home import Home
 from fedgeom.deployment.invitations import Invitation, JoinRequest
 from fedgeom.deployment.settings import FederationSettings
-from fedgeom.deployment.site.local_data import own_tables
+from fedgeom.deployment.site.local_data import read_site_settings
 
 BASE = {"federation.address": "127.0.0.1:1", "federation.classes": ["ant", "bee", "cat", "dog"]}
 
@@ -72,7 +72,7 @@ def test_who_may_be_approved(home, tmp_path):
         with pytest.raises(fedgeom.InputError, match=message):
             home.approve(request)
     home.revoke("north")
-    assert home.members() == ["south"]
+    assert home.active_sites() == ["south"]
     with pytest.raises(fedgeom.InputError, match="was revoked"):
         home.approve(request_of(home, "north"))
     home.approve(request_of(home, "north", "second"))
@@ -80,7 +80,7 @@ def test_who_may_be_approved(home, tmp_path):
         request_of(home, "North")
 
 
-def test_papers_survive_being_mailed_and_replace_nothing_else(home, tmp_path):
+def test_invitations_survive_being_mailed_and_replace_nothing_else(home, tmp_path):
     invitation = home.invite("Süd <1>", path := tmp_path / "a.invitation")
     for encoding in ("utf-8-sig", "utf-16"):
         (tmp_path / "mailed").write_text(path.read_text().replace("\n", "\r\n"), encoding)
@@ -93,12 +93,12 @@ def test_papers_survive_being_mailed_and_replace_nothing_else(home, tmp_path):
         before = taken.read_bytes()
         with pytest.raises(fedgeom.InputError):
             home.invite("south", taken)
-        assert (taken.read_bytes(), home.members()) == (before, ["Süd <1>"])
+        assert (taken.read_bytes(), home.active_sites()) == (before, ["Süd <1>"])
 
 
 def test_a_policy_file_is_checked(tmp_path):
     (path := tmp_path / "policy.toml").write_text("[policy]\nmin_rows = 11\nrefuse = ['ggeur']\n")
-    policy = own_tables(path, {"policy.share_noise_rate": True})[1]
+    policy = read_site_settings(path, {"policy.share_noise_rate": True})[1]
     assert (policy.min_rows, policy.refuse, policy.share_noise_rate, policy.share_class_counts) == (
         11,
         ["ggeur"],
@@ -113,7 +113,7 @@ def test_a_policy_file_is_checked(tmp_path):
     }.items():
         path.write_text(text)
         with pytest.raises(fedgeom.InputError, match=message):
-            own_tables(path, {})
+            read_site_settings(path, {})
 
 
 def test_a_site_asks_to_join_and_gives_up_on_a_coordinator_that_is_not_there(tmp_path):

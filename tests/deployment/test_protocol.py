@@ -26,13 +26,13 @@ import fedgeom
 from fedgeom.core.record import decode, encode, map_leaves
 from fedgeom.core.site import Site
 from fedgeom.engines.remote import engine
-from fedgeom.engines.remote.messages import opened
+from fedgeom.engines.remote.messages import parse_message
 from fedgeom.methods.registry import FAMILIES
 from fedgeom.utils.lazy import torch
 
 QUORUM = {"federation.missing": "quorum", "federation.patience": 5}
 EVERY_METHOD = [
-    part.name for family, own in FAMILIES.items() for part in own if family != "CLIP" and part.name != "pooled"
+    part.name for family, parts in FAMILIES.items() for part in parts if family != "CLIP" and part.name != "pooled"
 ]
 CHEAP = {
     "model.name": "mlp",
@@ -64,7 +64,7 @@ def spoilt(change):
         return [
             encode(
                 record
-                | {"reply": map_leaves(lambda own: change(own) if torch.is_tensor(own) else own, record["reply"])}
+                | {"reply": map_leaves(lambda leaf: change(leaf) if torch.is_tensor(leaf) else leaf, record["reply"])}
             )
         ]
 
@@ -87,13 +87,13 @@ def test_every_method_goes_on_with_a_quorum_wherever_it_says_it_can(tmp_path, pa
 
     alone = ["train"] * (method == "fedcorr")  # Its one clean site is then the whole cohort.
 
-    def tamper(site, letter, answer):
-        stage = federation.members[site]._part._stages.get(letter.get("request", {}).get("stage"))
+    def tamper(site, message, answer):
+        stage = federation.handlers[site]._participation._stages.get(message.get("request", {}).get("stage"))
         lost = (
             stage
             and stage.tolerates_absence
             and stage.name not in ("closing", *alone)
-            and site == SITES[letter["turn"] % 3]
+            and site == SITES[message["turn"] % 3]
         )
         return [] if lost else [answer]
 
@@ -130,18 +130,18 @@ def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, m
 
     faults = [
         at_step(1, "north", killed),
-        at_step(1, "east", spoilt(lambda own: own * torch.nan)),
+        at_step(1, "east", spoilt(lambda leaf: leaf * torch.nan)),
         at_step(1, "south", lambda answer: delayed.append(answer) or [None]),
         at_step(2, "south", lambda answer: [*delayed, answer, answer]),
-        at_step(2, "east", spoilt(lambda own: torch.atleast_1d(own)[..., :1])),
+        at_step(2, "east", spoilt(lambda leaf: torch.atleast_1d(leaf)[..., :1])),
         at_step(3, "east", lambda answer: [answer[:-9]]),
         at_step(3, "south", coordinator_killed),
-        at_step(0, "north", spoilt(lambda own: own[None])),
+        at_step(0, "north", spoilt(lambda leaf: leaf[None])),
         at_step({"fedjoint": 8, "scaffold": 5}[method], "south", coordinator_killed),
     ]
 
-    def tamper(site, letter, answer):
-        return next((own for fault in faults if (own := fault(site, letter, answer)) != [answer]), [answer])
+    def tamper(site, message, answer):
+        return next((arriving for fault in faults if (arriving := fault(site, message, answer)) != [answer]), [answer])
 
     federation.tamper = tamper
     with monkeypatch.context() as patched:
@@ -157,7 +157,7 @@ def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, m
 
 
 def test_a_site_that_keeps_sending_nonsense_is_awaited_until_it_is_restarted(federation):
-    federation.tamper = at_step(2, "east", spoilt(lambda own: own * torch.inf), times=3)
+    federation.tamper = at_step(2, "east", spoilt(lambda leaf: leaf * torch.inf), times=3)
     with pytest.raises(Crash, match="waiting"):
         federation.start()
     assert federation.awaited() == {"east": "its reply held a number that is not finite"}
@@ -167,7 +167,7 @@ def test_a_site_that_keeps_sending_nonsense_is_awaited_until_it_is_restarted(fed
 
 def test_of_two_sites_that_disagree_in_shape_neither_is_believed(tmp_path, paths):
     federation = Federation(tmp_path, {name: paths[name] for name in SITES[:2]})
-    federation.tamper = at_step(0, "east", spoilt(lambda own: own[..., :1]), times=9)
+    federation.tamper = at_step(0, "east", spoilt(lambda leaf: leaf[..., :1]), times=9)
     with pytest.raises(fedgeom.FedgeomError, match="another shape"):
         federation.start(**{"federation.missing": "stop"})
 
@@ -175,7 +175,7 @@ def test_of_two_sites_that_disagree_in_shape_neither_is_believed(tmp_path, paths
 def test_of_two_sites_the_sound_one_is_asked_again_once_the_other_is_mended(tmp_path, paths):
     federation, spoil = (
         Federation(tmp_path, {name: paths[name] for name in SITES[:2]}),
-        spoilt(lambda own: own[..., :1]),
+        spoilt(lambda leaf: leaf[..., :1]),
     )
     federation.tamper, receive = at_step(0, "east", spoil, times=3), federation.receive
     federation.receive = lambda: (federation.idle == 5 and federation.restart("east")) or receive()
@@ -185,10 +185,10 @@ def test_of_two_sites_the_sound_one_is_asked_again_once_the_other_is_mended(tmp_
 
 @pytest.mark.parametrize(("method", "turn"), [("fedmix", 1), ("fednoro", 2), ("fedjoint", 3)])
 def test_a_wrong_shape_is_caught_in_any_field_and_in_a_lone_reply(federation, method, turn):
-    spoil = at_step(turn, "east", spoilt(lambda own: own[..., :1] if own.ndim else own))
+    spoil = at_step(turn, "east", spoilt(lambda leaf: leaf[..., :1] if leaf.ndim else leaf))
     alone = [at_step(turn, name, lambda answer: []) for name in SITES[1:] if method == "fedjoint"]
     federation.tamper = lambda *given: next(
-        (own for fault in (spoil, *alone) if (own := fault(*given)) != [given[2]]), [given[2]]
+        (arriving for fault in (spoil, *alone) if (arriving := fault(*given)) != [given[2]]), [given[2]]
     )
     federation.start(method, **QUORUM | {"federation.quorum": 0.3})
     assert Counter(line["turn"] for line in federation.log("east") if line["kind"] == "step")[turn] == 2
@@ -197,8 +197,8 @@ def test_a_wrong_shape_is_caught_in_any_field_and_in_a_lone_reply(federation, me
 def test_a_site_that_comes_back_with_other_data_is_asked_about_it_again(tmp_path, paths):
     federation = Federation(tmp_path, paths)
 
-    def east_returns(site, letter, answer):
-        if (site, letter["kind"]) == ("south", "hello"):
+    def east_returns(site, message, answer):
+        if (site, message["kind"]) == ("south", "hello"):
             federation.paths = paths | {"east": blobs(50)}
             federation.restart("east")
         return [answer]
@@ -209,13 +209,13 @@ def test_a_site_that_comes_back_with_other_data_is_asked_about_it_again(tmp_path
 
 def test_a_site_that_missed_the_goodbye_keeps_its_results_from_the_next_run(federation, tmp_path):
     send = federation.send
-    federation.send = lambda site, content: opened(content)["kind"] != "goodbye" and send(site, content)
+    federation.send = lambda site, content: parse_message(content)["kind"] != "goodbye" and send(site, content)
     federation.start()
     before = contents(tmp_path / "east")
     federation.restart("east", overwrite=False)
     with pytest.raises(Crash, match="waiting"):
         federation.start("fedavg", out="second")
-    assert all(member.finished and member.dismissed for member in federation.members.values())
+    assert all(handler.finished and handler.dismissed for handler in federation.handlers.values())
     assert contents(tmp_path / "east") == before
     with pytest.raises(fedgeom.InputError, match="another command"):
         federation.start(out="east", overwrite=True)
@@ -246,8 +246,8 @@ def test_a_quorum_averages_those_who_answered_and_says_who_did_not(federation):
 
     federation.tamper = at_step(1, "south", gone)
     run = federation.start("fedavg", **QUORUM | {"train.rounds": 1})
-    replies = [own["reply"] for own in map(decode, federation.sent) if "weights" in own.get("reply", {})][:2]
-    mean = sum(own["weights"]["classifier.bias"] for own in replies) / sum(own["share"] for own in replies)
+    replies = [answer["reply"] for answer in map(decode, federation.sent) if "weights" in answer.get("reply", {})][:2]
+    mean = sum(reply["weights"]["classifier.bias"] for reply in replies) / sum(reply["share"] for reply in replies)
     assert torch.equal(fedgeom.load(run)._classifier.weights["classifier.bias"], mean)
     assert "without 'south' in 2 of its exchanges. It got no model" in summary_of(run)["warnings"][-1]
 
@@ -289,7 +289,7 @@ def test_a_site_whose_data_or_state_changed_mid_run_says_so_and_spoils_nothing(f
     with pytest.raises(Crash, match="waiting"):
         federation.start()
     assert [word in federation.awaited()[name] for name, word in (("east", "changed"), ("north", "lost"))] == [True] * 2
-    assert "content of data.sites.east has changed" in str(federation.members["east"].refusal)
+    assert "content of data.sites.east has changed" in str(federation.handlers["east"].refusal)
 
     federation.paths = original
     shutil.move(kept, tmp_path / "north/.state")
@@ -308,7 +308,7 @@ def test_under_the_default_policy_a_small_class_is_audited_but_shapes_nothing_th
         south["embedding"][south["label"] == "dog"] += shift
         federation = Federation(tmp_path / str(number), paths | {"south": south}, policy={})
         federation.start("fedjoint+ggeur")
-        sent.append([encode(decode(own).get("reply", {})) for own in federation.sent])
+        sent.append([encode(decode(answer).get("reply", {})) for answer in federation.sent])
     assert sent[0] == sent[1]
     assert min(line["fewest_rows"] for name in SITES for line in federation.log(name) if line["fewest_rows"]) >= 5
     assert len(rows_of(federation.folder / "south/sites/south/audit.csv")) == len(south["label"])
@@ -329,10 +329,10 @@ def test_under_the_default_policy_a_small_class_is_audited_but_shapes_nothing_th
     ],
 )
 def test_a_policy_refuses(tmp_path, paths, policy, method, settings, told, kept):
-    federation = Federation(tmp_path, paths, own={"north": policy})
+    federation = Federation(tmp_path, paths, by_site={"north": policy})
     with pytest.raises(fedgeom.InputError, match=f"'north' cannot take part: its policy .*{told}"):
         federation.start(method, **settings)
-    assert kept in str(federation.members["north"].refusal)
+    assert kept in str(federation.handlers["north"].refusal)
     assert [field["field"] for field in federation.log("north")[-1]["fields"]] == ["version", "fault"]
 
 
@@ -346,7 +346,7 @@ def test_the_log_has_every_message_with_its_fields_shapes_and_bytes(federation):
 
 def test_the_report_shows_a_sites_figures_only_if_it_agrees(tmp_path, paths, page):
     consent = {"north": {"policy.share_noise_rate": True}, "east": {"policy.share_class_counts": True}}
-    federation = Federation(tmp_path, paths, own=consent)
+    federation = Federation(tmp_path, paths, by_site=consent)
     run = federation.start(**{"data.test": write_table(tmp_path / "test.npz", blobs(100, seed=9))})
     east, north, south = summary_of(run)["sites"]
     assert north == {key: summary_of(tmp_path / "north")["sites"][0][key] for key in (*east, "flagged", "noise_rate")}
@@ -361,8 +361,8 @@ def test_the_report_shows_a_sites_figures_only_if_it_agrees(tmp_path, paths, pag
 @pytest.mark.parametrize("method", ["fedcorr", "fednoro"])
 @pytest.mark.parametrize("everyone", [False, True])
 def test_a_methods_verdict_on_the_sites_takes_everyones_consent(tmp_path, paths, method, everyone):
-    policy, own = OPEN | {"policy.share_noise_rate": True}, {"east": {"policy.share_noise_rate": everyone}}
-    summary = summary_of(Federation(tmp_path, paths, policy, own).start(method))
+    policy, by_site = OPEN | {"policy.share_noise_rate": True}, {"east": {"policy.share_noise_rate": everyone}}
+    summary = summary_of(Federation(tmp_path, paths, policy, by_site).start(method))
     assert summary["details"] == (
         summary_of(local_run(paths, method, tmp_path / "local"))["details"] if everyone else {}
     )
@@ -375,7 +375,7 @@ def test_an_error_at_a_site_stays_there(federation, monkeypatch):
     monkeypatch.setattr(Site, "finish", fail)
     with pytest.raises(fedgeom.FedgeomError, match="its own terminal shows"):
         federation.start(**{"federation.missing": "stop"})
-    assert not [own for own in federation.sent if MARK.encode() in own or b"dog" in own]
+    assert not [answer for answer in federation.sent if MARK.encode() in answer or b"dog" in answer]
 
 
 @pytest.mark.parametrize(
@@ -389,20 +389,22 @@ def test_an_error_at_a_site_stays_there(federation, monkeypatch):
         {"request": {"handouts": {"../other": {}}}},
     ],
 )
-def test_a_letter_can_name_no_code_and_no_file(federation, change):
-    letters = []
-    federation.tamper = lambda site, letter, answer: letters.append(letter) or [answer] * (letter["kind"] == "hello")
+def test_a_message_can_name_no_code_and_no_file(federation, change):
+    messages = []
+    federation.tamper = lambda site, message, answer: (
+        messages.append(message) or [answer] * (message["kind"] == "hello")
+    )
     with pytest.raises(Crash):
         federation.start("fedavg")
-    letter = next(own for own in letters if own["kind"] == "step") | {"turn": 1}
-    letter |= {key: letter[key] | own if isinstance(own, dict) else own for key, own in change.items()}
+    message = next(sent for sent in messages if sent["kind"] == "step") | {"turn": 1}
+    message |= {key: message[key] | value if isinstance(value, dict) else value for key, value in change.items()}
     federation.restart("east")
-    assert decode(federation.members["east"].answer(encode(letter)))["fault"] == "settings"
+    assert decode(federation.handlers["east"].answer(encode(message)))["fault"] == "settings"
 
 
 def test_the_handshake_names_the_site_with_another_version_classes_or_width(tmp_path, paths):
     federation = Federation(tmp_path / "a", paths)
-    federation.tamper = lambda site, letter, answer: [
+    federation.tamper = lambda site, message, answer: [
         encode(decode(answer) | {"version": "9.9"}) if site == "north" else answer
     ]
     with pytest.raises(fedgeom.InputError, match=r"'north' has fedgeom 9\.9"):
@@ -438,7 +440,7 @@ def test_images_another_encoder_or_size_and_the_next_run_with_corrections(tmp_pa
     theirs = b"".join(
         [
             *federation.sent,
-            *(path.read_bytes() for own in (run, tmp_path / "home") for path in own.rglob("*") if path.is_file()),
+            *(path.read_bytes() for folder in (run, tmp_path / "home") for path in folder.rglob("*") if path.is_file()),
         ]
     )
     assert not [word for word in (MARK.encode(), b".png", b"\x89PNG", b"image/png") if word in theirs]
@@ -468,7 +470,7 @@ def test_a_site_with_one_class_or_other_spellings_joins_and_one_with_a_strange_c
 def test_a_site_gets_the_verdict_that_fit_gives_and_keeps_it_to_itself(federation, tmp_path, paths):
     coordinators, local = summary_of(federation.start()), summary_of(local_run(paths, "fedjoint", tmp_path / "local"))
     for expected in local["sites"]:
-        own = summary_of(tmp_path / expected["name"])
-        assert own["sites"][0]["trust"] == expected["trust"]
-        assert min(own["exchanges"], own["bytes_up"]) > 0
+        summary = summary_of(tmp_path / expected["name"])
+        assert summary["sites"][0]["trust"] == expected["trust"]
+        assert min(summary["exchanges"], summary["bytes_up"]) > 0
     assert not any("trust" in site for site in coordinators["sites"])

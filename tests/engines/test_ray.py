@@ -49,7 +49,7 @@ def study(tmp_path):
 
 
 def assert_same_results(first, second):
-    untimed = [[row | {"seconds": ""} for row in rows_of(own / "results.csv")] for own in (first, second)]
+    untimed = [[row | {"seconds": ""} for row in rows_of(folder / "results.csv")] for folder in (first, second)]
     assert untimed[0] == untimed[1]
     assert contents(first).keys() == contents(second).keys()
     for path in first.rglob("weights.safetensors"):

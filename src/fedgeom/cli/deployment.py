@@ -38,7 +38,7 @@ def _home(folder: Path) -> "Home":
 
 
 def _given(assignments: list[str] | None, shortcuts: dict[str, Any]) -> dict[str, Any]:
-    return {key: own for key, own in shortcuts.items() if own not in (None, [], {})} | parse_assignments(
+    return {key: value for key, value in shortcuts.items() if value not in (None, [], {})} | parse_assignments(
         assignments or ()
     )
 
@@ -131,14 +131,18 @@ def start(
 ) -> None:
     """Wait for the invited sites, train with them, and write the model and the report."""
     home, progress = _home(folder), Progress(shown=True)
-    terms = home.terms(_given(assignments, {"methods": method, "data.test": test, "seeds": seed}))
+    settings = home.read_settings(_given(assignments, {"methods": method, "data.test": test, "seeds": seed}))
     from fedgeom.deployment.coordinator.servers import find_nginx
     from fedgeom.deployment.coordinator.start import coordinate
-    from fedgeom.deployment.coordinator.transport import Link
+    from fedgeom.deployment.coordinator.transport import FlowerTransport
 
     find_nginx()
     display.show_run(
-        Run(coordinate(home, terms, out, overwrite, Link(home, terms.federation, progress), progress).path)
+        Run(
+            coordinate(
+                home, settings, out, overwrite, FlowerTransport(home, settings.federation, progress), progress
+            ).path
+        )
     )
 
 

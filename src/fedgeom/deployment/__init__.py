@@ -1,1 +1,1 @@
-"""A real federation: a coordinator and its sites, each on its own machine. Private."""
+"""A federation across machines: the coordinator, a site, and what both need. `cli/deployment.py` calls it. Private."""

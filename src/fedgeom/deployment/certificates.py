@@ -1,4 +1,4 @@
-"""The federation's own certificate authority, the coordinator's certificate, and the sites' keys."""
+"""The federation's certificate authority, the coordinator's TLS certificate, and the sites' keys."""
 
 import base64
 import hashlib
@@ -21,6 +21,7 @@ _PEM = serialization.Encoding.PEM
 
 
 def new_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Make a P-384 key, save it in a file that only its owner can read, and return it."""
     key = ec.generate_private_key(_CURVE)
     write_bytes(
         path, key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()), secret=True
@@ -29,6 +30,7 @@ def new_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Return the key that `new_key` saved. Any other content raises an `InputError`."""
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -39,27 +41,30 @@ def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def public_text(key: ec.EllipticCurvePrivateKey) -> str:
+    """Return the key's public half as base64 text, which is how requests to join and the roster hold it."""
     point = key.public_key().public_bytes(serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint)
     return base64.b64encode(point).decode()
 
 
 def public_pem(text: str) -> bytes:
-    """As Flower wants it. A ValueError if the text is no key."""
+    """Return a `public_text` in the PEM form that Flower takes. Raise `ValueError` if the text is not a key."""
     key = ec.EllipticCurvePublicKey.from_encoded_point(_CURVE, base64.b64decode(text, validate=True))
     return key.public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
 def fingerprint(text: str) -> str:
-    """Short enough to read out on the telephone."""
+    """Return 96 bits of the SHA-256 of a key or certificate, which is short enough to read out on the telephone."""
     digits = hashlib.sha256("".join(text.split()).encode()).hexdigest()[:24]
     return "-".join(digits[start : start + 4] for start in range(0, len(digits), 4))
 
 
 def expiry(certificate: bytes) -> datetime:
+    """Return when a PEM certificate expires. Raise `ValueError` if it is not a certificate."""
     return x509.load_pem_x509_certificate(certificate).not_valid_after_utc
 
 
 def make_authority(certificate: Path, key_file: Path) -> None:
+    """Write a new key and its self-signed certificate, which sites will trust to sign the coordinator's."""
     key, name = new_key(key_file), _name("fedgeom federation")
     uses = dict.fromkeys(("content_commitment", "key_encipherment", "data_encipherment", "key_agreement"), False)
     usage = x509.KeyUsage(True, **uses, key_cert_sign=True, crl_sign=True, encipher_only=False, decipher_only=False)
@@ -68,7 +73,7 @@ def make_authority(certificate: Path, key_file: Path) -> None:
 
 
 def make_server(certificate: Path, key_file: Path, host: str, authority: Path, authority_key: Path) -> None:
-    """For the public host, and for loopback, where the proxy and the coordinator reach Flower."""
+    """Write a new TLS key and certificate for `host` and for loopback, where nginx reaches the SuperLink."""
     signer, issuer = read_key(authority_key), x509.load_pem_x509_certificate(authority.read_bytes())
     if signer.public_key() != issuer.public_key():
         raise InputError(f"{authority} does not go with its key. Restore both, or run `fedgeom coordinator renew`.")

@@ -1,4 +1,4 @@
-"""The figures of a site that the coordinator's report may show only with its consent."""
+"""The figures that the coordinator's report shows only with a site's consent. They travel in the closing exchange."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fedgeom.utils.lazy import np
 
 
 def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None) -> Record:
-    """At a site. The labels are those of its training, among which no class is under the policy's minimum."""
+    """At a site, return the figures that its policy shares. `labels` are those of the rows that it trained on."""
     figures: Record = {"shares_noise": policy.share_noise_rate}
     if policy.share_class_counts:
         figures["labels"] = np.column_stack(np.unique(labels, return_counts=True)).tolist()
@@ -25,7 +25,10 @@ def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None) -> Record
 
 
 def site_entries(rows: Mapping[str, int], figures: Mapping[str, Record], classes: int) -> list[Record]:
-    """At the coordinator. A figure that cannot be right is left out, and does not cost everyone the report."""
+    """At the coordinator, return the summary's entry for each site, from its number of rows and its shared figures.
+
+    A malformed figure is left out, so that one site cannot cost everyone the report.
+    """
 
     def is_count_of_a_class(pair: Any) -> bool:
         return isinstance(pair, list) and [*map(type, pair)] == [int, int] and 0 <= pair[0] < classes
@@ -37,12 +40,12 @@ def site_entries(rows: Mapping[str, int], figures: Mapping[str, Record], classes
     }
     return [
         {"name": site, "samples": count}
-        | {name: own for name, own in figures.get(site, {}).items() if name in checks and checks[name](own)}
+        | {name: value for name, value in figures.get(site, {}).items() if name in checks and checks[name](value)}
         for site, count in rows.items()
     ]
 
 
-def showable(findings: Sequence[Findings], sites: Sequence[str], figures: Mapping[str, Record]) -> list[Findings]:
-    """A method's verdict on some sites says something of the others, so it takes everyone's consent."""
+def reportable(findings: Sequence[Findings], sites: Sequence[str], figures: Mapping[str, Record]) -> list[Findings]:
+    """Return the findings that may be shown. A verdict on some sites tells of the others, so all must consent."""
     everyone = all(figures.get(site, {}).get("shares_noise") is True for site in sites)
-    return [own for own in findings if everyone or not own.judges_sites]
+    return [found for found in findings if everyone or not found.judges_sites]

@@ -1,4 +1,4 @@
-"""Before any training, every site says how it made its inputs, and all must agree."""
+"""The handshake before training: every site describes how it made its inputs, and the coordinator compares them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fedgeom.utils.errors import InputError, quote_names
 
 
 def about(partition: Partition, rows: int) -> Record:
-    """What a site tells. An encoder's folder goes by its last name, as a path may say too much."""
+    """At a site, return its description. An encoder's folder goes by its last name, since a path may say too much."""
     encoder = partition.encoder
     if encoder and encoder.revision is None:
         encoder = replace(encoder, name=Path(encoder.name).name)
@@ -22,27 +22,36 @@ def about(partition: Partition, rows: int) -> Record:
     return {"rows": rows, "shape": shape, "features": partition.features, "encoder": encoder and encoder.as_record()}
 
 
-def agree(told: Mapping[str, Record], own: Encoder | None) -> Record:
-    """What all have in common. A site is wrong if it differs from the coordinator, or else from most others."""
-    for site, account in told.items():
-        if not (account.keys() >= {"rows", "shape", "features", "encoder"} and isinstance(account["rows"], int)):
+def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Record:
+    """At the coordinator, return each site's rows and the shape, features and encoder that all have in common.
+
+    A site that differs from the `expected` encoder, or else from most other sites, is named in an `InputError`.
+    """
+    for site, description in descriptions.items():
+        if not (
+            description.keys() >= {"rows", "shape", "features", "encoder"} and isinstance(description["rows"], int)
+        ):
             raise InputError(f"The site '{site}' gave no proper account of itself. Install fedgeom there again.")
     encoders = {
         site: each["encoder"] and Encoder.from_record(each["encoder"], f"The answer of '{site}'")
-        for site, each in told.items()
+        for site, each in descriptions.items()
     }
-    _require_alike("encoder", {site: _weights(each) for site, each in encoders.items()}, _weights(own) if own else None)
     _require_alike(
-        "preprocessing", {site: _steps(each) for site, each in encoders.items()}, _steps(own) if own else None
+        "encoder", {site: _weights(each) for site, each in encoders.items()}, _weights(expected) if expected else None
     )
     _require_alike(
-        "columns", {site: quote_names(each["features"] or (), 10_000) or "none" for site, each in told.items()}
+        "preprocessing",
+        {site: _preprocessing(each) for site, each in encoders.items()},
+        _preprocessing(expected) if expected else None,
     )
-    _require_alike("shape of input", {site: str(each["shape"]) for site, each in told.items()})
-    first = next(iter(told.values()))
+    _require_alike(
+        "columns", {site: quote_names(each["features"] or (), 10_000) or "none" for site, each in descriptions.items()}
+    )
+    _require_alike("shape of input", {site: str(each["shape"]) for site, each in descriptions.items()})
+    first = next(iter(descriptions.values()))
     # A site that works offline knows the encoder only as a folder. Its name on the hub serves the model better.
-    encoder = own or max(encoders.values(), key=lambda each: bool(each and each.revision))
-    rows = {site: each["rows"] for site, each in told.items()}
+    encoder = expected or max(encoders.values(), key=lambda each: bool(each and each.revision))
+    rows = {site: each["rows"] for site, each in descriptions.items()}
     return {
         "rows": rows,
         "shape": first["shape"],
@@ -55,8 +64,10 @@ def _weights(encoder: Encoder | None) -> str:
     return f"the weights {encoder.digest[:12]}" if encoder else "none that is known"
 
 
-def _steps(encoder: Encoder | None) -> str:
-    return ", ".join(f"{key} {own}" for key, own in encoder.preprocessing.model_dump().items()) if encoder else "none"
+def _preprocessing(encoder: Encoder | None) -> str:
+    return (
+        ", ".join(f"{key} {value}" for key, value in encoder.preprocessing.model_dump().items()) if encoder else "none"
+    )
 
 
 def _require_alike(what: str, values: Mapping[str, str], coordinators: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""What people carry between machines: an invitation to a site, and the site's request to join."""
+"""The files that people carry between machines: an invitation to a site, and the site's request to join."""
 
 from __future__ import annotations
 
@@ -19,21 +19,23 @@ FORMAT = 1
 _LARGEST = 2**20
 
 
-class _Paper(Settings):
+class _Document(Settings):
     kind: ClassVar[str]
 
     site: str
     ticket: str
-    """Made up for each invitation, so that only someone who has it can ask to join."""
+    """A random token for each invitation, so that only someone who has it can ask to join."""
 
     def write(self, path: Path) -> None:
+        """Write the file so that only its owner can read it."""
         if path.exists():
-            self.read(path)  # Only a paper of this kind may be replaced.
+            self.read(path)  # Only a file of this kind may be replaced.
         content = {"format": FORMAT, "kind": self.kind, **self.model_dump()}
         write_bytes(path, (json.dumps(content, indent=2) + "\n").encode(), secret=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read the file. Raise an `InputError` if it is damaged or of another kind."""
         try:
             with path.open("rb") as file:
                 content = parse_versioned(file.read(_LARGEST), path, FORMAT)
@@ -41,12 +43,12 @@ class _Paper(Settings):
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         if content.get("kind") == cls.kind:
             with suppress(InputError):
-                return parse(cls, {key: own for key, own in content.items() if key not in ("format", "kind")}, "")
+                return parse(cls, {key: value for key, value in content.items() if key not in ("format", "kind")}, "")
         raise InputError(f"{path} is no {cls.kind}, or is damaged. Have it sent again, as an attachment.")
 
 
-class Invitation(_Paper):
-    """All that a site needs to embed its images before the run, and to know its coordinator."""
+class Invitation(_Document):
+    """The file that tells a site how to embed its images before the run, and how to recognise its coordinator."""
 
     kind = "invitation"
 
@@ -63,11 +65,13 @@ class Invitation(_Paper):
         return text
 
 
-class JoinRequest(_Paper):
+class JoinRequest(_Document):
+    """The file with which an invited site asks the coordinator to accept its key."""
+
     kind = "request to join"
 
     key: str
-    """The public half."""
+    """The public half of the site's key."""
 
     @field_validator("key")
     @classmethod

@@ -1,4 +1,4 @@
-"""The settings that a coordinator decides for everyone. They name no file and no code."""
+"""The plan: the settings that the coordinator decides for every site. They can name no file and no code."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,17 +15,20 @@ SHARED_SECTIONS = ("model", "train", "pixels", "method")
 
 
 def shared_tables(tables: Mapping[str, Any]) -> Record:
-    """Each machine keeps its own choice of device."""
+    """Return the tables of settings that go to the sites. Each machine keeps its own choice of device."""
     shared = {name: tables.get(name, {}) for name in SHARED_SECTIONS}
-    return shared | {"pixels": {key: own for key, own in shared["pixels"].items() if key not in MACHINE_KEYS}}
+    return shared | {"pixels": {key: value for key, value in shared["pixels"].items() if key not in MACHINE_KEYS}}
 
 
-def settings_of(method: str, seed: int, shared: Record, own: Record, folder: Path) -> RunSettings:
-    """One machine's settings for a run. Only installed methods and networks can be named."""
+def settings_of(method: str, seed: int, shared: Record, local: Record, folder: Path) -> RunSettings:
+    """Return one machine's settings for a run, from the plan's `shared` tables and the machine's `local` ones.
+
+    Relative paths start at `folder`. Only installed methods and networks can be named.
+    """
     require_known(shared, SHARED_SECTIONS, "")
     if ":" in method:
         raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
-    tables = own | shared | {"pixels": shared_tables(shared)["pixels"] | own.get("pixels", {})}
+    tables = local | shared | {"pixels": shared_tables(shared)["pixels"] | local.get("pixels", {})}
     run = resolve(tables, folder, Registry(), method, seed, swept={})
     if isinstance(run.model, UserModule):
         raise InputError("A site runs no module from a file. Name a network that comes with fedgeom or timm.")

@@ -1,4 +1,4 @@
-"""`[federation]` at the coordinator, and `[policy]` at a site."""
+"""The settings that only a deployment has: `[federation]` at the coordinator, and `[policy]` at a site."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ from fedgeom.utils.settings import Count, Settings
 
 
 class Address(NamedTuple):
+    """A host and a port."""
+
     host: str
     port: int
 
     @classmethod
     def of(cls, text: str) -> Address:
+        """Parse HOST:PORT, with an IPv6 host in brackets. Raise `ValueError` for anything else."""
         found = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([A-Za-z0-9.-]+)):(\d{1,5})", text, re.ASCII)
         if not (found and 0 < int(found[3]) < 2**16):
             raise ValueError("it should be HOST:PORT, such as federation.example.org:8443")
@@ -32,6 +35,7 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
+        """Whether only this machine can reach the address."""
         try:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
@@ -57,6 +61,8 @@ MethodNames = Annotated[list[str], AfterValidator(_known_methods)]
 
 
 class FederationSettings(MissingRule):
+    """The table `[federation]`."""
+
     address: AddressText = Field(description="HOST:PORT, as the sites reach the coordinator.")
     listen: AddressText | None = Field(
         None,
@@ -66,6 +72,7 @@ class FederationSettings(MissingRule):
 
     @property
     def listening(self) -> Address:
+        """The address to which nginx binds."""
         public = Address.of(self.listen or self.address)
         if self.listen or (public.is_loopback and public.host != "localhost"):
             return public
@@ -74,6 +81,8 @@ class FederationSettings(MissingRule):
 
 
 class Policy(Settings):
+    """The table `[policy]`, with which a site limits what may leave it."""
+
     allow: MethodNames | None = Field(
         None, description="The only methods and add-ons to take part in. By default, all."
     )
@@ -87,4 +96,5 @@ class Policy(Settings):
     share_class_counts: bool = Field(False, description="Let it show how many rows each class has here.")
 
     def permits(self, parts: list[str]) -> bool:
+        """Return whether the site takes part in a run of the method and add-ons with these names."""
         return not set(parts) & set(self.refuse) and (self.allow is None or set(parts) <= set(self.allow))

@@ -1,4 +1,4 @@
-"""The engine that runs every site in this process."""
+"""The engine that runs every site in this process. `fit` and `run` use it."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,11 @@ _MEMORY_SHARE = 0.25
 
 
 class LocalEngine:
+    """Runs the sites' steps in turn, or with `stack` as one computation where the stage can.
+
+    `samples` has each site's data by name. The sites' memories are saved under `folder`.
+    """
+
     def __init__(
         self,
         samples: Mapping[str, Samples],
@@ -30,24 +35,24 @@ class LocalEngine:
         self._stack = stack
         self._samples = samples
         self.seconds: Mapping[str, float] = {}
-        deduplicator, mapped = Deduplicator(), scratch.is_large(sum(own.x.nbytes for own in samples.values()))
+        deduplicator, mapped = Deduplicator(), scratch.is_large(sum(rows.x.nbytes for rows in samples.values()))
         self._sites = {
-            name: Site(name, own, stages, seed, Store(folder / f"site-{number}", deduplicator), aggregation, mapped)
-            for number, (name, own) in enumerate(samples.items())
+            name: Site(name, rows, stages, seed, Store(folder / f"site-{number}", deduplicator), aggregation, mapped)
+            for number, (name, rows) in enumerate(samples.items())
         }
-        self._room, self._held = _MEMORY_SHARE * resources.memory(), dict[str, int]()
+        self._free_bytes, self._held_bytes = _MEMORY_SHARE * resources.memory(), dict[str, int]()
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response]:
-        waits, began = {}, time.monotonic()
+        seconds, began = {}, time.monotonic()
         for request, response in zip(requests, self._answers(requests), strict=True):
             self.memory(request.site, response.versions)  # Lets go of the versions that it started from.
-            waits[request.site] = time.monotonic() - began
+            seconds[request.site] = time.monotonic() - began
             yield response
             began = time.monotonic()
         if self._stack:  # Sites that train as one computation share its time by their rows.
-            per_row = sum(waits.values()) / sum(len(self._samples[site]) for site in waits)
-            waits = {site: per_row * len(self._samples[site]) for site in waits}
-        self.seconds = waits
+            per_row = sum(seconds.values()) / sum(len(self._samples[site]) for site in seconds)
+            seconds = {site: per_row * len(self._samples[site]) for site in seconds}
+        self.seconds = seconds
 
     def _answers(self, requests: Sequence[Request]) -> Iterator[Response]:
         if not self._stack or len(requests) < 2:
@@ -60,27 +65,27 @@ class LocalEngine:
         )
 
     def save(self, versions: Mapping[str, Versions]) -> None:
-        for site, own in versions.items():
-            self._sites[site].store.save(own)
+        for site, held in versions.items():
+            self._sites[site].store.save(held)
 
     def prune(self, versions: Mapping[str, Versions]) -> None:
-        for site, own in versions.items():
-            self._sites[site].store.prune(own)
+        for site, held in versions.items():
+            self._sites[site].store.prune(held)
 
     def memory(self, site: str, versions: Versions) -> dict[str, Record]:
-        """What a site's own operator can read there. The coordinator has no such access.
+        """Return the site's records at these versions. Only a simulation has this access, and never a coordinator.
 
         Afterwards the site is idle, so its records go to disk if the other sites' leave them no room.
         """
         store = self._sites[site].store
         records = store.checkout(versions)
-        self._room += self._held.pop(site, 0)
-        if (size := size_in_bytes(records)) <= self._room:
-            self._room, self._held[site] = self._room - size, size
+        self._free_bytes += self._held_bytes.pop(site, 0)
+        if (size := size_in_bytes(records)) <= self._free_bytes:
+            self._free_bytes, self._held_bytes[site] = self._free_bytes - size, size
         else:
             store.release(versions)
         return records
 
     def visit(self, site: str, stage: str, versions: Versions) -> Visit:
-        """What that stage would be given there, with no message. For a simulation's figures."""
+        """Return what the stage would be given at the site, with no message. A simulation's figures use it."""
         return self._sites[site].receive(Request(site, stage, 0, versions, message={}, handouts={}))

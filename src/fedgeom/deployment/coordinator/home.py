@@ -1,4 +1,4 @@
-"""The coordinator's folder: its settings, its certificates, and who may take part."""
+"""The coordinator's folder: its settings, its certificates, and the roster of the sites that may take part."""
 
 from __future__ import annotations
 
@@ -23,42 +23,48 @@ from fedgeom.utils.files import read_json, remove_partial_copies, require_writab
 from fedgeom.utils.settings import parse, require_known
 
 FORMAT = 1
-_OWN_SECTIONS = ("data", "encoder", "decision", "report", "pixels")
+_LOCAL_SECTIONS = ("data", "encoder", "decision", "report", "pixels")
 _SIMULATION_KEYS = ("name", "train", "sites", "site_column", "truth_column", "corrections", "train_rows")
 
 
 class CoordinatorSettings:
-    """federation.toml with any overrides: a study file for one run, on data that is elsewhere."""
+    """The checked content of federation.toml, which is a study file for one run on data that is elsewhere."""
 
     def __init__(self, study: Study) -> None:
-        self.tables = tables = {name: own for name, own in study.tables.items() if own != {}}
-        require_known(tables, ("federation", "methods", "seeds", *SHARED_SECTIONS, *_OWN_SECTIONS), "")
+        self.tables = tables = {name: table for name, table in study.tables.items() if table != {}}
+        require_known(tables, ("federation", "methods", "seeds", *SHARED_SECTIONS, *_LOCAL_SECTIONS), "")
         self.federation = parse(FederationSettings, tables.get("federation", {}), "federation")
         self.classes = tuple(map(str, self.federation.classes))
         if ":" in str(tables.get("methods")):
             raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
-        seeds, methods = Study({key: own for key, own in tables.items() if key != "federation"}, study.folder).axes()
+        seeds, methods = Study(
+            {key: table for key, table in tables.items() if key != "federation"}, study.folder
+        ).axes()
         if len(seeds) * len(methods) > 1:
             raise InputError("A federation makes one run at a time. Name one method and one seed.")
-        own = {name: tables.get(name, {}) for name in _OWN_SECTIONS}
-        if not all(isinstance(table, Mapping) for table in own.values()):
+        local = {name: tables.get(name, {}) for name in _LOCAL_SECTIONS}
+        if not all(isinstance(table, Mapping) for table in local.values()):
             raise InputError("Each of data, encoder, decision, report and pixels must be a table of settings.")
-        if misplaced := [key for key in _SIMULATION_KEYS if key in own["data"]]:
+        if misplaced := [key for key in _SIMULATION_KEYS if key in local["data"]]:
             raise InputError(f"data.{misplaced[0]} has no use at a coordinator, which holds no training data.")
-        own["data"] = own["data"] | {"sites": {"elsewhere": Path()}}
+        local["data"] = local["data"] | {"sites": {"elsewhere": Path()}}
         self.shared = shared_tables(tables)
-        self.run: RunSettings = settings_of(methods[0], seeds[0], self.shared, own, study.folder)
+        self.run: RunSettings = settings_of(methods[0], seeds[0], self.shared, local, study.folder)
 
     @property
     def encoder(self) -> Record:
-        """As a site is told of it. A folder here means nothing there, but its name is a hint."""
+        """The encoder's settings for an invitation. A folder means nothing at a site, so only its name is given."""
         table = dict(self.tables.get("encoder", {}))
         if (name := table.get("name")) and not (isinstance(name, str) and is_hub_name(name)):
             table["name"] = Path(name).name
-        return {key: own for key, own in table.items() if key in ("name", "image_size", "views") and own is not None}
+        return {
+            key: value for key, value in table.items() if key in ("name", "image_size", "views") and value is not None
+        }
 
 
 class Home:
+    """The paths in a coordinator's folder, and the commands that change it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings = path / "federation.toml"
@@ -71,41 +77,47 @@ class Home:
 
     @classmethod
     def existing(cls, path: Path) -> Home:
+        """Return the folder, or raise an `InputError` unless `create` has made it."""
         if not (home := cls(path)).roster.exists():
             raise InputError(f"{path} is no coordinator's folder. Make one with `fedgeom coordinator init`.")
         return home
 
     def create(self, overrides: Mapping[str, Any]) -> CoordinatorSettings:
+        """Check the settings, given by their dotted keys, and then write them, a certificate authority and a roster."""
         require_writable(self.path)
         if self.roster.exists():
             raise InputError(f"{self.path} is a coordinator's folder already. To change it, edit {self.settings}.")
         if self.settings.exists() and not self.authority.exists():
             raise InputError(f"{self.settings} was not written by fedgeom, and is in the way. Move it.")
-        terms = CoordinatorSettings(Study({}, Path()).with_overrides(overrides))
+        settings = CoordinatorSettings(Study({}, Path()).with_overrides(overrides))
         self.renew()
-        write_bytes(self.settings, study_file(terms.tables).encode())
+        write_bytes(self.settings, study_file(settings.tables).encode())
         write_json(self.roster, {"format": FORMAT, "sites": {}, "revoked_keys": []}, secret=True)
-        return terms
+        return settings
 
     def renew(self) -> None:
+        """Make a new certificate authority, which outdates every invitation."""
         self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path in (self.authority, self.settings):
             remove_partial_copies(path)
         certificates.make_authority(self.authority, self.authority_key)
 
-    def terms(self, overrides: Mapping[str, Any] | None = None) -> CoordinatorSettings:
+    def read_settings(self, overrides: Mapping[str, Any] | None = None) -> CoordinatorSettings:
+        """Return the settings in federation.toml, with any overrides by their dotted keys."""
         return CoordinatorSettings(Study.read(self.settings).with_overrides(overrides or {}))
 
     def sites(self) -> dict[str, Record]:
-        """Each has a `ticket`, a `state`, and once approved a `key`."""
+        """Return the roster by site name. Each entry has a `state`, a `ticket`, and once approved a `key`."""
         sites = read_json(self.roster, FORMAT)["sites"]
         return {name: sites[name] for name in in_natural_order(sites)}
 
-    def members(self) -> Sequence[str]:
+    def active_sites(self) -> Sequence[str]:
+        """Return the names of the sites that a new run includes, which are all that are not revoked."""
         return [name for name, site in self.sites().items() if site["state"] != "revoked"]
 
     def invite(self, name: str, path: Path) -> Invitation:
-        name, terms = tidy(name), self.terms()
+        """Add the site to the roster unless it is there, and write its invitation to `path`."""
+        name, settings = tidy(name), self.read_settings()
         with self._editing() as roster:
             sites = roster["sites"]
             if not name or any(loosely(other) == loosely(name) and other != name for other in sites):
@@ -115,11 +127,11 @@ class Home:
             invitation = Invitation(
                 site=name,
                 ticket=sites[name]["ticket"],
-                address=terms.federation.address,
+                address=settings.federation.address,
                 authority=self.authority.read_text(),
-                classes=[*terms.classes],
-                encoder=terms.encoder,
-                model=terms.shared["model"],
+                classes=[*settings.classes],
+                encoder=settings.encoder,
+                model=settings.shared["model"],
             )
             if path.exists() and Invitation.read(path).site != name:
                 raise InputError(f"{path} is another site's invitation. Choose another --out.")
@@ -127,6 +139,7 @@ class Home:
         return invitation
 
     def approve(self, request: JoinRequest) -> None:
+        """Accept the request's key for its site, provided that the request answers that site's invitation."""
         with self._editing() as roster:
             name, site = request.site, roster["sites"].get(request.site, {})
             if site.get("state") == "revoked" or request.key in roster["revoked_keys"]:
@@ -137,11 +150,12 @@ class Home:
                 raise InputError(
                     f"'{name}' has another key already. If it has lost that, revoke it and invite it again."
                 )
-            if any(own.get("key") == request.key for other, own in roster["sites"].items() if other != name):
+            if any(entry.get("key") == request.key for other, entry in roster["sites"].items() if other != name):
                 raise InputError(f"'{name}' asks to join with another site's key. Each needs its own.")
             site |= {"state": "approved", "key": request.key}
 
     def revoke(self, name: str) -> None:
+        """Remove the site's ticket and key, and refuse that key from now on."""
         with self._editing() as roster:
             if name not in roster["sites"]:
                 raise unknown("site", name, roster["sites"]) if roster["sites"] else InputError("No site is invited.")

@@ -1,4 +1,4 @@
-"""The coordinator's two servers: Flower's SuperLink on loopback, and nginx in front of it."""
+"""The coordinator's two server processes: Flower's SuperLink on loopback, and nginx in front of it."""
 
 import os
 import secrets
@@ -24,6 +24,7 @@ _SUPERLINK = "from flwr.superlink.cli import flower_superlink; flower_superlink(
 
 
 def find_nginx() -> str:
+    """Return the path of nginx, or raise an `InputError` that says how to install it."""
     path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin"])
     if program := shutil.which("nginx", path=path):
         return program
@@ -31,7 +32,10 @@ def find_nginx() -> str:
 
 
 class Servers:
-    """The SuperLink keeps nothing on disk. A run's state is in fedgeom's checkpoint, and the keys in the roster."""
+    """Starts the SuperLink at once, and nginx on `publish`. Both end when `closing` does.
+
+    The SuperLink keeps nothing on disk: a run's state is in the checkpoint, and the keys are in the roster.
+    """
 
     def __init__(self, home: Home, federation: FederationSettings, closing: ExitStack) -> None:
         self._home, self._closing = home, closing
@@ -62,10 +66,11 @@ class Servers:
         self._proxy = [find_nginx(), "-p", f"{folder}/", "-c", "nginx.conf", "-e", "stderr"], public
 
     def publish(self) -> None:
-        """Only once the keys are registered, so that no approved site is turned away."""
+        """Start nginx. Call this once the keys are registered, so that no approved site is turned away."""
         self._start("proxy", *self._proxy)
 
     def require_running(self) -> None:
+        """Raise a `FedgeomError` if either server has stopped."""
         for name, process in self._processes.items():
             if process.poll() is not None:
                 raise FedgeomError(f"The {name} has stopped. Its log is {self._log(name)}.")
@@ -73,7 +78,7 @@ class Servers:
     def _start(self, name: str, command: Sequence[str], address: Address) -> None:
         self._home.logs.mkdir(mode=0o700, exist_ok=True)
         private = self._home.private.absolute()
-        inherited = {key: own for key, own in os.environ.items() if key not in ("FLWR_DATABASE", "NGINX")}
+        inherited = {key: value for key, value in os.environ.items() if key not in ("FLWR_DATABASE", "NGINX")}
         with self._log(name).open("ab") as log:
             self._processes[name] = process = subprocess.Popen(
                 [sys.executable, "-I", _HERE / "supervisor.py", *command],

@@ -1,4 +1,4 @@
-"""`fedgeom coordinator start`: begin a run with a handshake, or take one up again."""
+"""`fedgeom coordinator start`: begin a run with a handshake, or resume one, and train it to the end."""
 
 from __future__ import annotations
 
@@ -26,69 +26,72 @@ from fedgeom.utils.progress import Progress
 
 def coordinate(
     home: Home,
-    terms: CoordinatorSettings,
+    settings: CoordinatorSettings,
     out: Path,
     overwrite: bool,
     transport: AbstractContextManager[Transport],
     progress: Progress,
 ) -> RunFolder:
+    """Make, resume or find finished the run in `out`. `transport` is entered only if there is work to do."""
     folder = RunFolder(out)
-    _require_ready(home, terms, folder)
+    _require_ready(home, settings, folder)
     with locked(home.path), locked(out):
-        resumed = None if overwrite else _resumed(home, terms, folder, progress)
+        resumed = None if overwrite else _resume(home, settings, folder, progress)
         if resumed and folder.finished:
             folder.drop_checkpoint()
             progress.say(f"{out} is already done.")
             return folder
-        sites, own_encoder = resumed.task.sites if resumed else home.members(), named_encoder(terms)
+        sites, encoder = resumed.task.sites if resumed else home.active_sites(), named_encoder(settings)
         with transport as link:
-            progress.say(f"Listening on {terms.federation.listening}. Sites connect to {terms.federation.address}.")
-            board = StatusFile(home, out, terms.run.method, link, progress)
+            progress.say(
+                f"Listening on {settings.federation.listening}. Sites connect to {settings.federation.address}."
+            )
+            status = StatusFile(home, out, settings.run.method, link, progress)
             run_id = resumed.agreed["id"] if resumed else secrets.token_hex(16)
-            post = Messenger(link, run_id, _plan(terms, sites), board.waiting)
+            messenger = Messenger(link, run_id, _plan(settings, sites), status.waiting)
             try:
-                trainer = resumed or _begun(terms, sites, own_encoder, post, folder, progress)
-                trainer.connect(post, board)
+                trainer = resumed or _begin(settings, sites, encoder, messenger, folder, progress)
+                trainer.connect(messenger, status)
                 train_and_write(trainer)
-                RunWriter(terms.run, folder, progress).close()
+                RunWriter(settings.run, folder, progress).close()
             except FedgeomError as error:
-                board.post(ended=str(error))
+                status.update(ended=str(error))
                 raise
-            post.say_goodbye(sites)
-            board.post(ended="It finished.")
+            messenger.say_goodbye(sites)
+            status.update(ended="It finished.")
     return folder
 
 
-def _resumed(
-    home: Home, terms: CoordinatorSettings, folder: RunFolder, progress: Progress
+def _resume(
+    home: Home, settings: CoordinatorSettings, folder: RunFolder, progress: Progress
 ) -> CoordinatorTrainer | None:
     if not folder.has_work:
         return None
     manifest = folder.read_manifest()
     if strangers := [site for site in manifest["sites"] if site not in home.sites()]:
         raise refusal(folder.path, f"holds a run of another federation, with the site '{strangers[0]}'")
-    run = CoordinatorTrainer(terms, manifest["sites"], manifest["deployment"], folder, progress)
-    run.claim()
-    return run
+    trainer = CoordinatorTrainer(settings, manifest["sites"], manifest["deployment"], folder, progress)
+    trainer.claim()
+    return trainer
 
 
-def _begun(
-    terms: CoordinatorSettings,
+def _begin(
+    settings: CoordinatorSettings,
     sites: Sequence[str],
-    own_encoder: Encoder | None,
-    post: Messenger,
+    encoder: Encoder | None,
+    messenger: Messenger,
     folder: RunFolder,
     progress: Progress,
 ) -> CoordinatorTrainer:
-    run = CoordinatorTrainer(
-        terms, sites, handshake.agree(post.greet(sites), own_encoder) | {"id": post.run}, folder, progress
+    trainer = CoordinatorTrainer(
+        settings, sites, handshake.agree(messenger.handshake(sites), encoder) | {"id": messenger.run}, folder, progress
     )
     folder.clear()  # Only now, so that a failed handshake replaces nothing.
-    run.claim()
-    return run
+    trainer.claim()
+    return trainer
 
 
-def _require_ready(home: Home, terms: CoordinatorSettings, folder: RunFolder) -> None:
+def _require_ready(home: Home, settings: CoordinatorSettings, folder: RunFolder) -> None:
     require_writable(folder.path)
     if folder.path.resolve() == home.path.resolve():
         raise InputError(f"Each run needs a folder of its own, such as --out {home.path / 'run-1'}.")
@@ -97,14 +100,14 @@ def _require_ready(home: Home, terms: CoordinatorSettings, folder: RunFolder) ->
     is_ours = not folder.manifest.exists() or isinstance(folder.read_manifest().get("deployment"), dict)
     if StudyFolder(folder.path).manifest.exists() or not is_ours:
         raise InputError(f"{folder.path} holds the output of another command. Choose another --out.")
-    if not home.members():
+    if not home.active_sites():
         raise InputError("No site is invited yet. Use `fedgeom coordinator invite`.")
-    for source in (terms.run.data.test, terms.run.data.validation):
+    for source in (settings.run.data.test, settings.run.data.validation):
         if isinstance(source, Path) and not source.exists():
             raise InputError(f"{source} does not exist.")
 
 
-def _plan(terms: CoordinatorSettings, sites: Sequence[str]) -> Record:
-    run = terms.run
-    about = {"sites": sites, "classes": terms.classes, "image_size": run.image_size}
-    return {"method": run.method, "seed": run.seed, "tables": terms.shared, **about}
+def _plan(settings: CoordinatorSettings, sites: Sequence[str]) -> Record:
+    run = settings.run
+    about = {"sites": sites, "classes": settings.classes, "image_size": run.image_size}
+    return {"method": run.method, "seed": run.seed, "tables": settings.shared, **about}

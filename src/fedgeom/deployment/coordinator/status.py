@@ -1,4 +1,4 @@
-"""What the running coordinator tells `fedgeom coordinator status`, through a file."""
+"""status.json, which the running coordinator writes and `fedgeom coordinator status` reads."""
 
 from __future__ import annotations
 
@@ -19,33 +19,41 @@ _QUIET_SECONDS = 30
 
 
 class StatusFile:
+    """Keeps status.json current, and prints whom the run is waiting for."""
+
     def __init__(self, home: Home, out: Path, method: str, transport: Transport, progress: Progress) -> None:
         self._home, self._transport, self._progress = home, transport, progress
-        self._shown: Record = {"out": str(out.absolute()), "method": method, "exchanges": None, "planned": None}
-        self._said = ""
-        self.post(waiting={}, since=time.time(), connected=[], ended=None)
+        self._content: Record = {"out": str(out.absolute()), "method": method, "exchanges": None, "planned": None}
+        self._last_printed = ""
+        self.update(waiting={}, since=time.time(), connected=[], ended=None)
 
-    def post(self, **changes: object) -> None:
-        if self._shown | changes != self._shown:
-            self._shown |= changes
-            write_json(self._home.status, {"format": FORMAT, **self._shown})
+    def update(self, **changes: object) -> None:
+        """Change these entries, and write the file if anything is new."""
+        if self._content | changes != self._content:
+            self._content |= changes
+            write_json(self._home.status, {"format": FORMAT, **self._content})
 
     def waiting(self, reasons: Mapping[str, str]) -> None:
-        connected = [site for site, own in self._transport.presence().items() if own.state == "connected"]
-        since = self._shown["since"] if self._shown["waiting"] else time.time()
-        self.post(waiting=dict(reasons), since=since, connected=connected)
+        """Record which sites are awaited and why. A change is printed, unless a site has only just begun to work."""
+        connected = [site for site, presence in self._transport.presence().items() if presence.state == "connected"]
+        since = self._content["since"] if self._content["waiting"] else time.time()
+        self.update(waiting=dict(reasons), since=since, connected=connected)
         long = time.time() - since > _QUIET_SECONDS
-        if (news := awaited({site: why for site, why in reasons.items() if long or why != "working"})) != self._said:
-            self._said = news
+        if (
+            news := describe_waiting({site: why for site, why in reasons.items() if long or why != "working"})
+        ) != self._last_printed:
+            self._last_printed = news
             if news:
                 self._progress.say(f"Waiting for {news}.")
 
 
-def awaited(reasons: Mapping[str, str]) -> str:
+def describe_waiting(reasons: Mapping[str, str]) -> str:
+    """Return the awaited sites and their reasons as one phrase."""
     return ", ".join(f"{site!r} ({why})" for site, why in reasons.items())
 
 
 def status_of(home: Home) -> Record:
+    """Return what `fedgeom coordinator status --json` prints."""
     running, authority = is_locked(home.path), home.authority.read_text()
     run = read_json(home.status, FORMAT) if home.status.exists() else {}
     sites = [
@@ -59,7 +67,7 @@ def status_of(home: Home) -> Record:
     ]
     waiting = run.get("waiting", {}) if running else {}
     return {
-        "address": home.terms().federation.address,
+        "address": home.read_settings().federation.address,
         "fingerprint": certificates.fingerprint(authority),
         "authority_expires": certificates.expiry(authority.encode()).date().isoformat(),
         "running": running,

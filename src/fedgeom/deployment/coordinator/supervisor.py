@@ -1,4 +1,4 @@
-"""Runs a command until this program's input closes, as it does however the parent ends. Run it as a file."""
+"""Runs a server so that it ends with the coordinator, even a killed one. `servers.py` starts this file as a program."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ _GRACE = 5
 
 
 def main() -> int:
+    """Run the command in the arguments until standard input closes, and return its exit status."""
     child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
 
     def watch() -> None:

@@ -16,7 +16,7 @@ from fedgeom.data.dataset import Dataset
 from fedgeom.data.names import in_natural_order
 from fedgeom.deployment.coordinator.home import CoordinatorSettings
 from fedgeom.deployment.coordinator.status import StatusFile
-from fedgeom.deployment.disclosure import showable, site_entries
+from fedgeom.deployment.disclosure import reportable, site_entries
 from fedgeom.engines.remote.engine import Messenger, RemoteEngine
 from fedgeom.evaluation.evaluator import Evaluator
 from fedgeom.methods.base import Task
@@ -80,9 +80,10 @@ class CoordinatorTrainer(Trainer):
         self.engine = RemoteEngine(
             messenger, self.stages, self._federation, ledger, self.folder.checkpoint, self._ending
         )
-        status.post(exchanges=ledger.exchanges, planned=self.planned_exchanges)
+        status.update(exchanges=ledger.exchanges, planned=self.planned_exchanges)
 
     def train(self, on_rounds: Callable[[Sequence[Record]], None]) -> Result:
+        """Print the warnings, and then resume or start the run."""
         for warning in self._warnings:
             self.progress.warn(warning)
         try:
@@ -92,7 +93,7 @@ class CoordinatorTrainer(Trainer):
 
     def advanced(self, ledger: Ledger) -> None:
         super().advanced(ledger)
-        self._status.post(exchanges=ledger.exchanges)
+        self._status.update(exchanges=ledger.exchanges)
 
     def report_data(self) -> Record:
         sites = site_entries(self.agreed["rows"], self.engine.disclosed, len(self.task.classes))
@@ -103,7 +104,7 @@ class CoordinatorTrainer(Trainer):
 
     def result(self, state: State) -> Result:
         model, data, ledger = self._final(model_of(self.stages, state)), self.report_data(), self.checkpoint.ledger
-        found = showable([stage.findings(state) for stage in self.stages], self.task.sites, self.engine.disclosed)
+        found = reportable([stage.findings(state) for stage in self.stages], self.task.sites, self.engine.disclosed)
         findings = [Findings(warnings=[*self._warnings, *self._gaps()]), *found]
         sites = [{key: value for key, value in site.items() if key != "labels"} for site in data["sites"]]
         scores = self.evaluator.final_scores({None: model}, ledger.rounds)

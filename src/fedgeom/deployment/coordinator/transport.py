@@ -1,4 +1,4 @@
-"""The coordinator's transport: Flower's servers and the hub, kept running and in step with the roster."""
+"""The coordinator's `Transport`, which keeps Flower's servers running and their keys in step with the roster."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fedgeom.deployment.coordinator.home import Home
 from fedgeom.deployment.coordinator.servers import Servers
 from fedgeom.deployment.settings import FederationSettings
 from fedgeom.engines.remote.engine import Presence
-from fedgeom.engines.remote.flower.coordinator_client import Hub, HubError
+from fedgeom.engines.remote.flower.coordinator_client import CoordinatorClient, LinkError
 from fedgeom.engines.remote.flower.proxies import require_usable_proxies
 from fedgeom.utils.errors import FedgeomError
 from fedgeom.utils.progress import Progress
@@ -24,7 +24,9 @@ _FRESH_SECONDS = 1
 _MOST_RESTARTS, _CALM_SECONDS = 3, 600
 
 
-class Link:
+class FlowerTransport:
+    """Carries messages through Flower. The servers run inside its `with` block, and are restarted if they fail."""
+
     def __init__(self, home: Home, federation: FederationSettings, progress: Progress) -> None:
         self._home, self._federation, self._progress = home, federation, progress
         self._closing = ExitStack()
@@ -36,7 +38,7 @@ class Link:
         os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, [bypassed, "127.0.0.1"]))
         require_usable_proxies()
 
-    def __enter__(self) -> Link:
+    def __enter__(self) -> FlowerTransport:
         self._open()
         return self
 
@@ -45,22 +47,24 @@ class Link:
 
     def presence(self) -> Mapping[str, Presence]:
         if time.monotonic() - self._checked > _FRESH_SECONDS:
-            self._surviving(self._check)
+            self._restarting_on_failure(self._check)
         return self._presence
 
     def send(self, site: str, content: bytes) -> None:
-        self._surviving(lambda: self._hub.send(site, content))
+        self._restarting_on_failure(lambda: self._client.send(site, content))
 
     def receive(self) -> Iterable[tuple[str, bytes | None]]:
-        return self._surviving(lambda: list(self._hub.receive())) or ()
+        return self._restarting_on_failure(lambda: list(self._client.receive())) or ()
 
     def _open(self) -> None:
         with ExitStack() as closing:
             self._servers = servers = Servers(self._home, self._federation, closing)
             try:
-                self._hub = Hub(str(servers.link), self._home.authority.read_bytes(), servers.secret, closing)
+                self._client = CoordinatorClient(
+                    str(servers.link), self._home.authority.read_bytes(), servers.secret, closing
+                )
                 self._check()
-            except HubError as error:
+            except LinkError as error:
                 raise FedgeomError(f"Flower did not start ({error}). Its log is in {self._home.logs}.") from None
             servers.publish()
             self._closing = closing.pop_all()
@@ -68,23 +72,25 @@ class Link:
     def _check(self) -> None:
         self._servers.require_running()
         sites = self._home.sites()
-        self._hub.admit({name: certificates.public_pem(site["key"]) for name, site in sites.items() if "key" in site})
+        self._client.admit(
+            {name: certificates.public_pem(site["key"]) for name, site in sites.items() if "key" in site}
+        )
         absent = {
             "invited": Presence("not approved"),
             "revoked": Presence("revoked"),
             "approved": Presence("not connected"),
         }
-        here = {name: Presence("connected", own) for name, own in self._hub.connections().items()}
+        connected = {name: Presence("connected", connection) for name, connection in self._client.connections().items()}
         self._presence, self._checked = (
-            {name: absent[site["state"]] for name, site in sites.items()} | here,
+            {name: absent[site["state"]] for name, site in sites.items()} | connected,
             time.monotonic(),
         )
 
-    def _surviving(self, call: Callable[[], T]) -> T | None:
-        """After a restart every site connects anew, and so gets its letter again."""
+    def _restarting_on_failure(self, call: Callable[[], T]) -> T | None:
+        """Return the call's result, or None after a restart. Sites then reconnect, and get their messages again."""
         try:
             return call()
-        except (HubError, FedgeomError) as error:
+        except (LinkError, FedgeomError) as error:
             now = time.monotonic()
             self._restarts = [*(then for then in self._restarts if now - then < _CALM_SECONDS), now]
             if len(self._restarts) > _MOST_RESTARTS:

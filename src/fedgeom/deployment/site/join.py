@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
 from fedgeom.deployment import certificates
 from fedgeom.deployment.invitations import Invitation, JoinRequest
-from fedgeom.deployment.site.local_data import LocalData, own_tables
+from fedgeom.deployment.site.local_data import LocalData, read_site_settings
 from fedgeom.deployment.site.request_handler import RequestHandler
 from fedgeom.engines.remote.flower.proxies import require_usable_proxies
 from fedgeom.engines.remote.flower.site_client import CutOffError, connected
@@ -23,10 +23,10 @@ from fedgeom.utils.files import require_writable
 from fedgeom.utils.locks import locked
 from fedgeom.utils.progress import Progress
 
-_BRISK, _IDLE, _IDLE_AFTER = 0.2, 2.0, 60
-"""Seconds between looks for a letter, during a run and once it has been quiet for a while."""
+_POLL_SECONDS, _IDLE_POLL_SECONDS, _IDLE_AFTER = 0.2, 2.0, 60
+"""A site polls often during a run, and less often once no message has come for `_IDLE_AFTER` seconds."""
 _LONGEST_PAUSE = 20
-_LINGER = 600
+_LINGER_SECONDS = 600
 """With its results written, a site still waits this long to hear that its last answer arrived."""
 _CAUSES = {
     "network": "Cannot reach the coordinator at {address}: {detail}",
@@ -49,8 +49,13 @@ def join(
     give_up: float | None,
     progress: Progress,
 ) -> RunFolder:
+    """Take part in one run with `data`, and return the folder `out` with its results.
+
+    `settings_file` and `overrides` hold the site's policy and its other settings. `give_up` is how many seconds the
+    site goes on trying to reach its coordinator, or None for no limit.
+    """
     invitation, folder = Invitation.read(invitation_file), RunFolder(out)
-    tables, policy = own_tables(settings_file, overrides)
+    tables, policy = read_site_settings(settings_file, overrides)
     require_writable(out)
     require_usable_proxies()
     with locked(out):
@@ -59,29 +64,31 @@ def join(
             raise InputError(f"{out} holds the output of another command. Choose another --out.")
         if earlier is None:
             folder.require_free([invitation.site])
-        key = _key(invitation, key_file or invitation_file.with_suffix(".key"), progress)
-        holding = LocalData(
+        key = _read_or_make_key(invitation, key_file or invitation_file.with_suffix(".key"), progress)
+        local_data = LocalData(
             invitation, data, tables, settings_file.parent if settings_file else Path(), policy, progress
         )
         if earlier and folder.finished and not overwrite:
-            own = {
-                key: value for key, value in holding.identity(holding.invited).values.items() if key.startswith("data.")
+            digests = {
+                key: value
+                for key, value in local_data.identity(local_data.invited).values.items()
+                if key.startswith("data.")
             }
-            if own != {key: value for key, value in earlier["identity"].items() if key.startswith("data.")}:
+            if digests != {key: value for key, value in earlier["identity"].items() if key.startswith("data.")}:
                 raise refusal(out, "holds a finished run on other data or corrections")
             progress.say(f"{out} is already done. For the next run, choose another --out or pass --overwrite.")
             if not (folder.state / earlier["deployment"]).exists():
                 return folder
             progress.say("The coordinator has not confirmed that yet, so this site will stay in reach for a while.")
-        member = RequestHandler(holding, folder, overwrite, progress)
-        _serve(member, invitation, key, math.inf if give_up is None else give_up, progress)
-    if not member.finished:
+        handler = RequestHandler(local_data, folder, overwrite, progress)
+        _serve(handler, invitation, key, math.inf if give_up is None else give_up, progress)
+    if not handler.finished:
         raise FedgeomError("The run ended without this site, so it has no model and no audit from it.")
     return folder
 
 
-def _key(invitation: Invitation, path: Path, progress: Progress) -> EllipticCurvePrivateKey:
-    """Before the embedding, so that the approval can come meanwhile."""
+def _read_or_make_key(invitation: Invitation, path: Path, progress: Progress) -> EllipticCurvePrivateKey:
+    """Return the site's key, and write its request to join, so that approval can come during the embedding."""
     key = certificates.read_key(path) if path.exists() else certificates.new_key(path)
     request = JoinRequest(site=invitation.site, ticket=invitation.ticket, key=certificates.public_text(key))
     file = path.with_suffix(".request")
@@ -96,10 +103,11 @@ def _key(invitation: Invitation, path: Path, progress: Progress) -> EllipticCurv
 
 
 def _serve(
-    member: RequestHandler, invitation: Invitation, key: EllipticCurvePrivateKey, give_up: float, progress: Progress
+    handler: RequestHandler, invitation: Invitation, key: EllipticCurvePrivateKey, give_up: float, progress: Progress
 ) -> None:
+    """Answer messages until the site is dismissed or refuses, and reconnect whenever the connection is lost."""
     said, ever_connected = "", False
-    last_contact = last_letter = time.monotonic()
+    last_contact = last_message = time.monotonic()
 
     def say(news: str) -> None:
         nonlocal said
@@ -108,30 +116,34 @@ def _serve(
 
     def is_over() -> bool:
         return (
-            member.dismissed or bool(member.refusal) or (member.finished and time.monotonic() - last_letter > _LINGER)
+            handler.dismissed
+            or bool(handler.refusal)
+            or (handler.finished and time.monotonic() - last_message > _LINGER_SECONDS)
         )
 
     while not is_over():
         try:
-            with connected(invitation.address, invitation.authority.encode(), key) as spoke:
+            with connected(invitation.address, invitation.authority.encode(), key) as client:
                 say(f"Connected to {invitation.address}.")
                 ever_connected = True
                 while not is_over():
-                    if (letter := spoke.receive()) is None:
-                        time.sleep(_BRISK if time.monotonic() - last_letter < _IDLE_AFTER else _IDLE)
-                    elif answer := member.answer(letter):
-                        last_letter = time.monotonic()
-                        spoke.answer(answer)
+                    if (message := client.receive()) is None:
+                        time.sleep(
+                            _POLL_SECONDS if time.monotonic() - last_message < _IDLE_AFTER else _IDLE_POLL_SECONDS
+                        )
+                    elif answer := handler.answer(message):
+                        last_message = time.monotonic()
+                        client.answer(answer)
                     last_contact = time.monotonic()
         except CutOffError as error:
             reason = _CAUSES[error.cause].format(address=invitation.address, detail=str(error).rstrip("."))
             if error.cause == "certificate" and not ever_connected:
                 raise InputError(f"{reason}.") from None
             if time.monotonic() - last_contact > give_up and not is_over():
-                if member.finished:
+                if handler.finished:
                     return
                 raise FedgeomError(f"{reason}.") from None
             say(f"{reason}. Trying again.")
-            time.sleep(min(_IDLE + (time.monotonic() - last_contact) / 20, _LONGEST_PAUSE))
-    if member.refusal:
-        raise member.refusal
+            time.sleep(min(_IDLE_POLL_SECONDS + (time.monotonic() - last_contact) / 20, _LONGEST_PAUSE))
+    if handler.refusal:
+        raise handler.refusal

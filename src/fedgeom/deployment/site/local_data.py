@@ -1,4 +1,4 @@
-"""A real site's own data: read and embedded once, and divided into what may be trained on and what may not."""
+"""A real site's data, read and embedded once. Rows of classes under `policy.min_rows` are withheld from training."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.progress import Progress
 from fedgeom.utils.settings import parse, require_known
 
-_OWN_KEYS: dict[str, Sequence[str]] = {
+_SITE_KEYS: dict[str, Sequence[str]] = {
     "data": (
         *("label_column", "image_column", "feature_columns", "ignore_columns", "encoding", "decimal", "sheet"),
         *("group_column", "rename_classes", "corrections", "train_rows"),
@@ -37,38 +37,41 @@ _OWN_KEYS: dict[str, Sequence[str]] = {
 """What a site may set for itself."""
 
 
-def own_tables(settings_file: Path | None, overrides: Mapping[str, Any]) -> tuple[Record, Policy]:
+def read_site_settings(settings_file: Path | None, overrides: Mapping[str, Any]) -> tuple[Record, Policy]:
+    """Return the tables that a site sets for itself in its file and overrides, and apart from them its policy."""
     study = Study.read(settings_file.absolute()) if settings_file else Study({}, Path())
-    tables = {name: own for name, own in study.with_overrides(overrides).tables.items() if own != {}}
+    tables = {name: table for name, table in study.with_overrides(overrides).tables.items() if table != {}}
     if misplaced := [key for key in tables if key in Policy.model_fields]:
         raise InputError(f"'{misplaced[0]}' belongs under the line [policy].")
-    require_known(tables, _OWN_KEYS, "")
+    require_known(tables, _SITE_KEYS, "")
     for name, table in tables.items():
-        require_known(table, _OWN_KEYS[name], name)
+        require_known(table, _SITE_KEYS[name], name)
     return tables, parse(Policy, tables.pop("policy", {}), "policy")
 
 
 class LocalData:
+    """A site's rows: `everything` has them all, and `trained` those that may shape what leaves."""
+
     def __init__(
         self, invitation: Invitation, data: Any, tables: Record, folder: Path, policy: Policy, progress: Progress
     ) -> None:
         """Relative paths in `tables` start at `folder`."""
         self.name, self.policy, self.classes = invitation.site, policy, tuple(map(str, invitation.classes))
-        invited = {key: own for key, own in invitation.encoder.items() if key in ("name", "image_size", "views")}
+        invited = {key: value for key, value in invitation.encoder.items() if key in ("name", "image_size", "views")}
         self._folder = folder
         self._tables = tables | {
             "data": tables.get("data", {}) | {"sites": {self.name: data}},
-            "encoder": invited | {key: own for key, own in tables.get("encoder", {}).items() if own is not None},
+            "encoder": invited | {key: value for key, value in tables.get("encoder", {}).items() if value is not None},
         }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})
         self.everything = load(self.invited, progress, self.classes).split(self.invited)
         rows = self.everything.rows[self.name]
 
         counts = np.bincount(labels := self.everything.labels[rows], minlength=len(self.classes))
-        self._kept_back = counts[labels] < policy.min_rows
-        if self._kept_back.all():
+        self._withheld = counts[labels] < policy.min_rows
+        if self._withheld.all():
             raise InputError(f"No class here has {policy.min_rows} rows, so nothing may leave. Lower policy.min_rows.")
-        self.trained = replace(self.everything, rows={self.name: rows[~self._kept_back]})
+        self.trained = replace(self.everything, rows={self.name: rows[~self._withheld]})
         self.warnings = list(self.everything.warnings)
         if small := [name for name, count in zip(self.classes, counts, strict=True) if 0 < count < policy.min_rows]:
             self.warnings.append(
@@ -80,41 +83,46 @@ class LocalData:
             progress.warn(warning)
 
     def settings(self, method: str, seed: int, shared: Record) -> RunSettings:
+        """Return this site's settings for a run, given the plan's method, seed and `shared` tables."""
         return settings_of(method, seed, shared, self._tables, self._folder)
 
     def identity(self, run: RunSettings) -> Identity:
-        own = identify(run, self.everything.digests, self.everything.encoder)
-        return replace(own, values=own.values | {"policy.min_rows": self.policy.min_rows})
+        """Return the identity of the site's part in a run, which includes `policy.min_rows`."""
+        identity = identify(run, self.everything.digests, self.everything.encoder)
+        return replace(identity, values=identity.values | {"policy.min_rows": self.policy.min_rows})
 
     def whole_audit(self, audit: Audit, model: Classifier, learnt: Sequence[bool]) -> Audit:
-        """The model alone judges the rows that were kept back, if it has `learnt` their class from other sites."""
-        if not self._kept_back.any():
+        """Return the audit of the trained rows, extended to all rows.
+
+        The model alone judges the withheld rows, and only in the classes that it has `learnt` from other sites.
+        """
+        if not self._withheld.any():
             return audit
-        own = self.everything.samples(self.name)
-        back = torch.from_numpy(self._kept_back)
-        belief = torch.zeros(len(own), len(self.classes))
-        belief[back] = torch.from_numpy(model.probabilities(own.x[back].numpy())).float()
-        unjudged = ~torch.tensor(learnt)[own.y]
-        belief[unjudged] = torch.eye(len(self.classes))[own.y[unjudged]]
-        sureness, suggested = belief.max(1)
+        samples = self.everything.samples(self.name)
+        withheld = torch.from_numpy(self._withheld)
+        posterior = torch.zeros(len(samples), len(self.classes))
+        posterior[withheld] = torch.from_numpy(model.probabilities(samples.x[withheld].numpy())).float()
+        unjudged = ~torch.tensor(learnt)[samples.y]
+        posterior[unjudged] = torch.eye(len(self.classes))[samples.y[unjudged]]
+        confidence, suggested = posterior.max(1)
         whole = Audit(
-            1 - belief.gather(1, own.y[:, None])[:, 0],
-            (suggested != own.y) & (sureness > 0.5),
+            1 - posterior.gather(1, samples.y[:, None])[:, 0],
+            (suggested != samples.y) & (confidence > 0.5),
             suggested,
             audit.calibrated,
         )
         for name in ("p_wrong", "flagged", "suggested"):
-            getattr(whole, name)[~back] = getattr(audit, name)
-        return replace(whole, **self._other_findings(audit, own.y)).trusting_review(own)
+            getattr(whole, name)[~withheld] = getattr(audit, name)
+        return replace(whole, **self._other_findings(audit, samples.y)).trusting_review(samples)
 
     def _other_findings(self, audit: Audit, y: torch.Tensor) -> Record:
-        """Those of the rows that were trained on, placed among all rows."""
+        """Return the audit's further findings on the trained rows, placed among all rows."""
         if audit.doubts is None:
             return {}
-        trained = torch.from_numpy(np.flatnonzero(~self._kept_back))
+        trained = torch.from_numpy(np.flatnonzero(~self._withheld))
         no_class, duplicate_of = torch.zeros(len(y), dtype=torch.bool), torch.full_like(y, NO_DUPLICATE)
         no_class[trained], others = audit.faults()
         duplicate_of[trained] = torch.where(others == NO_DUPLICATE, NO_DUPLICATE, trained[others])
-        scarce = {self.classes[label]: Doubt.SCARCE_CLASS.value for label in y[self._kept_back].tolist()}
+        scarce = {self.classes[label]: Doubt.SCARCE_CLASS.value for label in y[self._withheld].tolist()}
         doubts = audit.doubts | {"classes": audit.doubts["classes"] | scarce}
         return {"no_class": no_class, "duplicate_of": duplicate_of, "doubts": doubts}

@@ -7,26 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.core.record import Record, leaves, size_in_bytes
-from fedgeom.engines.remote.messages import heading
+from fedgeom.engines.remote.messages import header_of
 from fedgeom.utils.lazy import torch
 
 FORMAT = 1
 
 
 def log_answer(path: Path, answer: Record, size: int, stage: str | None, fewest_rows: int | None) -> None:
-    """Of a tensor it gives the shape, and of anything else the value itself."""
+    """Append a line for an answer of `size` bytes. It gives each tensor's shape, and the value of anything else."""
 
     def described(name: tuple[str, ...], leaf: Any) -> Record:
         what = {"shape": list(leaf.shape)} if torch.is_tensor(leaf) else {"shape": [], "value": leaf}
         return {"field": "/".join(name), **what, "bytes": size_in_bytes({"": leaf})}
 
-    top = heading(answer)
-    fields = [described(name, leaf) for name, leaf in leaves(answer) if name[0] not in top]
+    header = header_of(answer)
+    fields = [described(name, leaf) for name, leaf in leaves(answer) if name[0] not in header]
     when = datetime.now(UTC).isoformat(timespec="seconds")
     line = {
         "format": FORMAT,
         "time": when,
-        **top,
+        **header,
         "stage": stage,
         "fewest_rows": fewest_rows,
         "bytes": size,

@@ -1,4 +1,4 @@
-"""A real site's answer to each letter. It takes nothing on trust, and does no work twice."""
+"""A real site's answer to each of the coordinator's messages. It checks every message, and does no work twice."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from fedgeom.deployment.disclosure import disclosed
 from fedgeom.deployment.site.local_data import LocalData
 from fedgeom.deployment.site.outgoing import log_answer
 from fedgeom.deployment.site.result import site_result
-from fedgeom.engines.remote.messages import heading, opened
+from fedgeom.engines.remote.messages import header_of, parse_message
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.result import Result
 from fedgeom.pipeline.train import aggregation_for
@@ -34,7 +34,7 @@ from fedgeom.utils.version import installed_version
 
 
 class Refusal(InputError):
-    """The coordinator gets the code. The message may name files and labels, and stays here."""
+    """A reason for the site to leave. The coordinator gets only `code`, since the message may name files and labels."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -42,9 +42,11 @@ class Refusal(InputError):
 
 
 class RequestHandler:
-    def __init__(self, holding: LocalData, folder: RunFolder, overwrite: bool, progress: Progress) -> None:
-        self._holding, self._folder, self._progress = holding, folder, progress
-        self._part: _Part | None = None
+    """Turns the coordinator's messages into answers, and logs each. `join.py` carries the bytes."""
+
+    def __init__(self, data: LocalData, folder: RunFolder, overwrite: bool, progress: Progress) -> None:
+        self._data, self._folder, self._progress = data, folder, progress
+        self._participation: _Participation | None = None
         self.refusal: Refusal | None = None
         """Why this site must leave, once its last answer is sent."""
         self.finished = folder.finished and not overwrite
@@ -52,103 +54,109 @@ class RequestHandler:
         self.dismissed = False
 
     def answer(self, content: bytes) -> bytes | None:
-        if (letter := opened(content)) is None:
+        """Return the encoded answer to an encoded message, or None if the message is to be ignored."""
+        if (message := parse_message(content)) is None:
             self._progress.warn("The coordinator sent something that is no message of fedgeom's. It was ignored.")
             return None
-        if self.finished and not self._has_results_of(letter["run"]):
+        if self.finished and not self._has_results_of(message["run"]):
             self.dismissed = True  # The coordinator has moved on to another run.
             return None
         notes: Record = {}
         try:
-            body, notes = self._body(letter)
+            body, notes = self._body(message)
         except Refusal as refusal:
             body, self.refusal = {"fault": refusal.code}, refusal
         except Exception:  # Whatever it says stays here. The coordinator will ask again.
             self._progress.say(traceback.format_exc())
             body = {"fault": "failed"}
-        answer = heading(letter) | {"version": installed_version()} | body
+        answer = header_of(message) | {"version": installed_version()} | body
         content = encode(answer)
         log_answer(self._folder.outgoing, answer, len(content), notes.get("stage"), notes.get("fewest_rows"))
         return content
 
-    def _body(self, letter: Record) -> tuple[Record, Record]:
-        """What to send, and notes on it for the log."""
-        if letter["version"] != installed_version():
+    def _body(self, message: Record) -> tuple[Record, Record]:
+        """Return what to send, and notes on it for the log."""
+        if message["version"] != installed_version():
             raise Refusal(
-                "version", f"The coordinator has fedgeom {letter['version'][:40]}, and this is {installed_version()}."
+                "version", f"The coordinator has fedgeom {message['version'][:40]}, and this is {installed_version()}."
             )
-        if not re.fullmatch("[0-9a-f]{32}", letter["run"]):
+        if not re.fullmatch("[0-9a-f]{32}", message["run"]):
             raise Refusal("settings", "The coordinator named its run in a way that fedgeom never does.")
-        if letter["kind"] == "goodbye":
-            self.finished, self.dismissed = self._has_results_of(letter["run"]), True
+        if message["kind"] == "goodbye":
+            self.finished, self.dismissed = self._has_results_of(message["run"]), True
             shutil.rmtree(self._folder.state, ignore_errors=True)
             return {}, {}
-        if self._part is None or (self._part.run_id, self._part.plan) != (letter["run"], letter["plan"]):
-            self._part = _Part(self._holding, letter["run"], letter["plan"], self._folder, self._progress)
-        if letter["kind"] == "hello":
-            return {"about": self._part.introduce()}, {}
-        body, notes = self._part.step(letter)
-        self.finished = self._has_results_of(letter["run"])
+        if self._participation is None or (self._participation.run_id, self._participation.plan) != (
+            message["run"],
+            message["plan"],
+        ):
+            self._participation = _Participation(
+                self._data, message["run"], message["plan"], self._folder, self._progress
+            )
+        if message["kind"] == "hello":
+            return {"about": self._participation.introduce()}, {}
+        body, notes = self._participation.step(message)
+        self.finished = self._has_results_of(message["run"])
         return body, notes
 
     def _has_results_of(self, run_id: str) -> bool:
         return self._folder.finished and self._folder.read_manifest().get("deployment") == run_id
 
 
-class _Part:
-    """This site's part in one run."""
+class _Participation:
+    """This site's part in one run. Making it checks the run's plan against the invitation and the policy."""
 
-    def __init__(self, holding: LocalData, run_id: str, plan: Record, folder: RunFolder, progress: Progress) -> None:
-        self._holding, self._folder, self._progress, self.run_id, self.plan = holding, folder, progress, run_id, plan
-        if tuple(plan["classes"]) != holding.classes:
+    def __init__(self, data: LocalData, run_id: str, plan: Record, folder: RunFolder, progress: Progress) -> None:
+        self._data, self._folder, self._progress, self.run_id, self.plan = data, folder, progress, run_id, plan
+        if tuple(plan["classes"]) != data.classes:
             raise Refusal(
                 "classes",
                 f"The coordinator's classes are now {quote_names(plan['classes'], 30)}. Ask for a new invitation.",
             )
         try:
-            self._run = run = holding.settings(plan["method"], plan["seed"], plan["tables"])
-            if run.image_size != holding.invited.image_size or (
-                run.model.from_pixels and run.model.name != holding.invited.model.name
+            self._run = run = data.settings(plan["method"], plan["seed"], plan["tables"])
+            if run.image_size != data.invited.image_size or (
+                run.model.from_pixels and run.model.name != data.invited.model.name
             ):
                 raise Refusal(
                     "model",
                     f"The run trains {run.model.name}, which the invitation does not foresee. Ask for a new one.",
                 )
-            if not holding.policy.permits([part.name for part in run.recipe.parts]):
+            if not data.policy.permits([part.name for part in run.recipe.parts]):
                 raise Refusal("method", f"The coordinator asked for {run.method}, which this site's policy refuses.")
-            self._task = replace(holding.trained.task(run), sites=tuple(plan["sites"]))
+            self._task = replace(data.trained.task(run), sites=tuple(plan["sites"]))
             run.recipe.check(self._task)
             self._stages = {stage.name: stage for stage in run.recipe.stages(self._task)}
         except InputError as error:
             raise (
                 error if isinstance(error, Refusal) else Refusal("settings", f"This run cannot be made here. {error}")
             ) from None
-        self._state, self.samples = folder.state / run_id, holding.trained.samples(holding.name)
+        self._state, self.samples = folder.state / run_id, data.trained.samples(data.name)
         store = Store(self._state / "memory")
-        self._site = Site(holding.name, self.samples, [*self._stages.values()], run.seed, store, aggregation_for(run))
-        self._identity, self._promised = holding.identity(run), self._state / "identity.json"
+        self._site = Site(data.name, self.samples, [*self._stages.values()], run.seed, store, aggregation_for(run))
+        self._identity, self._identity_file = data.identity(run), self._state / "identity.json"
         progress.say(f"Taking part in a run of {run.method} with {len(plan['sites']):,} sites.")
 
     def introduce(self) -> Record:
-        """From here on, the site is held to the data that it has described."""
-        write_json(self._promised, {"format": FORMAT, "identity": self._identity.values})
-        return handshake.about(self._holding.everything, len(self.samples))
+        """Return the site's description for the handshake. From here on, its data must stay the same."""
+        write_json(self._identity_file, {"format": FORMAT, "identity": self._identity.values})
+        return handshake.about(self._data.everything, len(self.samples))
 
-    def step(self, letter: Record) -> tuple[Record, Record]:
-        """The answer is on disk before it is sent, so a letter that comes again gets the very same one."""
+    def step(self, message: Record) -> tuple[Record, Record]:
+        """Return an exchange's answer and notes. They are saved first, so a repeated message gets the same answer."""
         self._require_same_data()
         latest = self._state / "answer.safetensors"
         last = _last_answer(latest)
-        if letter["turn"] == last["turn"]:
+        if message["turn"] == last["turn"]:
             return last["body"], last["notes"]
-        if letter["turn"] < last["turn"]:  # Its versions are gone, and pruning to them would take the current ones.
+        if message["turn"] < last["turn"]:  # Its versions are gone, and pruning to them would take the current ones.
             return {"fault": "memory"}, {}
-        body, notes = self._work(self._checked(letter["request"]), letter, last["notes"]["costs"])
+        body, notes = self._work(self._checked(message["request"]), message, last["notes"]["costs"])
         if "fault" not in body:
-            write_bytes(latest, encode({"turn": letter["turn"], "body": body, "notes": notes}))
+            write_bytes(latest, encode({"turn": message["turn"], "body": body, "notes": notes}))
         return body, notes
 
-    def _work(self, request: Request, letter: Record, spent: Record) -> tuple[Record, Record]:
+    def _work(self, request: Request, message: Record, spent: Record) -> tuple[Record, Record]:
         began, stage, store = time.monotonic(), self._stages[request.stage], self._site.store
         try:
             visit = self._site.receive(request)
@@ -156,7 +164,7 @@ class _Part:
             raise self._lost() from None
         store.prune(request.versions)
         outcome = stage.site_step(visit)
-        rows, least = stage.fewest_rows(visit) if outcome.reply else None, self._holding.policy.min_rows
+        rows, least = stage.fewest_rows(visit) if outcome.reply else None, self._data.policy.min_rows
         if rows is not None and rows < least:
             reason = f"The stage '{stage.name}' would send a statistic of {rows} rows"
             raise Refusal("rows", f"{reason}, and policy.min_rows is {least}.")
@@ -172,8 +180,8 @@ class _Part:
         notes["costs"] = costs = map_leaves(operator.add, spent, cost)
         if stage.name == Closing.name:
             memory = store.checkout(versions)
-            self._write(site_result(self._holding, self._run, self._task, memory, letter["ending"], costs))
-            body["disclosed"] = disclosed(self._holding.policy, self.samples.y.numpy(), audit_in(memory))
+            self._write(site_result(self._data, self._run, self._task, memory, message["ending"], costs))
+            body["disclosed"] = disclosed(self._data.policy, self.samples.y.numpy(), audit_in(memory))
         return body, notes
 
     def _write(self, result: Result) -> None:
@@ -181,11 +189,11 @@ class _Part:
         before = self._folder.figures_before_corrections(self._identity)
         self._folder.clear()
         writer = RunWriter(self._run, self._folder, self._progress)
-        writer.claim(self._identity, [self._holding.name], deployment=self.run_id, before=before)
+        writer.claim(self._identity, [self._data.name], deployment=self.run_id, before=before)
         writer.finished(result)
 
     def _checked(self, sent: Record) -> Request:
-        """Names and numbers in a request become the names of files here."""
+        """Return the request, or refuse one with unknown names or numbers, since they become the names of files."""
         request, names = Request(**sent), [*self._stages, *map(handout_name, self._stages)]
         numbers: Sequence[object] = [request.number, *request.versions.values()]
         known = {request.stage, *request.handouts} <= self._stages.keys() and request.versions.keys() <= set(names)
@@ -194,9 +202,9 @@ class _Part:
         return request
 
     def _require_same_data(self) -> None:
-        if not self._promised.exists():
+        if not self._identity_file.exists():
             raise self._lost()
-        if difference := self._identity.difference(read_json(self._promised, FORMAT)["identity"]):
+        if difference := self._identity.difference(read_json(self._identity_file, FORMAT)["identity"]):
             remedy = "Put that back, or ask the coordinator to start afresh with --overwrite."
             raise Refusal("data", f"This run began otherwise here: {difference}. {remedy}")
 
@@ -206,7 +214,7 @@ class _Part:
 
 
 def _last_answer(path: Path) -> Record:
-    """One that is damaged is worked out again, from the memory that its letter names."""
+    """Return the saved answer. One that is damaged is computed again, from the memory that its request names."""
     try:
         return decode(path.read_bytes())
     except (FileNotFoundError, ValueError):

@@ -21,17 +21,19 @@ from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.version import installed_version
 
 ATTEMPTS = 4
-"""At one piece of work. If it kills so many workers, it is probably the cause."""
+"""How often one piece of work is tried. If it kills so many workers, it is probably the cause."""
 _CONNECT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """A connection to Ray. `ray` is the imported module, and `most_workers` the user's limit."""
+
     ray: Any
     most_workers: int | None
 
     def workers(self, device: str | None) -> tuple[int, Record]:
-        """How many can work at once, and what each takes. `device` is the one that a network asks for, if any."""
+        """Return how many workers can run at once, and Ray's options for each. `device` is what a network asks for."""
         resources = self.ray.cluster_resources()
         if on_gpu := device is not None and device.partition(":")[0] in ("auto", "cuda") and "GPU" in resources:
             count = min(resources["GPU"], resources.get("CPU", 1))
@@ -53,7 +55,7 @@ class Cluster:
         )
 
     def get(self, reference: Any) -> Any:
-        """A worker's result, or its own error."""
+        """Return a worker's result, or raise the error that it raised."""
         try:
             return self.ray.get(reference)
         except self.ray.exceptions.RayTaskError as error:
@@ -62,13 +64,14 @@ class Cluster:
             raise
 
     def send_by_value(self, things: Iterable[Any]) -> None:
-        """A user's file is no module that a worker could import."""
+        """Have Ray send the code of any of `things` that come from a user's file, which a worker cannot import."""
         for module in {sys.modules.get(getattr(thing, "__module__", "")) for thing in things}:
             if module is not None and module.__name__.startswith("fedgeom_user_"):
                 self.ray.cloudpickle.register_pickle_by_value(module)
 
 
 def worn_out(work: str) -> FedgeomError:
+    """Return the error for a piece of work on which `ATTEMPTS` workers have died."""
     return FedgeomError(
         f"{ATTEMPTS} Ray workers in turn died on {work}. It may need more memory than one has: lower --workers. "
         "The same command carries on."
@@ -76,6 +79,7 @@ def worn_out(work: str) -> FedgeomError:
 
 
 def ready_worker(expected_release: str) -> None:
+    """In a worker, check that it has the driver's version of fedgeom, and silence a needless warning."""
     if installed_version() != expected_release:
         raise InputError(
             f"{socket.gethostname()} has fedgeom {installed_version()}, and this is {expected_release}. Match them."
@@ -86,11 +90,11 @@ def ready_worker(expected_release: str) -> None:
 
 @contextmanager
 def connected(address: str | None, most_workers: int | None) -> Iterator[Cluster]:
-    """A program that has called `ray.init` itself keeps that connection."""
+    """Join the cluster at `address`, or start one here. A program that called `ray.init` keeps that connection."""
     address = address or os.environ.get("RAY_ADDRESS")
     # Our own binds to loopback. Ray would keep its token in the home folder, where the workers do not look.
-    own = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
-    with _environment({} if address else own):
+    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    with _environment({} if address else variables):
         import ray
 
         if ray.is_initialized():
@@ -109,13 +113,13 @@ def connected(address: str | None, most_workers: int | None) -> Iterator[Cluster
 def _start(ray: Any, home: Path, most_workers: int | None) -> None:
     """Ray asks cloud metadata servers where it is, even with its statistics off, unless its home has this file."""
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    own_home = {name: os.environ.get(name) or str(Path.home()) for name in ("HOME", "USERPROFILE")}
-    with _environment(dict.fromkeys(own_home, str(home)) | {"PYTHONUSERBASE": _user_base()}):
+    real_home = {name: os.environ.get(name) or str(Path.home()) for name in ("HOME", "USERPROFILE")}
+    with _environment(dict.fromkeys(real_home, str(home)) | {"PYTHONUSERBASE": _user_base()}):
         ray.init(
             address="local",
             num_cpus=min(resources.cores(), most_workers or resources.cores()),
             include_dashboard=False,
-            runtime_env={"env_vars": own_home},
+            runtime_env={"env_vars": real_home},
             logging_level=logging.ERROR,
             log_to_driver=False,
         )

@@ -22,27 +22,30 @@ from fedgeom.engines.ray.cluster import ATTEMPTS, Cluster, ready_worker, worn_ou
 from fedgeom.utils.lazy import torch
 from fedgeom.utils.version import installed_version
 
-_WAVE = 64
+_BATCH = 64
 """Sites for each worker at a time. Their replies wait in memory, to be added up in the sites' order."""
 
 
-class Host(LocalEngine):
-    """Runs in a worker. Its sites' memories never go to disk there."""
+class WorkerEngine(LocalEngine):
+    """The engine inside one worker. Its sites' memories never go to disk there."""
 
     def __init__(
         self, rows: Mapping[str, Record], make_stages: Any, seed: int, stack: bool, aggregation: Aggregation
     ) -> None:
-        samples = {site: Samples(**{name: _tensor(value) for name, value in own.items()}) for site, own in rows.items()}
+        samples = {
+            site: Samples(**{name: _tensor(value) for name, value in arrays.items()}) for site, arrays in rows.items()
+        }
         super().__init__(samples, make_stages(), seed, Path(), stack, aggregation)
 
-    def answer(self, letter: bytes, driver: str) -> bytes:
+    def answer(self, message: bytes, driver: str) -> bytes:
+        """Run encoded requests, and return the replies and new memories. `driver` is the sender's version."""
         ready_worker(driver)
-        sent = decode(letter)
+        sent = decode(message)
         requests = []
-        for site, own in sent["sites"].items():
-            for name, record in own.pop("records").items():
-                self._sites[site].store.put(name, own["versions"][name], record)
-            requests.append(Request(**own | {"site": site, "message": sent["message"] | own["message"]}))
+        for site, fields in sent["sites"].items():
+            for name, record in fields.pop("records").items():
+                self._sites[site].store.put(name, fields["versions"][name], record)
+            requests.append(Request(**fields | {"site": site, "message": sent["message"] | fields["message"]}))
         outcomes, holds = {}, {}
         for request, (reply, versions) in zip(requests, self._answers(requests), strict=True):
             is_new = versions.get(request.stage) == request.number
@@ -67,30 +70,34 @@ class WorkerPool:
         self.workers: list[_Worker] = []
         self.place: dict[str, int] = {}
 
-    def deal(self, samples: Mapping[str, Samples]) -> None:
-        """At the start, and again if the cluster no longer has room for every worker."""
+    def assign(self, samples: Mapping[str, Samples]) -> None:
+        """Divide the sites among the workers: at the start, and again if the cluster has shrunk."""
         count, _ = self.cluster.workers(self._device)
         if not self.workers or count < len(self.workers):
             self.close()
-            shares = _balanced({site: len(own) for site, own in samples.items()}, count)
-            rows = ({site: _arrays(samples[site]) for site in own} for own in shares)
-            self.workers = [_Worker(self.cluster.ray.put(own)) for own in rows]
-            self.place = {site: place for place, own in enumerate(shares) for site in own}
+            groups = _balanced({site: len(rows) for site, rows in samples.items()}, count)
+            rows = ({site: _arrays(samples[site]) for site in group} for group in groups)
+            self.workers = [_Worker(self.cluster.ray.put(arrays)) for arrays in rows]
+            self.place = {site: place for place, group in enumerate(groups) for site in group}
 
-    def hire(self, worker: _Worker, seed: int, stack: bool, aggregation: Aggregation) -> None:
-        host = self.cluster.ray.remote(**self.cluster.workers(self._device)[1])(Host)
+    def start_actor(self, worker: _Worker, seed: int, stack: bool, aggregation: Aggregation) -> None:
+        """Start the worker's process, which at first holds none of its sites' memories."""
+        host = self.cluster.ray.remote(**self.cluster.workers(self._device)[1])(WorkerEngine)
         worker.actor, worker.holds = host.remote(worker.rows, self._make_stages, seed, stack, aggregation), {}
 
     def close(self) -> None:
+        """End every worker's process."""
         for worker in self.workers:
             if worker.actor is not None:
                 self.cluster.ray.kill(worker.actor)
 
 
 class RayEngine(LocalEngine):
+    """A `LocalEngine` whose site steps run on the workers of `pool`."""
+
     def __init__(
         self,
-        crew: WorkerPool,
+        pool: WorkerPool,
         samples: Mapping[str, Samples],
         stages: Sequence[Stage],
         seed: int,
@@ -99,64 +106,68 @@ class RayEngine(LocalEngine):
         aggregation: Aggregation,
     ) -> None:
         super().__init__(samples, stages, seed, folder, stack)
-        self._crew, self._seed, self._aggregation = crew, seed, aggregation
-        crew.deal(samples)
+        self._pool, self._seed, self._aggregation = pool, seed, aggregation
+        pool.assign(samples)
 
     def _answers(self, requests: Sequence[Request]) -> Iterator[Response]:
-        for start in range(0, len(requests), size := _WAVE * len(self._crew.workers)):
-            outcomes = self._work(wave := requests[start : start + size])
-            for request in wave:
+        for start in range(0, len(requests), size := _BATCH * len(self._pool.workers)):
+            outcomes = self._work(batch := requests[start : start + size])
+            for request in batch:
                 site, outcome = self._sites[request.site], outcomes.pop(request.site)
                 site.checkout(request)
                 yield Response(seal(outcome["reply"]), site.remember(request, outcome["memory"]))
 
     def _work(self, requests: Sequence[Request]) -> Record:
-        crew, outcomes = self._crew, dict[str, Record]()
+        pool, outcomes = self._pool, dict[str, Record]()
         for _ in range(ATTEMPTS):
-            shares: dict[int, list[Request]] = {}
+            groups: dict[int, list[Request]] = {}
             for request in (request for request in requests if request.site not in outcomes):
-                shares.setdefault(crew.place[request.site], []).append(request)
-            sent = [(crew.workers[place], self._send(crew.workers[place], own)) for place, own in shares.items()]
+                groups.setdefault(pool.place[request.site], []).append(request)
+            sent = [(pool.workers[place], self._send(pool.workers[place], group)) for place, group in groups.items()]
             for worker, reference in sent:
                 try:
-                    answer = decode(crew.cluster.get(reference))
-                except crew.cluster.losses:
+                    answer = decode(pool.cluster.get(reference))
+                except pool.cluster.losses:
                     worker.actor = None
                     continue
                 outcomes |= answer["outcomes"]
                 worker.holds |= answer["holds"]
             if len(outcomes) == len(requests):
                 return outcomes
-            crew.deal(self._samples)
+            pool.assign(self._samples)
         raise worn_out(f"the sites of stage '{requests[0].stage}'")
 
     def _send(self, worker: _Worker, requests: Sequence[Request]) -> Any:
         if worker.actor is None:
-            self._crew.hire(worker, self._seed, self._stack, self._aggregation)
+            self._pool.start_actor(worker, self._seed, self._stack, self._aggregation)
         first = requests[0].message
-        common = {name: own for name, own in first.items() if all(other.message.get(name) is own for other in requests)}
+        common = {
+            name: value for name, value in first.items() if all(other.message.get(name) is value for other in requests)
+        }
         sites = {}
         for request in requests:
             is_current = worker.holds.get(request.site, {}) == request.versions
-            own = replace(request, message={name: own for name, own in request.message.items() if name not in common})
-            sites[request.site] = vars(own) | {"records": {} if is_current else self.memory(own.site, own.versions)}
+            rest = replace(
+                request, message={name: part for name, part in request.message.items() if name not in common}
+            )
+            sites[request.site] = vars(rest) | {"records": {} if is_current else self.memory(rest.site, rest.versions)}
         return worker.actor.answer.remote(encode({"message": common, "sites": sites}), installed_version())
 
 
 def _balanced(sizes: Mapping[str, int], count: int) -> list[list[str]]:
-    """The largest first, each to the worker with the fewest rows so far."""
-    shares: list[list[str]] = [[] for _ in range(min(count, len(sizes)))]
-    loads = [0] * len(shares)
+    """Divide the sites into at most `count` groups: the largest first, each to the group with the fewest rows."""
+    groups: list[list[str]] = [[] for _ in range(min(count, len(sizes)))]
+    loads = [0] * len(groups)
     for site in sorted(sizes, key=lambda site: -sizes[site]):
         lightest = loads.index(min(loads))
-        shares[lightest].append(site)
+        groups[lightest].append(site)
         loads[lightest] += sizes[site]
-    return shares
+    return groups
 
 
 def _arrays(samples: Samples) -> Record:
-    """Ray shares NumPy's arrays without copying them."""
-    return {name: own.numpy() if torch.is_tensor(own) else own for name, own in vars(samples).items()}
+    """Return the samples as NumPy arrays, which Ray shares without copying."""
+    return {name: value.numpy() if torch.is_tensor(value) else value for name, value in vars(samples).items()}
 
 
 def _tensor(value: Any) -> Any:

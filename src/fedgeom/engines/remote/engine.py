@@ -19,7 +19,7 @@ from fedgeom.core.record import Record, encode
 from fedgeom.core.stage import Stage
 from fedgeom.core.store import Versions
 from fedgeom.engines.remote import validation
-from fedgeom.engines.remote.messages import FAULTS, PASSING, Kind, heading, opened
+from fedgeom.engines.remote.messages import FAULTS, TRANSIENT_FAULTS, Kind, header_of, parse_message
 from fedgeom.utils.errors import FedgeomError, InputError, quote_names
 from fedgeom.utils.files import read_json, write_json
 from fedgeom.utils.settings import NonNegative, Settings
@@ -32,6 +32,8 @@ _GOODBYE_SECONDS = 15
 
 
 class MissingRule(Settings):
+    """The keys of `[federation]` that say what to do about a site that does not answer."""
+
     missing: Literal["wait", "quorum", "stop"] = Field(
         "wait", description="What to do about a site that does not answer."
     )
@@ -44,28 +46,32 @@ class MissingRule(Settings):
 
 
 class Presence(NamedTuple):
+    """Whether a site can be reached."""
+
     state: Literal["not approved", "revoked", "not connected", "connected"]
     connection: str = ""
-    """It changes whenever the site connects anew, and so may have lost a letter."""
+    """It changes whenever the site connects anew, and so may have lost a message."""
 
 
 class Transport(Protocol):
     """Carries bytes, which it may lose or repeat. It knows a site by its key, never by what the site says."""
 
-    def presence(self) -> Mapping[str, Presence]: ...
+    def presence(self) -> Mapping[str, Presence]:
+        """Return the presence of every site on the roster, by name."""
 
-    def send(self, site: str, content: bytes) -> None: ...
+    def send(self, site: str, content: bytes) -> None:
+        """Start sending a message to a connected site."""
 
     def receive(self) -> Iterable[tuple[str, bytes | None]]:
-        """What has come since the last call. None says that a letter to that site will get no answer."""
+        """Return the answers since the last call, each with its site. None means that a message will get no answer."""
 
 
 @dataclass
-class _Asking:
-    """One letter to each of some sites, and how far each has got."""
+class _Pending:
+    """One message to each of some sites, and how far each has got."""
 
-    letters: Mapping[str, bytes]
-    heading: Record
+    messages: Mapping[str, bytes]
+    header: Record
     began: float
     sent_on: dict[str, str] = field(default_factory=dict)
     answers: dict[str, Record] = field(default_factory=dict)
@@ -74,7 +80,7 @@ class _Asking:
 
     @property
     def awaited(self) -> list[str]:
-        return [site for site in self.letters if site not in self.answers]
+        return [site for site in self.messages if site not in self.answers]
 
     def reject(self, site: str, fault: str) -> None:
         self.answers.pop(site, None)
@@ -83,9 +89,9 @@ class _Asking:
         if self.tries[site] < _TRIES:
             self.sent_on.pop(site, None)
 
-    def forgive(self) -> None:
-        """A site has connected anew. The others get new tries too, as its fault may have cast doubt on them."""
-        self.sent_on = {site: own for site, own in self.sent_on.items() if not self.gave_up_on(site)}
+    def reset_tries(self) -> None:
+        """Give every site new tries once one has reconnected, since its fault may have cast doubt on the others."""
+        self.sent_on = {site: connection for site, connection in self.sent_on.items() if not self.gave_up_on(site)}
         self.tries.clear()
 
     def gave_up_on(self, site: str) -> bool:
@@ -94,32 +100,34 @@ class _Asking:
 
 @dataclass
 class Messenger:
-    """Sends a run's letters until they are answered. A site does the work of each once, however often it comes."""
+    """Sends a run's messages until they are answered. A site does the work of each once, however often it comes."""
 
     transport: Transport
     run: str
     plan: Record
-    """Every letter carries it, so that a site that has just started needs nothing else."""
+    """Every message carries it, so that a site that has just started needs nothing else."""
     waiting: Callable[[Mapping[str, str]], None]
-    """Is told which sites are awaited, and why."""
+    """A callback that is told which sites are awaited, and why."""
 
-    def greet(self, sites: Sequence[str]) -> dict[str, Record]:
-        """Every site's account of itself. The wait has no end, as a site may embed for hours."""
+    def handshake(self, sites: Sequence[str]) -> dict[str, Record]:
+        """Return every site's description of itself. The wait has no limit, since a site may embed for hours."""
 
-        def all_here(asking: _Asking, presence: Mapping[str, Presence]) -> bool:
-            for site in [own for own in asking.answers if presence[own].connection != asking.sent_on.get(own)]:
-                del asking.answers[site]  # It may come back with other data.
-            if hopeless := [site for site in asking.awaited if presence[site].state == "revoked"]:
+        def all_here(pending: _Pending, presence: Mapping[str, Presence]) -> bool:
+            for site in [name for name in pending.answers if presence[name].connection != pending.sent_on.get(name)]:
+                del pending.answers[site]  # It may come back with other data.
+            if hopeless := [site for site in pending.awaited if presence[site].state == "revoked"]:
                 raise InputError(f"The site '{hopeless[0]}' was revoked. Start again, to leave it out.")
-            return not asking.awaited
+            return not pending.awaited
 
         answers = self.ask("hello", 0, {site: {} for site in sites}, all_here)
         return {site: answers[site].get("about", {}) for site in sites}
 
     def say_goodbye(self, sites: Sequence[str]) -> None:
-        def all_told(asking: _Asking, presence: Mapping[str, Presence]) -> bool:
-            anyone = any(presence[site].state == "connected" for site in asking.awaited)
-            return not anyone or time.monotonic() - asking.began > _GOODBYE_SECONDS
+        """Tell the connected sites that the run is complete, and wait briefly for them to confirm it."""
+
+        def all_told(pending: _Pending, presence: Mapping[str, Presence]) -> bool:
+            anyone = any(presence[site].state == "connected" for site in pending.awaited)
+            return not anyone or time.monotonic() - pending.began > _GOODBYE_SECONDS
 
         with suppress(FedgeomError):  # The run is complete, and a site that hears nothing leaves by itself.
             self.ask("goodbye", 0, {site: {} for site in sites}, all_told)
@@ -127,73 +135,81 @@ class Messenger:
     def ask(
         self,
         kind: Kind,
-        turn: int,
+        number: int,
         bodies: Mapping[str, Record],
-        enough: Callable[[_Asking, Mapping[str, Presence]], bool],
+        enough: Callable[[_Pending, Mapping[str, Presence]], bool],
         fault_in: Callable[[str, Record], str | None] = lambda site, answer: None,
     ) -> dict[str, Record]:
-        top = {"kind": kind, "run": self.run, "turn": turn}
-        common = top | {"version": installed_version(), "plan": self.plan}
-        asking = _Asking({site: encode(common | body) for site, body in bodies.items()}, top, time.monotonic())
+        """Send each site its entry of `bodies` until `enough` is satisfied, and return the answers by site.
+
+        An answer in which `fault_in` finds a fault is discarded and asked for again.
+        """
+        header = {"kind": kind, "run": self.run, "turn": number}
+        common = header | {"version": installed_version(), "plan": self.plan}
+        pending = _Pending({site: encode(common | body) for site, body in bodies.items()}, header, time.monotonic())
         while True:
             for site, content in self.transport.receive():
-                if site in asking.awaited:
-                    self._take(asking, site, content, fault_in)
+                if site in pending.awaited:
+                    self._take(pending, site, content, fault_in)
             presence = self.transport.presence()
-            if enough(asking, presence):
+            if enough(pending, presence):
                 self.waiting({})
-                return asking.answers
-            for site in asking.awaited:
+                return pending.answers
+            for site in pending.awaited:
                 state, connection = presence[site]
-                if state == "connected" and asking.sent_on.get(site) != connection:
-                    if site in asking.sent_on:
-                        asking.forgive()
-                    asking.sent_on[site] = connection
-                    self.transport.send(site, asking.letters[site])
-            self.waiting({site: _reason(asking, site, presence) for site in asking.awaited})
+                if state == "connected" and pending.sent_on.get(site) != connection:
+                    if site in pending.sent_on:
+                        pending.reset_tries()
+                    pending.sent_on[site] = connection
+                    self.transport.send(site, pending.messages[site])
+            self.waiting({site: _reason(pending, site, presence) for site in pending.awaited})
             time.sleep(_PAUSE)
 
     def _take(
-        self, asking: _Asking, site: str, content: bytes | None, fault_in: Callable[[str, Record], str | None]
+        self, pending: _Pending, site: str, content: bytes | None, fault_in: Callable[[str, Record], str | None]
     ) -> None:
         if content is None:
-            asking.sent_on.pop(site, None)
-        elif (answer := opened(content)) is None:
-            asking.reject(site, "its reply could not be read")
-        elif heading(answer) != asking.heading:
+            pending.sent_on.pop(site, None)
+        elif (answer := parse_message(content)) is None:
+            pending.reject(site, "its reply could not be read")
+        elif header_of(answer) != pending.header:
             return  # It is late, and the run has gone on.
         elif answer["version"] != installed_version():
             theirs, ours = answer["version"][:40], installed_version()
             raise InputError(f"The site '{site}' has fedgeom {theirs}, and this is {ours}. Install the same.")
         elif "fault" in answer:
             code = str(answer["fault"]) if str(answer["fault"]) in FAULTS else "failed"
-            if code not in PASSING:
+            if code not in TRANSIENT_FAULTS:
                 raise InputError(f"The site '{site}' cannot take part: {FAULTS[code]}.")
-            asking.reject(site, FAULTS[code])
+            pending.reject(site, FAULTS[code])
         elif fault := fault_in(site, answer):
-            asking.reject(site, fault)
+            pending.reject(site, fault)
         else:
-            asking.answers[site] = answer
+            pending.answers[site] = answer
 
 
-def _reason(asking: _Asking, site: str, presence: Mapping[str, Presence]) -> str:
-    if asking.gave_up_on(site):
-        return asking.faults[site]
+def _reason(pending: _Pending, site: str, presence: Mapping[str, Presence]) -> str:
+    if pending.gave_up_on(site):
+        return pending.faults[site]
     return "working" if presence[site].state == "connected" else presence[site].state
 
 
 class RemoteEngine:
+    """Runs exchanges through a `Messenger`, and applies `rule` to sites that do not answer.
+
+    It saves its notes on the sites in `folder`. `attachments` returns further entries for an exchange's messages.
+    """
+
     def __init__(
         self,
-        post: Messenger,
+        messenger: Messenger,
         stages: Sequence[Stage],
         rule: MissingRule,
         ledger: Ledger,
         folder: Path,
-        enclosure: Callable[[Request], Record],
+        attachments: Callable[[Request], Record],
     ) -> None:
-        """`enclosure` gives whatever else belongs in the letters of an exchange."""
-        self._post, self._rule, self._ledger, self._enclosure = post, rule, ledger, enclosure
+        self._messenger, self._rule, self._ledger, self._attachments = messenger, rule, ledger, attachments
         self._stages = {stage.name: stage for stage in stages}
         self._path = folder / "sites.json"
         kept = read_json(self._path, FORMAT) if self._path.exists() else {}
@@ -206,26 +222,28 @@ class RemoteEngine:
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response | None]:
         by_site, stage = {request.site: request for request in requests}, self._stages[requests[0].stage]
-        turn, enclosed = self._ledger.exchanges, self._enclosure(requests[0])
-        answers = self._post.ask(
+        number, attached = self._ledger.exchanges, self._attachments(requests[0])
+        answers = self._messenger.ask(
             "step",
-            turn,
-            {site: {"request": request.as_record(), **enclosed} for site, request in by_site.items()},
-            lambda asking, presence: self._enough(asking, presence, stage),
+            number,
+            {site: {"request": request.as_record(), **attached} for site, request in by_site.items()},
+            lambda pending, presence: self._enough(pending, presence, stage),
             lambda site, answer: validation.fault_in(answer, by_site[site], stage),
         )
         for answer in answers.values():
             self._forms |= validation.outline(answer["reply"], stage)
         for site in by_site:  # After a restart, this exchange may be on record already.
-            earlier = [own for own in self.missed.get(site, ()) if own != turn]
-            self.missed[site] = earlier if site in answers else [*earlier, turn]
+            earlier = [missed for missed in self.missed.get(site, ()) if missed != number]
+            self.missed[site] = earlier if site in answers else [*earlier, number]
         self.disclosed |= {
-            site: own["disclosed"] for site, own in answers.items() if isinstance(own.get("disclosed"), dict)
+            site: answer["disclosed"] for site, answer in answers.items() if isinstance(answer.get("disclosed"), dict)
         }
         self.seconds = {
-            site: own["seconds"] if type(own.get("seconds")) is float else 0.0 for site, own in answers.items()
+            site: answer["seconds"] if type(answer.get("seconds")) is float else 0.0 for site, answer in answers.items()
         }
-        return (Response(own["reply"], own["versions"]) if (own := answers.get(site)) else None for site in by_site)
+        return (
+            Response(found["reply"], found["versions"]) if (found := answers.get(site)) else None for site in by_site
+        )
 
     def save(self, versions: Mapping[str, Versions]) -> None:
         """A site has saved its memory before it answers."""
@@ -236,30 +254,30 @@ class RemoteEngine:
     def prune(self, versions: Mapping[str, Versions]) -> None:
         """A site learns what it may discard from its next request."""
 
-    def _enough(self, asking: _Asking, presence: Mapping[str, Presence], stage: Stage) -> bool:
-        if asking.awaited and not self._may_go_on(asking, presence, stage):
+    def _enough(self, pending: _Pending, presence: Mapping[str, Presence], stage: Stage) -> bool:
+        if pending.awaited and not self._may_go_on(pending, presence, stage):
             return False
         odd = validation.outliers(
-            {site: answer["reply"] for site, answer in asking.answers.items()}, stage, self._forms
+            {site: answer["reply"] for site, answer in pending.answers.items()}, stage, self._forms
         )
         for site in odd:
-            asking.reject(site, "its reply had another shape than the other sites'")
+            pending.reject(site, "its reply had another shape than the other sites'")
         return not odd
 
-    def _may_go_on(self, asking: _Asking, presence: Mapping[str, Presence], stage: Stage) -> bool:
-        """Without the sites that are still awaited. Raises if the run must stop."""
-        rule, awaited = self._rule, asking.awaited
-        reasons = "; ".join(f"'{site}' ({_reason(asking, site, presence)})" for site in awaited)
-        diverged = [site for site in awaited if asking.gave_up_on(site) and asking.faults[site] == FAULTS["diverged"]]
-        if diverged and (rule.missing != "quorum" or len(diverged) == len(asking.letters)):  # Waiting cannot help.
+    def _may_go_on(self, pending: _Pending, presence: Mapping[str, Presence], stage: Stage) -> bool:
+        """Return whether the exchange may end without the sites that are still awaited. Raise if the run must stop."""
+        rule, awaited = self._rule, pending.awaited
+        reasons = "; ".join(f"'{site}' ({_reason(pending, site, presence)})" for site in awaited)
+        diverged = [site for site in awaited if pending.gave_up_on(site) and pending.faults[site] == FAULTS["diverged"]]
+        if diverged and (rule.missing != "quorum" or len(diverged) == len(pending.messages)):  # Waiting cannot help.
             raise InputError(
                 f"Training diverged at {quote_names(diverged)}. Lower train.learning_rate, and pass --overwrite."
             )
         revoked = [site for site in awaited if presence[site].state == "revoked"]
-        needed = len(asking.letters)
+        needed = len(pending.messages)
         if rule.missing == "quorum" and stage.tolerates_absence:
             needed = math.ceil(rule.quorum * needed - 1e-9)
-        if len(asking.letters) - len(revoked) < needed:
+        if len(pending.messages) - len(revoked) < needed:
             raise InputError(
                 f"The run needs '{revoked[0]}', which was revoked. To carry on, invite and approve it again, or allow "
                 "a quorum without it. Or pass --overwrite for a new run."
@@ -267,15 +285,15 @@ class RemoteEngine:
 
         def is_lost(site: str) -> bool:
             still_away = presence[site].state != "connected" and self._missed_last(site)
-            return site in revoked or asking.gave_up_on(site) or (rule.missing == "quorum" and still_away)
+            return site in revoked or pending.gave_up_on(site) or (rule.missing == "quorum" and still_away)
 
         if rule.missing == "wait" or not (
-            time.monotonic() - asking.began > rule.patience or all(map(is_lost, awaited))
+            time.monotonic() - pending.began > rule.patience or all(map(is_lost, awaited))
         ):
             return False
         if rule.missing == "stop":
             raise FedgeomError(f"Stopped for want of {reasons}. Nothing is lost: start again, without --overwrite.")
-        return len(asking.answers) >= needed
+        return len(pending.answers) >= needed
 
     def _missed_last(self, site: str) -> bool:
         return self.missed.get(site, [])[-1:] == [self._ledger.exchanges - 1]

@@ -1,4 +1,7 @@
-"""What travels between a coordinator and a real site: a letter, and its answer. Both are records."""
+"""What travels between a coordinator and a real site: a message and its answer. Both are records.
+
+Both have a header of `kind`, `run` (the run's id) and `turn` (the number of the exchange in the whole run).
+"""
 
 from typing import Literal, TypeAlias
 
@@ -19,12 +22,12 @@ FAULTS = {
     "failed": "it met an error, which its own terminal shows",
 }
 """All that a site can say of a fault. Being fixed, these words can give away no file name and no label."""
-PASSING = ("data", "memory", "diverged", "failed")
+TRANSIENT_FAULTS = ("data", "memory", "diverged", "failed")
 """Faults that may pass, or that the site can mend. Any other is a refusal, and ends the run."""
 
 
-def opened(content: bytes) -> Record | None:
-    """None unless it is a letter or an answer, of whichever release."""
+def parse_message(content: bytes) -> Record | None:
+    """Return the message or answer in these bytes, of whichever release, or None if they hold neither."""
     try:
         record = decode(content)
     except Exception:  # The bytes are another machine's, and their parsers raise many kinds.
@@ -33,6 +36,6 @@ def opened(content: bytes) -> Record | None:
     return record if all(type(record.get(name)) is kind for name, kind in kinds.items()) else None
 
 
-def heading(letter: Record) -> Record:
-    """What an answer repeats of its letter."""
-    return {name: letter[name] for name in ("kind", "run", "turn")}
+def header_of(message: Record) -> Record:
+    """Return the message's header, which its answer repeats."""
+    return {name: message[name] for name in ("kind", "run", "turn")}

@@ -11,7 +11,7 @@ from fedgeom.utils.lazy import torch
 
 
 def fault_in(answer: Record, request: Request, stage: Stage) -> str | None:
-    """What is wrong with an answer, seen alone."""
+    """Return what is wrong with an answer when it is seen alone, or None."""
     reply, versions = answer.get("reply"), answer.get("versions")
     if not (isinstance(reply, dict) and isinstance(versions, dict) and reply.keys() <= stage.uploads.keys()):
         return "its reply was malformed"
@@ -24,7 +24,7 @@ def fault_in(answer: Record, request: Request, stage: Stage) -> str | None:
 
 
 def outline(reply: Record, stage: Stage) -> dict[str, str]:
-    """The form of each field, as text."""
+    """Return the type and shape of each of the reply's fields as text, by its path."""
     return {
         "/".join((stage.name, *path)): _form(leaf, skipped=stage.uploads[path[0]].ragged)
         for path, leaf in leaves(reply)
@@ -32,18 +32,18 @@ def outline(reply: Record, stage: Stage) -> dict[str, str]:
 
 
 def outliers(replies: Mapping[str, Record], stage: Stage, known: Mapping[str, str]) -> list[str]:
-    """The sites outside the majority. With none, the forms that are `known` from earlier exchanges decide."""
+    """Return the sites whose outline is not the majority's. With no majority, the earlier `known` forms decide."""
     outlines = {
         site: frozenset(outline(reply, stage).items())
         for site, reply in replies.items()
         if reply or not any(upload.ragged for upload in stage.uploads.values())
     }
     counts = Counter(outlines.values())
-    usual = [own for own, count in counts.items() if 2 * count > max(len(outlines), 2)]
+    usual = [found for found, count in counts.items() if 2 * count > max(len(outlines), 2)]
     if not usual:
-        familiar = [own for own in counts if all(known.get(field, form) == form for field, form in own)]
+        familiar = [found for found in counts if all(known.get(field, form) == form for field, form in found)]
         usual = familiar if len(familiar) == 1 else []
-    return [site for site, own in outlines.items() if own not in usual]
+    return [site for site, found in outlines.items() if found not in usual]
 
 
 def _form(leaf: Any, skipped: int = 0) -> str:

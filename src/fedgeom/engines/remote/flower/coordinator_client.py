@@ -1,4 +1,4 @@
-"""The coordinator's end: it registers the sites' keys with the SuperLink, and takes the place of a ServerApp."""
+"""The coordinator's client of the SuperLink. It registers the sites' keys, and takes the place of a ServerApp."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -17,12 +17,12 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
-from fedgeom.engines.remote.flower.heartbeat import beating
-from fedgeom.engines.remote.flower.messages import packed, unpacked
+from fedgeom.engines.remote.flower.heartbeat import heartbeats
+from fedgeom.engines.remote.flower.messages import pack, unpack
 
-HubError = httpx.HTTPError
+LinkError = httpx.HTTPError
 
-_LETTER_LIFETIME = 14 * 24 * 3600
+_MESSAGE_LIFETIME = 14 * 24 * 3600
 _EMPTY_APP = b"""
 [project]
 name = "fedgeom"
@@ -37,9 +37,11 @@ clientapp = "unused:app"
 """
 
 
-class Hub:
+class CoordinatorClient:
+    """Sends and receives through the SuperLink at `address`, whose certificate `authority` has signed."""
+
     def __init__(self, address: str, authority: bytes, secret: bytes, closing: ExitStack) -> None:
-        """`secret` is the one without which the SuperLink hands a run to nobody."""
+        """Start a Flower run and take it over, which the SuperLink allows only to the holder of `secret`."""
         self._control = closing.enter_context(ControlHttpClient.from_server_address(address, False, authority, []))
         self._control.StartRun(
             StartRunRequest(fab=Fab(content=build_fab_from_files({"pyproject.toml": _EMPTY_APP})[0]))
@@ -60,17 +62,17 @@ class Hub:
             task.context.node_id,
         )
         self._grid.set_run(run_from_proto(task.run))
-        closing.enter_context(beating(lambda: client.SendTaskHeartbeat(SendTaskHeartbeatRequest())))
+        closing.enter_context(heartbeats(lambda: client.SendTaskHeartbeat(SendTaskHeartbeatRequest())))
         self._nodes: dict[str, tuple[bytes, int]] = {}
         self._unanswered: dict[str, tuple[str, int]] = {}
 
     def admit(self, keys: Mapping[str, bytes]) -> None:
-        """These sites, with these public keys, and no others."""
+        """Register these sites with these public keys, and unregister all others."""
         for site, (key, node) in list(self._nodes.items()):
             if keys.get(site) != key:
                 self._control.UnregisterNode(UnregisterNodeRequest(node_id=node))
                 del self._nodes[site]
-                self._unanswered = {letter: to for letter, to in self._unanswered.items() if to != (site, node)}
+                self._unanswered = {message: to for message, to in self._unanswered.items() if to != (site, node)}
         for site in keys.keys() - self._nodes.keys():
             self._nodes[site] = (
                 keys[site],
@@ -78,16 +80,19 @@ class Hub:
             )
 
     def connections(self) -> dict[str, str]:
+        """Return, for each site that is online, a text that changes whenever it reconnects."""
         nodes = self._control.ListNodes(ListNodesRequest()).nodes_info
         online = {node.node_id: node.last_activated_at for node in nodes if node.status == "online"}
         return {site: f"{node} {online[node]}" for site, (_, node) in self._nodes.items() if node in online}
 
     def send(self, site: str, content: bytes) -> None:
+        """Leave a message at the SuperLink for the site to fetch."""
         node = self._nodes[site][1]
-        for letter in self._grid.push_messages([Message(packed(content), node, "query", ttl=_LETTER_LIFETIME)]):
-            self._unanswered[letter] = site, node
+        for message in self._grid.push_messages([Message(pack(content), node, "query", ttl=_MESSAGE_LIFETIME)]):
+            self._unanswered[message] = site, node
 
     def receive(self) -> Iterator[tuple[str, bytes | None]]:
+        """Yield each new answer with its site, or None in place of one that will not come."""
         for message in self._grid.pull_messages(list(self._unanswered)) if self._unanswered else ():
             if addressee := self._unanswered.pop(message.metadata.reply_to_message_id, None):
-                yield addressee[0], None if message.has_error() else unpacked(message)
+                yield addressee[0], None if message.has_error() else unpack(message)

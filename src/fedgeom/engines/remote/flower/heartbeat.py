@@ -1,4 +1,4 @@
-"""Signs of life, which go on while the main thread trains."""
+"""Heartbeats, which tell the SuperLink that a client is alive while its main thread trains."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +10,8 @@ _EVERY = 4
 
 
 @contextmanager
-def beating(beat: Callable[[], object]) -> Iterator[None]:
+def heartbeats(beat: Callable[[], object]) -> Iterator[None]:
+    """Call `beat` every few seconds from another thread, for the length of the block."""
     stopped = threading.Event()
 
     def run() -> None:

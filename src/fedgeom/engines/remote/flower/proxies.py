@@ -6,6 +6,7 @@ from fedgeom.utils.errors import InputError
 
 
 def require_usable_proxies() -> None:
+    """Raise an `InputError` if the environment's proxy settings would make every request fail."""
     try:
         httpx.Client().close()
     except (ImportError, ValueError, httpx.InvalidURL) as error:

@@ -1,4 +1,4 @@
-"""A site's end: it takes the place of a SuperNode, and only ever connects outwards."""
+"""A site's client of the SuperLink. It takes the place of a SuperNode, and only ever connects outwards."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,23 +25,27 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from fedgeom.engines.remote.flower.heartbeat import beating
-from fedgeom.engines.remote.flower.messages import packed, unpacked
+from fedgeom.engines.remote.flower.heartbeat import heartbeats
+from fedgeom.engines.remote.flower.messages import pack, unpack
 
 
 class CutOffError(Exception):
+    """The connection failed or was lost, for one of four causes."""
+
     def __init__(self, cause: Literal["certificate", "clock", "key", "network"], detail: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
 
 
-class Spoke:
+class SiteClient:
+    """One connection of a site, on which it fetches messages and answers them."""
+
     def __init__(self, client: FleetHttpClient, node: Node) -> None:
         self._client, self._node = client, node
         self._latest: Message | None = None
 
     def receive(self) -> bytes | None:
-        """The newest letter that waits. The run has gone on from any older one."""
+        """Return the newest waiting message, or None. Older ones are dropped, since the run has moved past them."""
         self._latest = None
         while (waiting := self._client.PullMessages(PullMessagesRequest(node=self._node))).messages_list:
             run, tree = waiting.messages_list[0].metadata.run_id, waiting.message_object_trees[0]
@@ -52,11 +56,12 @@ class Spoke:
                 return_type=Message,
             )
             self._latest.metadata.__dict__["_message_id"] = tree.object_id
-        return None if self._latest is None else unpacked(self._latest)
+        return None if self._latest is None else unpack(self._latest)
 
     def answer(self, content: bytes) -> None:
+        """Send the answer to the message that `receive` returned last."""
         assert self._latest is not None
-        reply = Message(packed(content), reply_to=self._latest)
+        reply = Message(pack(content), reply_to=self._latest)
         reply.metadata.__dict__["_message_id"] = reply.object_id
         with no_object_id_recompute():
             outline = message_to_proto(remove_content_from_message(reply))
@@ -71,8 +76,11 @@ class Spoke:
 
 
 @contextmanager
-def connected(address: str, authority: bytes, key: EllipticCurvePrivateKey) -> Iterator[Spoke]:
-    """Any fault of the connection ends it. The coordinator sends its letter again on the next one."""
+def connected(address: str, authority: bytes, key: EllipticCurvePrivateKey) -> Iterator[SiteClient]:
+    """Connect with the site's key for the length of the block. Any fault ends the connection with a `CutOffError`.
+
+    The coordinator sends its message again on the next connection.
+    """
     public, interval, node = key.public_key(), HEARTBEAT_MIN_INTERVAL, None
     with FleetHttpClient.from_server_address(
         address, False, authority, [NodeAuthHttpInterceptor(key, public)]
@@ -81,8 +89,8 @@ def connected(address: str, authority: bytes, key: EllipticCurvePrivateKey) -> I
             activation = ActivateNodeRequest(public_key=public_key_to_bytes(public), heartbeat_interval=interval)
             node = Node(node_id=client.ActivateNode(activation).node_id)
             alive = SendNodeHeartbeatRequest(node=node, heartbeat_interval=interval)
-            with beating(lambda: client.SendNodeHeartbeat(alive)):
-                yield Spoke(client, node)
+            with heartbeats(lambda: client.SendNodeHeartbeat(alive)):
+                yield SiteClient(client, node)
         except (httpx.HTTPError, ObjectPullError, ObjectPushError) as error:
             raise _explained(error, activating=node is None) from None
         finally:
