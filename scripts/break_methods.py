@@ -135,12 +135,12 @@ fedntd methods/baselines/fedntd.py baselines/test_heterogeneity.py fedntd
 + return temperature**2 * divergence(student, teacher)
 
 fedmix methods/baselines/fedmix.py baselines/test_augmentation.py naive_mixing
-- return (1 - mix) * (own + mix * correction) / mask.sum() + mix * others, carry
-+ return (1 - mix) * (own - mix * correction) / mask.sum() + mix * others, carry
+- return (1 - mix) * (local + mix * correction) / mask.sum() + mix * others, carry
++ return (1 - mix) * (local - mix * correction) / mask.sum() + mix * others, carry
 
 fedfa methods/baselines/fedfa.py baselines/test_augmentation.py fedfa_redraws
-- drawn = (own + noise * ((1 + gamma) * spread).sqrt())[..., None]
-+ drawn = (own + noise * spread.sqrt())[..., None]
+- drawn = (statistics + noise * ((1 + gamma) * spread).sqrt())[..., None]
++ drawn = (statistics + noise * spread.sqrt())[..., None]
 
 fedgen methods/baselines/fedgen.py baselines/test_augmentation.py weighs_each_teacher
 - agreement = (cross_entropy(logits, y.expand(len(counts), -1)) * counts[:, y] / counts[:, y].sum(0)).sum(0)
@@ -199,8 +199,8 @@ zeroshot methods/stages/class_texts.py baselines/test_clip.py averaged_as_unit_v
 + return self.layer(torch.stack(encoded).mean(0))
 
 fedclip methods/baselines/fedclip.py baselines/test_clip.py loss_is_in_batch
-- losses = [-(own + padding).log_softmax(-1).diagonal() for own in (pairs, pairs.T)]
-+ losses = [-(own + padding).log_softmax(-1).diagonal() for own in (pairs, pairs)]
+- losses = [-(logits + padding).log_softmax(-1).diagonal() for logits in (pairs, pairs.T)]
++ losses = [-(logits + padding).log_softmax(-1).diagonal() for logits in (pairs, pairs)]
 
 fedtpg methods/baselines/fedtpg.py baselines/test_clip.py names_of_its_own_classes
 - context = prompt(weights, unit(weights["classifier.weight"][classes]))

@@ -55,7 +55,7 @@ SAME_ON_EMBEDDINGS = (
 
 def add(case, settings, from_pixels=False):
     if from_pixels:
-        settings = {key: own for key, own in settings.items() if key not in HIDDEN or own != HIDDEN[key]}
+        settings = {key: value for key, value in settings.items() if key not in HIDDEN or value != HIDDEN[key]}
     name = f"Test {Path(case).name.replace('.py:', ' ')}{' from pixels' * from_pixels}"
     attributes = {"method": case.split(",")[0], "settings": settings, "from_pixels": from_pixels}
     if from_pixels and case.split(",")[0] not in IN_FULL_FROM_PIXELS:

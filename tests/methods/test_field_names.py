@@ -7,6 +7,8 @@ import fedgeom
 from fedgeom.core.engine import Request
 from fedgeom.engines.remote.validation import fault_in
 from fedgeom.extend import Method, Outcome, Rounds, Survey, Upload
+from fedgeom.methods.baselines.fedclean import FedClean
+from fedgeom.methods.baselines.fedcorr import FedCorr
 from fedgeom.testing.toys import blobs
 
 NAMES = ("own", "own~", "weights", "unshared", "labels", "real_labels", "model")
@@ -69,6 +71,17 @@ def models(method, folder, settings):
 def test_field_names_change_nothing_in_the_model(method, settings, restart, tmp_path):
     common = {"train.restart": restart}
     assert models(method, tmp_path / "mine", common | settings) == models("fedavg", tmp_path / "plain", common)
+
+
+@pytest.mark.parametrize("host", [FedCorr, FedClean])
+def test_another_stage_may_keep_labels_beside_a_method_that_edits_them(host, tmp_path):
+    class Extended(host):
+        name = "extended"
+
+        def stages(self, task):
+            return [Asking(task, as_tensors=True), *super().stages(task)]
+
+    assert models(Extended, tmp_path / "mine", {}) == models(host.name, tmp_path / "plain", {})
 
 
 def test_a_site_keeps_its_personal_tensors_beside_a_field_of_their_name(tmp_path, monkeypatch):

@@ -20,8 +20,8 @@ CROSS = np.array([[2, 0.5], [2, -0.5], [-2, 0.5], [-2, -0.5]])
 class Pooled:
     def __init__(self, sites, classes=1, domains=None, **settings):
         self.sites = {
-            name: samples_of(*own) if isinstance(own, tuple) else samples_of(own, [0] * len(own))
-            for name, own in sites.items()
+            name: samples_of(*rows) if isinstance(rows, tuple) else samples_of(rows, [0] * len(rows))
+            for name, rows in sites.items()
         }
         self.stage = Filling(task_for(self.sites, classes, domains=domains), GGEUR(**settings))
         self.done = run_stages([self.stage], self.sites)
@@ -48,8 +48,8 @@ def test_pooled_statistics_are_the_centralised_ones(seed, cuts):
     x, y = torch.tensor(rng.normal(3, 2, (60, 5))), torch.arange(60) % 3
     parts = [torch.tensor(rows) for rows in np.split(rng.permutation(60), sorted(cuts))]
     sums = [moments.class_sums(x[rows], y[rows], 4) for rows in parts]
-    counts = sum(own["counts"] for own in sums)
-    means = moments.class_means(counts, sum(own["sums"] for own in sums))
+    counts = sum(totals["counts"] for totals in sums)
+    means = moments.class_means(counts, sum(totals["sums"] for totals in sums))
     products = sum(moments.class_products(x[rows], y[rows], 4) for rows in parts)
     for label in range(3):
         close(means[label], x[y == label].mean(0), 1e-10)
@@ -135,7 +135,7 @@ def test_an_absent_class_is_skipped_unless_there_is_an_anchor():
 
 def test_a_class_is_not_mixed_with_one_whose_name_starts_alike():
     x, y = np.random.default_rng(0).normal(size=(110, 3)), np.arange(110) % 11
-    before, after = (Pooled({"a": (own, y)}, 11) for own in (x, np.where(y[:, None] == 10, 5 * x, x)))
+    before, after = (Pooled({"a": (inputs, y)}, 11) for inputs in (x, np.where(y[:, None] == 10, 5 * x, x)))
     assert torch.equal(before.covariance(1), after.covariance(1))
     assert not torch.equal(before.covariance(10), after.covariance(10))
 
@@ -187,7 +187,7 @@ def test_the_local_variant_perturbs_large_classes_in_twenty_directions():
     visit = Visit(samples, stage.start({}, Key(0)), {}, {}, Key(0))
     start = stage.begin(visit)
     drawn = stage.batches(visit, start)["noise"].flatten(0, 2) @ start.carry["factors"]
-    assert [int(torch.linalg.matrix_rank(own)) for own in drawn] == [20, 20, 0]
+    assert [int(torch.linalg.matrix_rank(offsets)) for offsets in drawn] == [20, 20, 0]
     assert start.rows["eligible"].tolist() == [True] * 120 + [False] * 19
     strongest = torch.linalg.eigvalsh(samples.x[:100].T.cov(correction=0)).flip(0)[:20]
     close(start.carry["factors"][0].square().sum(1), strongest + 1e-4)

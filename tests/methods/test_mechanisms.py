@@ -37,8 +37,8 @@ ELSEWHERE = {"fedexp", "fed3r", "solo", *(part.name for family in ("main", "CLIP
 
 
 @cache
-def weights(method, from_pixels=False, **own):
-    settings = {f"method.{method}.{key}": value for key, value in own.items()}
+def weights(method, from_pixels=False, **method_settings):
+    settings = {f"method.{method}.{key}": value for key, value in method_settings.items()}
     shorter = FROM_PIXELS | {"train.rounds": 3, "train.learning_rate": 0.05, "split.sites": 3}
     model = simulate(method, (shorter if from_pixels else HIDDEN) | settings).model
     return torch.cat([model[name].flatten() for name in sorted(model) if not name.startswith("input")])
@@ -84,7 +84,7 @@ def test_ggeur_acts_on_each_host_of_the_slides_unless_there_is_nothing_to_fill(h
 @pytest.mark.parametrize("host", ["moon", "fedsam", "fedrg", "fedcorr", "fedjoint", "fed3r"])
 def test_ccvr_changes_the_last_layer_of_any_host_and_nothing_else(host):
     alone, calibrated = (simulate(name, HIDDEN) for name in (host, f"{host}+ccvr"))
-    changed = {name for name, own in alone.model.items() if not torch.equal(own, calibrated.model[name])}
+    changed = {name for name, tensor in alone.model.items() if not torch.equal(tensor, calibrated.model[name])}
     assert changed - {"class_shares"} == {"classifier.weight", "classifier.bias"}
     assert torch.equal(alone.models[-1]["classifier.weight"], calibrated.models[-2]["classifier.weight"])
 
@@ -110,7 +110,7 @@ def test_a_combination_that_does_nothing_is_warned_of(tmp_path, capsys, method, 
     study = {"methods": [method], "data": {"train": blobs()}, "split": {"sites": 3}, "train": {"rounds": 2}}
     (row,) = fedgeom.run(study | {"report": NO_REPORTS}, out=tmp_path, settings=settings)
     assert warning in capsys.readouterr().err
-    assert any(warning in own for own in fedgeom.Run(tmp_path / "runs" / row["run"]).summary["warnings"])
+    assert any(warning in text for text in fedgeom.Run(tmp_path / "runs" / row["run"]).summary["warnings"])
 
 
 @pytest.mark.parametrize("method", ["pooled", "solo"])
@@ -128,11 +128,11 @@ def test_a_combination_that_cannot_work_is_refused(tmp_path, method, message):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("method", "own"), [("fednoro", {}), ("ccvr", {"method.ccvr.calibration_epochs": 100})])
-def test_a_model_that_is_balanced_already_is_not_balanced_twice(tmp_path, method, own):
+@pytest.mark.parametrize(("method", "extra"), [("fednoro", {}), ("ccvr", {"method.ccvr.calibration_epochs": 100})])
+def test_a_model_that_is_balanced_already_is_not_balanced_twice(tmp_path, method, extra):
     data = blobs(900, classes=2, distance=1.5)
     skewed = take(data, (data["label"] == "bee") | (torch.arange(900) < 90).numpy())
-    test = fedgeom.fit([skewed], test=data, method=method, out=tmp_path, settings={"train.rounds": 20} | own).summary[
+    test = fedgeom.fit([skewed], test=data, method=method, out=tmp_path, settings={"train.rounds": 20} | extra).summary[
         "test"
     ]
     assert test["positive"] == "ant"

@@ -1,4 +1,7 @@
-"""What a user should know about the data before trusting a model of it. Each check yields warnings."""
+"""Checks for what a user should know about the data before trusting a model of it.
+
+The pipeline calls them once the data is read. Each yields warnings in full sentences, and none stops a run.
+"""
 
 from __future__ import annotations
 
@@ -21,27 +24,29 @@ _OTHER_ZERO = 3
 """So does one that is so many deviations away from it, as °F is from °C."""
 
 
-def census(holders: Mapping[str, Counter[str]]) -> str:
-    """A short table of classes by sites. Of many classes, the rarest are shown."""
-    totals = sum(holders.values(), Counter())
+def census(counts: Mapping[str, Counter[str]]) -> str:
+    """Return a short text table of the rows in each class at each site. Of many classes, the rarest are shown."""
+    totals = sum(counts.values(), Counter())
     classes = in_natural_order(sorted(in_natural_order(totals), key=lambda name: totals[name])[:_MOST_CLASSES])
-    sites = list(holders)[:_MOST_SITES]
+    sites = list(counts)[:_MOST_SITES]
     rows = [
         ["Class", *(site[:20] for site in sites)],
-        *([name[:40], *(f"{holders[site][name] or '-'}" for site in sites)] for name in classes),
-        ["All", *(str(holders[site].total()) for site in sites)],
+        *([name[:40], *(f"{counts[site][name] or '-'}" for site in sites)] for name in classes),
+        ["All", *(str(counts[site].total()) for site in sites)],
     ]
-    hidden = {"commoner classes": len(totals) - len(classes), "more sites": len(holders) - len(sites)}
+    hidden = {"commoner classes": len(totals) - len(classes), "more sites": len(counts) - len(sites)}
     note = " and ".join(f"{count:,} {what}" for what, count in hidden.items() if count)
     return columns(rows) + (f"\nNot shown: {note}." if note else "")
 
 
 def rare_classes(counts: Counter[str]) -> Iterator[str]:
+    """Warn of the classes that have too few training rows to be learnt well."""
     if rare := [name for name in in_natural_order(counts) if counts[name] < _RARE]:
         yield f"Very rare, with under {_RARE} training rows in all: {quote_names(rare)}. Expect poor recall there."
 
 
 def emptied_classes(given: np.ndarray, corrected: np.ndarray) -> Iterator[str]:
+    """Warn of the classes that are among the `given` labels but no longer among the `corrected` ones."""
     if emptied := in_natural_order(set(given) - set(corrected)):
         yield (
             f"The corrections leave no row labelled {quote_names(emptied)}, but the model keeps the class. "
@@ -50,6 +55,7 @@ def emptied_classes(given: np.ndarray, corrected: np.ndarray) -> Iterator[str]:
 
 
 def few_groups(train: Dataset) -> Iterator[str]:
+    """Warn if the group column has too few values for the audit's cross-validation."""
     groups = train.text.get("group", ())
     if 0 < (count := len(set(groups))) < _FEW_GROUPS and all(groups):
         yield (
@@ -59,6 +65,7 @@ def few_groups(train: Dataset) -> Iterator[str]:
 
 
 def skipped_rows(data: Dataset) -> Iterator[str]:
+    """Warn that rows or files could not be used, with the first of them as an example."""
     if data.skipped:
         first = data.skipped[0]
         yield (
@@ -68,22 +75,24 @@ def skipped_rows(data: Dataset) -> Iterator[str]:
 
 
 def repeats_within_sites(train: Dataset) -> Iterator[str]:
+    """Warn of rows at one site that have the same content or the same id."""
     for site, rows in _by_site(train).items():
         where = f"Site '{site}'" if site else train.origin
         ids, labels = train.text["id"][rows], train.text["label"][rows]
-        copies = [own for own in _rows_by_hash(train.hashes[rows]) if len(own) > 1]
+        copies = [same for same in _rows_by_hash(train.hashes[rows]) if len(same) > 1]
         if copies:
-            disputed = [own for own in copies if len(set(labels[own])) > 1]
+            disputed = [same for same in copies if len(set(labels[same])) > 1]
             first, second = ids[(disputed or copies)[0][:2]]
             yield (
                 f"{where} has duplicate rows, such as '{first}' and '{second}'. Extra copies: "
-                f"{sum(len(own) - 1 for own in copies):,}; sets of copies whose labels disagree: {len(disputed):,}."
+                f"{sum(len(same) - 1 for same in copies):,}; sets of copies whose labels disagree: {len(disputed):,}."
             )
         if repeats := len(ids) - len(set(ids)):
             yield f"{where} has {repeats:,} rows that repeat an id, so its audit cannot tell them apart."
 
 
 def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
+    """Warn if the held-out data repeats training rows or groups, or has new classes. `role` names it, as `test`."""
     if (copied := np.isin(held_out.hashes, train.hashes)).any():
         yield (
             f"{copied.sum():,} {role} rows are duplicates of training rows, such as "
@@ -100,16 +109,17 @@ def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
 
 
 def other_units(train: Dataset, features: Sequence[str]) -> Iterator[str]:
+    """Warn of up to three features whose typical values differ between sites as if their units did."""
     sites = _by_site(train)
     typical = np.stack([np.median(np.abs(train.x[rows]), axis=0) for rows in sites.values()])
     spread = np.max([train.x[rows].std(0) for rows in sites.values()], axis=0)
     scaled = (typical.min(0) > 0) & (typical.max(0) > _OTHER_UNITS * typical.min(0))
     apart = np.flatnonzero(scaled | ((spread > 0) & (np.ptp(typical, axis=0) > _OTHER_ZERO * spread)))
     for place in apart[:3]:
-        own, names = typical[:, place], list(sites)
+        medians, names = typical[:, place], list(sites)
         yield (
-            f"'{features[place]}' is typically {own.max():.3g} at '{names[own.argmax()]}' but {own.min():.3g} at "
-            f"'{names[own.argmin()]}'. If those are different units, convert them to one."
+            f"'{features[place]}' is typically {medians.max():.3g} at '{names[medians.argmax()]}' but "
+            f"{medians.min():.3g} at '{names[medians.argmin()]}'. If those are different units, convert them to one."
         )
 
 

@@ -1,4 +1,7 @@
-"""Class names that are probably one name: those we merge, and those we only point out."""
+"""Finds class names that are probably one name. The pipeline calls it after reading every site's labels.
+
+Names that differ only in case or spacing are merged. Likely misspellings are only pointed out.
+"""
 
 import re
 from collections import Counter
@@ -16,9 +19,10 @@ _MOST_SHOWN = 5
 def unify(
     training: Counter[str], others: Iterable[str], renames: Mapping[str, str], merge: bool, agreed: Iterable[str] = ()
 ) -> tuple[dict[str, str], list[str]]:
-    """The class that each spelling stands for, and a note of what was merged.
+    """Return the class that each spelling stands for, and a warning if any spellings were merged.
 
-    An agreed spelling wins, or else the commonest in the training data. Renames come first, and match as loosely.
+    `training` counts the spellings in the training data, and `others` are those found elsewhere. `renames` are applied
+    first. With `merge`, case and spacing are ignored, and a class takes its spelling in `agreed` or else its commonest.
     """
 
     def key(name: str) -> str:
@@ -44,13 +48,13 @@ def unify(
     return classes, [note] if merged else []
 
 
-def suspicious_names(holders: Mapping[str, Counter[str]]) -> list[str]:
-    """Warnings, given how many rows of each class each site or held-out set has."""
-    counts = sum(holders.values(), Counter())
+def suspicious_names(sources: Mapping[str, Counter[str]]) -> list[str]:
+    """Warn of likely misspellings and of cells with several labels, given the class counts of each source."""
+    counts = sum(sources.values(), Counter())
     warnings = []
     for first, second in _alike(in_natural_order(counts)):
         rarer, commoner = sorted((first, second), key=lambda name: counts[name])
-        together = any(own[first] and own[second] for own in holders.values())
+        together = any(held[first] and held[second] for held in sources.values())
         if not together or 5 * counts[rarer] <= counts[commoner] or _bare(first) == _bare(second):
             warnings.append(
                 f"'{rarer}' ({counts[rarer]:,} rows) may be a misspelling of '{commoner}' ({counts[commoner]:,})."
@@ -66,14 +70,14 @@ def suspicious_names(holders: Mapping[str, Counter[str]]) -> list[str]:
 
 
 def _alike(names: list[str]) -> Iterator[tuple[str, str]]:
-    """Pairs that differ in punctuation, in how a number is written, or by one slip of the finger."""
+    """Yield the pairs of names that differ only in punctuation, in how a number is written, or by one typing error."""
     neighbours: dict[str, list[str]] = {}
     for name in names:
         bare = _bare(name)
-        slips = [bare[:at] + bare[at + 1 :] for at, letter in enumerate(bare) if letter.isalpha()]
-        for variant in dict.fromkeys([bare, *(slips if 3 <= len(bare) <= _LONGEST_COMPARED else ())]):
+        deletions = [bare[:at] + bare[at + 1 :] for at, letter in enumerate(bare) if letter.isalpha()]
+        for variant in dict.fromkeys([bare, *(deletions if 3 <= len(bare) <= _LONGEST_COMPARED else ())]):
             neighbours.setdefault(variant, []).append(name)
-    # Many names around one stem, such as type A to type F, are a series and no slip.
+    # Many names around one stem, such as type A to type F, are a series, and not typing errors.
     yield from dict.fromkeys(
         pair for group in neighbours.values() if len(group) <= 3 for pair in combinations(group, 2)
     )

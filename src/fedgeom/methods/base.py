@@ -1,4 +1,7 @@
-"""A method is frozen settings that yield stages. An add-on rewrites the stages of any method."""
+"""The base classes of methods and add-ons, and the task that they are given.
+
+A method is a frozen settings object that returns a list of stages. An add-on rewrites the stages of any method.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -23,7 +26,7 @@ class Task:
     sites: tuple[str, ...]
     classes: tuple[str, ...]
     shape: tuple[int, ...]
-    """Of one input: a width, or an image's height, width and channels."""
+    """The shape of one input: a width, or an image's height, width and channels."""
     model: Architecture
     train: TrainSettings
     domains: tuple[str, ...] | None = None
@@ -35,35 +38,39 @@ class Task:
 
     @property
     def from_pixels(self) -> bool:
+        """Whether a network is trained on images, and not a head on embeddings or features."""
         return self.model.from_pixels
 
     @cached_property
     def hardware(self) -> Hardware:
+        """The device on which this process trains, and the optimisations that it uses there."""
         return Hardware.chosen(self.pixels) if self.from_pixels else Hardware("cpu", False, False)
 
     @cached_property
     def network(self) -> Network:
+        """The model's architecture, built for this task's inputs and classes."""
         placement = Placement(self.hardware.device, self.hardware.mixed_precision)
         return self.model.build(self.shape, len(self.classes), placement)
 
     @property
     def scaling(self) -> str:
+        """The kind of input scaling: `model.scaling`, with `auto` resolved for these inputs."""
         asked = self.model.scaling if isinstance(self.model, Head) else "auto"
         return ("per-feature" if self.mixed_units else "standard") if asked == "auto" else asked
 
     @property
     def pretraining_rounds(self) -> int:
-        """Those of Stage I. Each stage that runs keeps at least one."""
+        """The number of rounds of Stage I. If it runs, both it and the method get at least one."""
         share = self.pixels.pretrain if self.from_pixels else 0
         return min(max(1, round(share * self.train.rounds)), self.train.rounds - 1) if share else 0
 
     @property
     def rounds(self) -> int:
-        """Those that are left for the method's own stages."""
+        """The number of rounds that Stage I leaves for the method's stages."""
         return self.train.rounds - self.pretraining_rounds
 
     def divide_rounds(self, *shares: float) -> list[int]:
-        """Those rounds in these shares, and then the rest. A stage with any share keeps at least one."""
+        """Return the number of rounds for each of these shares, and then the rest. A share above 0 gets one or more."""
         if sum(shares) >= 1:
             raise InputError(
                 "A method's shares of the rounds must add up to less than 1, to leave its last stage some."
@@ -73,29 +80,33 @@ class Task:
 
     @property
     def cohort_size(self) -> int:
+        """The number of sites that take part in a round."""
         return max(1, int(self.train.fraction * len(self.sites) + 1e-9))
 
     def idle_features(self, consequence: str) -> list[str]:
-        """A caution for a method that acts on the features, if the model cannot change them."""
+        """Return a caution that ends in `consequence` if the model's features are fixed, and otherwise none."""
         cause = "a frozen backbone" if self.from_pixels else "a linear head"
         remedy = "" if self.from_pixels else ' Set model.name = "mlp".'
         return [] if self.network.learns_features else [f"{cause} has no features to move, so {consequence}.{remedy}"]
 
     def require_one_model(self) -> None:
+        """Raise an `InputError` if some of the model's tensors stay at the sites."""
         if any(role.policy == "local" for role in self.network.roles.values()):
             raise InputError("This method needs the same features at every site. Remove model.local.")
 
 
 class Part(Settings):
+    """What methods and add-ons have in common. The fields are settings, and the class variables describe it."""
+
     name: ClassVar[str]
     summary: ClassVar[str] = ""
     paper: ClassVar[str] = ""
     basis: ClassVar[Literal["official code", "description", "reconstruction", "original"]] = "original"
-    """What ours was written from."""
+    """The source from which this implementation was written."""
     needs: ClassVar[str] = ""
     from_pixels: ClassVar[bool] = True
     trains_locally: ClassVar[bool] = False
-    """On embeddings: whether `[train]` has any bearing on it."""
+    """Whether the settings of `[train]` affect it when it runs on embeddings."""
 
     def check(self, task: Task) -> None:
         """Raise an `InputError` if it cannot run in this task."""
@@ -106,23 +117,25 @@ class Part(Settings):
             )
 
     def cautions(self, task: Task) -> list[str]:
-        """Reasons why it would do nothing, or not what it is meant to, in this task."""
+        """Return warnings that it would do nothing in this task, or not what it is meant to."""
         return []
 
 
 class Method(Part):
+    """A way to train. A subclass sets `name`, declares its settings as fields, and defines `stages`."""
+
     trains_locally = True
     scales_inputs: ClassVar[bool] = True
-    """On embeddings: whether the stage that centres and scales them comes first."""
+    """Whether embeddings are centred and scaled before its stages."""
     pretrain: ClassVar[float] = 0.0
-    """From pixels: the share of the rounds that it gives to Stage I by default."""
+    """The share of the rounds that it gives to Stage I by default, when it trains from pixels."""
     train_defaults: ClassVar[Record] = {}
-    """Its own defaults for `[train]`."""
+    """The keys of `[train]` for which it has other defaults than the usual ones."""
     pools: ClassVar[bool] = False
     """Whether all sites' rows are first put at one site, as only a simulation can."""
 
     def head(self, asked: Head) -> Head:
-        """On embeddings: the head that it trains."""
+        """Return the head that it trains on embeddings, given the one that the settings ask for."""
         return asked if self.trains_locally else Head(scaling=asked.scaling)
 
     def cautions(self, task: Task) -> list[str]:
@@ -130,18 +143,21 @@ class Method(Part):
         return ["with train.restart = false no site receives the average, which it was designed for."] * isolated
 
     def passes(self, task: Task) -> float:
-        """For time estimates: about how many of FedAvg's passes over all rows its own stages are worth."""
+        """Estimate the cost of its stages, in passes of FedAvg over all rows. Only time estimates use it."""
         return task.rounds * task.train.fraction * task.train.epochs
 
     @abstractmethod
     def stages(self, task: Task) -> list[Stage]:
-        """Its own. The scaling of the inputs, any Stage I and the closing exchange are added to them."""
+        """Return the method's stages. Input scaling and any Stage I are put before them, and the closing after."""
 
 
 class AddOn(Part):
+    """A change that attaches to any method, as in `moon+ggeur`. A subclass sets `name` and defines `extend`."""
+
     def rows_after(self, rows: int, task: Task) -> int:
-        """For time estimates: about how many rows the host will train on."""
+        """Estimate how many rows the host will train on, given the number of real ones. Only time estimates use it."""
         return rows
 
     @abstractmethod
-    def extend(self, stages: list[Stage], task: Task) -> list[Stage]: ...
+    def extend(self, stages: list[Stage], task: Task) -> list[Stage]:
+        """Return the stages to run in place of the host's, which include its input scaling."""

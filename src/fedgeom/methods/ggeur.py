@@ -1,6 +1,9 @@
-"""GGEUR: pool each class's covariance, then fill every site's classes with points of that shape.
+"""GGEUR (Ma et al., "Geometric Knowledge-Guided Localized Global Distribution Alignment for Federated Learning", CVPR
+2025).
 
-It is one stage before the host's training. The new points are a view: regenerated from a key, never stored.
+The sites pool the covariance of each class. Each site then fills its classes with synthetic embeddings, drawn with that
+covariance around its own rows (Step 1) and around the class means of other domains (Step 2). It is one stage before the
+host's training. The synthetic rows are regenerated from a key whenever they are needed, and are never stored.
 """
 
 from __future__ import annotations
@@ -23,6 +26,8 @@ from fedgeom.utils.settings import Count, NonNegative, Positive
 
 
 class GGEUR(AddOn):
+    """The settings of GGEUR, an add-on that puts `Filling` before its host's training."""
+
     name = "ggeur"
     summary = "Add-on: fills each site's classes with points shaped by the pooled class covariances."
     paper = "Ma et al., CVPR 2025"
@@ -71,6 +76,8 @@ class GGEUR(AddOn):
 
 
 class Filling(Stage):
+    """Pools the class statistics in one or two exchanges, and adds the synthetic rows to later stages' samples."""
+
     name = "ggeur"
 
     def __init__(self, task: Task, settings: GGEUR) -> None:
@@ -96,9 +103,9 @@ class Filling(Stage):
         message = {"census": number == 0, "pool": number + 1 == self.length}
         if number == 0:
             return Exchange(self.task.sites, message)
-        counts = torch.stack([own["counts"] for own in state[self.name]["means"].values()])
+        counts = torch.stack([totals["counts"] for totals in state[self.name]["means"].values()])
         covering = zip(self.task.sites, moments.covering(counts, self.settings.coverage), strict=True)
-        return Exchange(self.task.sites, message, {site: {"classes": own} for site, own in covering})
+        return Exchange(self.task.sites, message, {site: {"classes": asked} for site, asked in covering})
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
         record = state[self.name] | {name: total for name, total in replies.items() if name != "pooled"}
@@ -107,7 +114,7 @@ class Filling(Stage):
         return record | {"shape": self._shape(**replies["pooled"])} if "pooled" in replies else record
 
     def _shape(self, counts: torch.Tensor, sums: torch.Tensor, products: torch.Tensor) -> torch.Tensor:
-        """For each class, a matrix that shapes standard noise; for a control, just a scale."""
+        """Return for each class the matrix that turns standard noise into offsets, or for a control one scale."""
         if self.settings.offsets == "none":
             return torch.zeros(self.classes)
         covariances = map(moments.covariance, counts.tolist(), moments.class_means(counts, sums), products)
@@ -121,7 +128,7 @@ class Filling(Stage):
         return counts if self.settings.per_class is None else (counts > 0) * self.settings.per_class
 
     def model(self, state: State) -> Tensors:
-        """Filling changes how common each class is in training."""
+        """Return the classes' shares of the training rows, which filling changes."""
         record = state[self.name]
         everywhere = self.step_two or self.settings.absent == "fill"
         counts, fillers = record["totals"]["counts"], len(self.task.sites) if everywhere else record["holders"]
@@ -133,9 +140,9 @@ class Filling(Stage):
         if self.settings.anchor == "global" or self.settings.absent == "fill":
             handout["means"] = moments.class_means(**record["totals"]).float()
         foreign: dict[str, Tensors] = {}
-        for other, own in record["means"].items() if self.step_two else ():
+        for other, totals in record["means"].items() if self.step_two else ():
             if (domain := self.domains[other]) != self.domains[site]:
-                foreign[domain] = map_leaves(torch.add, foreign[domain], own) if domain in foreign else own
+                foreign[domain] = map_leaves(torch.add, foreign[domain], totals) if domain in foreign else totals
         handout["prototypes"] = {
             str(place): {"held": sums["counts"] > 0, "means": moments.class_means(**sums).float()}
             for place, sums in enumerate(foreign.values())
@@ -166,17 +173,17 @@ class Filling(Stage):
             real["second_view"] = samples.second_view
         parts = [real]
         for label, name in enumerate(self.task.classes):
-            own = {column: values[samples.y == label] for column, values in real.items()}
-            parts += self._new_rows(own, label, handout, key.child(name))
+            members = {column: values[samples.y == label] for column, values in real.items()}
+            parts += self._new_rows(members, label, handout, key.child(name))
         rows = map_leaves(lambda *columns: torch.cat(columns), *parts)
         if samples.before_review is not None:
             added = len(rows["y"]) - len(samples)
             rows["before_review"] = torch.nn.functional.pad(samples.before_review, (0, added), value=UNREVIEWED)
         return Samples(**rows, synthetic=len(rows["y"]) - samples.real)
 
-    def _new_rows(self, own: Tensors, label: int, handout: Record, key: Key) -> list[Tensors]:
-        """One class's new rows. Each comes from the site itself or from a prototype, with equal chance."""
-        held, rng = len(own["y"]), key.child("anchors").rng()
+    def _new_rows(self, members: Tensors, label: int, handout: Record, key: Key) -> list[Tensors]:
+        """Draw one class's synthetic rows. The site's rows and each prototype are equally likely as their source."""
+        held, rng = len(members["y"]), key.child("anchors").rng()
         prototypes = [each["means"][label] for each in handout["prototypes"].values() if each["held"][label]]
         sources: list[torch.Tensor | None] = [*prototypes]
         if held:
@@ -191,9 +198,9 @@ class Filling(Stage):
         for place, count in enumerate(rng.multinomial(missing, [1 / len(sources)] * len(sources))):
             if (centre := sources[place]) is None:
                 anchors = torch.from_numpy(rng.choice(held, count, replace=count > held))
-                rows = {column: values[anchors] for column, values in own.items()}
+                rows = {column: values[anchors] for column, values in members.items()}
             else:
-                rows = dict.fromkeys(own, centre.expand(count, -1))
+                rows = dict.fromkeys(members, centre.expand(count, -1))
                 rows["y"] = torch.full((count,), label)
                 rows["groups"] = torch.from_numpy(rng.integers(2**62, size=count))
             noise = key.child("offsets", place).normal(count, self.width)

@@ -1,4 +1,4 @@
-"""A whole run's stages: preparation, a method with its add-ons, and the closing exchange."""
+"""Assembles all the stages of a run: preparation, a method with its add-ons, and the closing exchange."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,16 +15,18 @@ from fedgeom.utils.errors import InputError
 
 @dataclass(frozen=True)
 class Recipe:
-    """What a name such as `sce+ggeur` stands for."""
+    """A method and its add-ons with their settings, which is what a name such as `sce+ggeur` stands for."""
 
     host: Method
     add_ons: tuple[AddOn, ...] = ()
 
     @property
     def parts(self) -> tuple[Part, ...]:
+        """The host, followed by its add-ons."""
         return (self.host, *self.add_ons)
 
     def stages(self, task: Task) -> list[Stage]:
+        """Return every stage of the run, in order."""
         stages = [*self._preparation(task), *self.host.stages(task)]
         for add_on in self.add_ons:
             stages = add_on.extend(stages, task)
@@ -36,13 +38,15 @@ class Recipe:
         return stages
 
     def check(self, task: Task) -> None:
+        """Raise an `InputError` if the method or an add-on cannot run in this task."""
         for part in self.parts:
             part.check(task)
         self.stages(task)
 
     def cautions(self, task: Task) -> list[str]:
+        """Return the warnings of the method and its add-ons about this task, each with its name."""
         cautions = [f"{part.name}: {caution}" for part in self.parts for caution in part.cautions(task)]
-        runs = [own for own in self.stages(task) if isinstance(own, Rounds)]
+        runs = [stage for stage in self.stages(task) if isinstance(stage, Rounds)]
         if runs and (last := runs[-1].rounds_before + runs[-1].length) > task.train.rounds:
             cautions.append(f"{self.host.name}: its stages take {last} rounds, which is more than train.rounds.")
         return cautions

@@ -1,4 +1,4 @@
-"""Finding methods by name: ours, those of installed packages, and those in a user's own files."""
+"""Finds methods by name: ours, those of installed packages, and those in a user's files. Studies call it."""
 
 import inspect
 import re
@@ -72,16 +72,18 @@ PARTS = {part.name: part for family in FAMILIES.values() for part in family}
 
 @cache
 def installed() -> dict[str, str]:
-    """Where each method that a package registers is, by its name. None is imported until it is used."""
+    """Return the `module:NAME` of each method that a package registers, by name. None of them is imported."""
     from importlib.metadata import entry_points
 
     return {point.name: point.value for point in entry_points(group=ENTRY_POINTS) if point.name not in PARTS}
 
 
 class Registry:
-    def __init__(self, own: Iterable[type[Part]] = ()) -> None:
+    """The methods and add-ons that a study can name: the built-in and installed ones, and the classes in `extra`."""
+
+    def __init__(self, extra: Iterable[type[Part]] = ()) -> None:
         self._parts: dict[str, type[Part]] = dict(PARTS)
-        for part in own:
+        for part in extra:
             if self._parts.setdefault(part.name, part) is not part:
                 raise InputError(f"There is already a method named '{part.name}'. Give {part.__name__} another name.")
 
@@ -89,6 +91,7 @@ class Registry:
         return name in self._parts or name in installed()
 
     def part(self, name: str) -> type[Part]:
+        """Return the class of the method or add-on with this name, or raise an `InputError`."""
         if name.endswith(".py"):
             raise InputError(f"Name the method's class in {name} too, as FILE.py:CLASS.")
         if name not in self:
@@ -100,18 +103,18 @@ class Registry:
         return self._parts[name]
 
     def parts(self, name: str) -> tuple[type[Method], list[type[AddOn]]]:
-        """The host and add-ons in a name such as `sce+ggeur`. An add-on alone attaches to FedAvg."""
-        named: list[Any] = [self.part(own) for own in name.split("+")]
+        """Return the host and the add-ons in a name such as `sce+ggeur`. An add-on alone attaches to FedAvg."""
+        named: list[Any] = [self.part(piece) for piece in name.split("+")]
         host, *rest = [FedAvg, *named] if issubclass(named[0], AddOn) else named
         add_ons: list[Any] = [part for part in dict.fromkeys(rest) if issubclass(part, AddOn)]
         if len(add_ons) < len(rest) or not issubclass(host, Method):
-            known = ", ".join(own for own, part in self._parts.items() if issubclass(part, AddOn))
+            known = ", ".join(key for key, part in self._parts.items() if issubclass(part, AddOn))
             raise InputError(f"'{name}' is no method. Name one method, then each add-on at most once: {known}.")
         return host, add_ons
 
 
 def own_part(source: Any) -> type[Part]:
-    """A user's class, or `FILE.py:NAME` or `package.module:NAME`, checked to be a whole method or add-on."""
+    """Return a user's method or add-on, given as a class, `FILE.py:NAME` or `module:NAME`, after checking it."""
     part = load_named(source) if isinstance(source, str) else source
     if not (isinstance(part, type) and issubclass(part, Method | AddOn)):
         raise InputError(f"{source!r} is no method: it should be a subclass of fedgeom.extend.Method.")
@@ -125,4 +128,5 @@ def own_part(source: Any) -> type[Part]:
 
 
 def is_ours(part: Part) -> bool:
+    """Return whether the method or add-on is a built-in one."""
     return PARTS.get(part.name) is type(part)

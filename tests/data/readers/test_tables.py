@@ -103,11 +103,18 @@ def test_a_missing_file_does_not_take_a_namesakes_place(folder):
 
 @pytest.mark.parametrize(
     ("encoding", "names"),
-    [("cp1251", ["кошка", "собака"]), ("cp1250", ["zgniły", "świeży"]), ("cp932", ["ねこ", "いぬの写真"])],
+    [
+        ("cp1251", ["кошка", "собака"]),
+        ("cp1250", ["zgniły", "świeży"]),
+        ("cp932", ["ねこ", "いぬの写真"]),
+        ("gb18030", ["健康", "病害"]),
+        ("cp1252", ["Größe µm", "20×30 °C"]),
+        ("cp850", ["bénin", "sévère"]),
+    ],
 )
 def test_other_scripts_are_guessed_or_named(tmp_path, encoding, names):
     content = ("x,label\n" + "".join(f"{at},{names[at % 2]}\n" for at in range(20))).encode(encoding)
-    guessed, told = (read(tmp_path / "t.csv", content, encoding=own) for own in (None, encoding))
+    guessed, told = (read(tmp_path / "t.csv", content, encoding=given) for given in (None, encoding))
     assert set(guessed.text["label"]) == set(told.text["label"]) == set(names)
     assert ("data.encoding" in guessed.warnings[0], told.warnings) == (True, [])
 
@@ -146,7 +153,7 @@ def test_a_whole_number_is_one_label_in_every_form(tmp_path):
         read(tmp_path / "a.jsonl", '{"x": 0.5, "label": 1}'),
         read(write_workbook(tmp_path / "a.xlsx", only=[("x", "label"), (0.5, 1.0)])),
     ]
-    assert [own.text["label"].tolist() for own in listings] == [["1"]] * 4
+    assert [listing.text["label"].tolist() for listing in listings] == [["1"]] * 4
 
 
 NUMBERS = {

@@ -22,12 +22,12 @@ SITES = {"a": samples_of(Key(1).normal(6, 4), [0, 1, 2] * 2)}
 
 def test_fedmix_is_within_the_square_of_its_share_of_naive_mixing():
     task = task_for(SITES, 3)
-    weights = {name: 3 * own.double() for name, own in task.network.initial_weights(Key(0)).items()}
+    weights = {name: 3 * tensor.double() for name, tensor in task.network.initial_weights(Key(0)).items()}
     batch = {"x": SITES["a"].x.double(), "y": SITES["a"].y, "mask": torch.ones(6)}
     batch |= {"mean_x": Key(2).normal(1, 4).double(), "mean_y": torch.tensor([[0.2, 0.3, 0.5]])}
 
     def gap(mix, mean_x=batch["mean_x"]):
-        ours, naive = (FedMix(mix=mix, naive=own).stages(task)[1] for own in (False, True))
+        ours, naive = (FedMix(mix=mix, naive=is_naive).stages(task)[1] for is_naive in (False, True))
         return (ours.loss(weights, {}, batch | {"mean_x": mean_x})[0] - naive.loss(weights, {}, batch)[0]).abs()
 
     close(gap(0.002) / gap(0.001), 4, 0.05)
@@ -56,10 +56,10 @@ def test_fedfa_redraws_each_maps_mean_and_deviation():
     x, noise, gamma = 2 * Key(0).normal(5, 3, 4, 4) + 1, Key(1).normal(5, 2, 3), torch.tensor([[0.0, 1, 2], [3, 0, 0]])
     changed, usual = fedfa.jitter(x, noise, gamma, torch.ones(5))
     for place, statistic in enumerate((torch.mean, torch.std)):
-        own = statistic(x, (2, 3))
-        expected = own + noise[:, place] * ((1 + gamma[place]) * own.var(0)).sqrt()
+        before = statistic(x, (2, 3))
+        expected = before + noise[:, place] * ((1 + gamma[place]) * before.var(0)).sqrt()
         close(statistic(changed, (2, 3)), expected.abs() if place else expected, 1e-4)
-        close(usual[place], own.mean(0))
+        close(usual[place], before.mean(0))
 
 
 def test_fedfa_on_embeddings_adds_noise_of_the_batchs_spread_and_ignores_padding():
@@ -86,9 +86,9 @@ def test_fedfa_averages_over_the_sites_that_answered():
     sites = {name: samples_of(Key(name).normal(rows, 3), [0, 1] * (rows // 2)) for name, rows in (("a", 8), ("b", 20))}
     (stage,) = fedfa.FedFA(chance=1).stages(task_for(sites | {"absent": sites["a"]}, 2))
     state = {"train": stage.start({}, Key(0))}
-    outcomes = [stage.site_step(Visit(own, state["train"], {}, {}, Key(0))) for own in sites.values()]
+    outcomes = [stage.site_step(Visit(samples, state["train"], {}, {}, Key(0))) for samples in sites.values()]
     after = stage.apply(state, 0, map_leaves(add, *(outcome.reply for outcome in outcomes)))
-    close(after["running"]["0"], [0.01 * sum(own.x.mean(0) for own in sites.values()).numpy() / 2, [1, 1, 1]])
+    close(after["running"]["0"], [0.01 * sum(samples.x.mean(0) for samples in sites.values()).numpy() / 2, [1, 1, 1]])
 
 
 @pytest.mark.parametrize(("name", "widths"), [("resnet-small", [32, 64, 128]), ("resnet18", [64, 128, 256, 512])])
@@ -105,10 +105,12 @@ def test_fedfa_leaves_evaluation_alone():
 def test_fedgens_generated_rows_do_not_move_the_features():
     task = task_for(SITES, 3, MLP(hidden=5))
     (stage,) = FedGen().stages(task)
-    weights = {name: own.requires_grad_() for name, own in task.network.initial_weights(Key(0)).items()}
-    batch = {"x": SITES["a"].x, "y": SITES["a"].y, "mask": torch.ones(6), "echoes": Key(1).normal(6, 5)}
+    weights = {name: tensor.requires_grad_() for name, tensor in task.network.initial_weights(Key(0)).items()}
+    batch = {"x": SITES["a"].x, "y": SITES["a"].y, "mask": torch.ones(6), "same_label": Key(1).normal(6, 5)}
     batch |= {"generated": Key(2).normal(1, 32, 5), "generated_y": torch.zeros(1, 32, dtype=torch.int64)}
-    with_term, without = (stage.loss(weights, {"loss_weights": torch.tensor([own, 0])}, batch)[0] for own in (1.0, 0.0))
+    with_term, without = (
+        stage.loss(weights, {"loss_weights": torch.tensor([weight, 0])}, batch)[0] for weight in (1.0, 0.0)
+    )
     (with_term - without).backward()
     assert weights["classifier.weight"].grad.any()
     close(weights["hidden.weight"].grad, 0, 1e-7)
@@ -118,7 +120,7 @@ def test_fedgen_distils_from_the_generated_features_to_the_real_row():
     (stage,) = FedGen().stages(task_for(SITES, 2))
     weights = {"classifier.weight": torch.eye(2), "classifier.bias": torch.zeros(2)}
     batch = {"x": torch.zeros(1, 2), "y": torch.tensor([0]), "mask": torch.ones(1)}
-    batch |= {"echoes": torch.tensor([[0.75, 0.25]]).log(), "generated": batch["x"], "generated_y": batch["y"]}
+    batch |= {"same_label": torch.tensor([[0.75, 0.25]]).log(), "generated": batch["x"], "generated_y": batch["y"]}
     loss, _ = stage.loss(weights, {"loss_weights": torch.tensor([0, 1.0])}, batch)
     close(loss, math.log(2) + 0.75 * math.log(1.5) + 0.25 * math.log(0.5))
 

@@ -19,7 +19,9 @@ X = torch.tensor(blobs()["embedding"])
 
 @pytest.fixture
 def on_clip(clip):
-    return lambda method, data=None, **own: simulate(method, {"encoder.name": str(clip), "train.rounds": 2} | own, data)
+    return lambda method, data=None, **settings: simulate(
+        method, {"encoder.name": str(clip), "train.rounds": 2} | settings, data
+    )
 
 
 def logits_of(done, x=X):
@@ -47,21 +49,21 @@ def test_zero_shot_ignores_the_split_the_rounds_and_the_scale_and_follows_the_na
 
 def test_several_prompts_are_averaged_as_unit_vectors(on_clip):
     first, second, both = (
-        on_clip("zeroshot", **{"method.zeroshot.prompts": own}).model["classifier.weight"]
-        for own in (["a {}"], ["{} here"], ["a {}", "{} here"])
+        on_clip("zeroshot", **{"method.zeroshot.prompts": prompts}).model["classifier.weight"]
+        for prompts in (["a {}"], ["{} here"], ["a {}", "{} here"])
     )
     close(both, torch.nn.functional.normalize(first + second) * first.norm(dim=1, keepdim=True))
 
 
 def test_fedclip_with_an_even_gate_is_zero_shot_and_sends_the_gate_alone(on_clip):
     done = on_clip("fedclip")
-    even = {name: 0 * own for name, own in done.model.items() if name.startswith("gate.second")}
+    even = {name: 0 * tensor for name, tensor in done.model.items() if name.startswith("gate.second")}
     zero_shot = logits_of(on_clip("zeroshot", **{"method.zeroshot.prompts": ["a picture of a {}"]}))
     close(done.stages[0].task.network.scores(done.model | even, X), zero_shot)
     assert not torch.allclose(logits_of(done), zero_shot, atol=1e-3)
     assert not torch.equal(done.models[0]["gate.first.weight"], done.models[1]["gate.first.weight"])
     sent = done.messages("train")[0][1].reply["weights"]
-    assert sum(own.numel() for own in sent.values()) == 2 * (8 * 8 + 8)
+    assert sum(tensor.numel() for tensor in sent.values()) == 2 * (8 * 8 + 8)
     assert (done.stages[1].task.train.learning_rate, done.stages[1].task.train.weight_decay) == (5e-5, 0.2)
 
 
@@ -71,20 +73,20 @@ def test_fedclips_loss_is_in_batch_so_one_class_costs_at_least_the_log_of_its_si
     assert done.stages[1].loss(done.model, {}, batch)[0] >= math.log(8)
     batch |= {"y": torch.arange(8) % 4, "mask": (torch.arange(8) < 6).float()}
     pairs = logits_of(done, X[:6])[:, batch["y"][:6]]
-    expected = sum(torch.nn.functional.cross_entropy(own, torch.arange(6)) for own in (pairs, pairs.T)) / 2
+    expected = sum(torch.nn.functional.cross_entropy(logits, torch.arange(6)) for logits in (pairs, pairs.T)) / 2
     close(done.stages[1].loss(done.model, {}, batch)[0], expected)
 
 
 def test_fedtpgs_prompt_follows_the_set_of_classes_and_clip_never_moves(on_clip):
     tower = on_clip("zeroshot").stages[0].tower
-    before = {name: own.clone() for name, own in tower.model.state_dict().items()}
+    before = {name: tensor.clone() for name, tensor in tower.model.state_dict().items()}
     done = on_clip("fedtpg")
     assert same(dict(tower.model.state_dict()), before)
     generator, names = done.state["train"]["weights"], Key(0).normal(4, 8)
     close(prompt(generator, names.flip(0)), prompt(generator, names))
     assert not torch.allclose(prompt(generator, names[:3]), prompt(generator, names), atol=1e-3)
     fewer = on_clip("fedtpg", blobs(classes=2)).state["train"]["weights"]
-    assert [own.shape for own in fewer.values()] == [own.shape for own in generator.values()]
+    assert [tensor.shape for tensor in fewer.values()] == [tensor.shape for tensor in generator.values()]
     assert not torch.equal(done.models[0]["classifier.weight"], done.models[1]["classifier.weight"])
     assert done.memory("site-0")["train"]["visits"] == 2
 
@@ -93,7 +95,7 @@ def test_fedtpg_at_a_site_reads_only_the_names_of_its_own_classes(on_clip):
     done = on_clip("fedtpg", **{"train.rounds": 1})
     weights, held = done.state["train"]["weights"] | done.state["texts"], torch.tensor([0, 1])
     others = torch.cat([weights["classifier.weight"][:2], Key(0).normal(2, 8)])
-    close(*(done.stages[1].directions(own, held) for own in (weights, weights | {"classifier.weight": others})))
+    close(*(done.stages[1].directions(model, held) for model in (weights, weights | {"classifier.weight": others})))
 
 
 def test_a_context_of_real_words_gives_what_the_words_would(on_clip):

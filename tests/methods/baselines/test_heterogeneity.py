@@ -19,11 +19,11 @@ BOWLS = {"a": samples_of([[0.5, 0]], [0]), "b": samples_of([[2, 1]], [0])}
 PLAIN = {"rounds": 3, "epochs": 10, "learning_rate": 0.1, "momentum": 0, "weight_decay": 0}
 
 
-def on_bowls(method, own=None, sites=BOWLS, start=(0.0,), stack=False, **train):
+def on_bowls(method, settings=None, sites=BOWLS, start=(0.0,), stack=False, **train):
     """The method's real stages, with one weight `w` and a bowl for the loss."""
     task = task_for(sites, 1, MLP(), **PLAIN | train)  # A stack of linear heads would bypass `loss`.
     task.network.roles, task.network.initial_weights = {}, lambda key: {"w": torch.tensor(start)}
-    stages = PARTS[method](**own or {}).stages(task)
+    stages = PARTS[method](**settings or {}).stages(task)
     for stage in stages:
         stage.loss = lambda weights, carry, batch: (
             (batch["x"][0, 0] * (weights["w"] - batch["x"][0, 1:]).square()).sum(),
@@ -38,7 +38,7 @@ def iterates(done):
 
 
 @pytest.mark.parametrize(
-    ("method", "own", "rounds", "expected"),
+    ("method", "settings", "rounds", "expected"),
     [
         ("fedavg", {}, 12, [0.496977, 0.585122, 0.600755, 0.604126]),
         ("fedprox", {}, 12, [0.482473, 0.582743, 0.603581, 0.609048]),
@@ -49,11 +49,11 @@ def iterates(done):
         ("fedopt", {}, 200, [0.098028, 0.229593, 0.379678, 0.604126]),
     ],
 )
-def test_worked_trajectories(method, own, rounds, expected):
-    path = torch.cat(iterates(on_bowls(method, own, rounds=rounds)))
+def test_worked_trajectories(method, settings, rounds, expected):
+    path = torch.cat(iterates(on_bowls(method, settings, rounds=rounds)))
     close(path[:3], expected[:3])
     close(path[-1], expected[-1], 3e-5)
-    close(torch.cat(iterates(on_bowls(method, own, stack=True))), expected[:3])
+    close(torch.cat(iterates(on_bowls(method, settings, stack=True))), expected[:3])
 
 
 def test_fedprox_with_a_stronger_spring_and_with_one_step():
@@ -65,11 +65,11 @@ def test_moons_loss():
     close(moon.contrast(torch.tensor(1.0), torch.tensor(0.0), 0.5), 0.126928)
     close(moon.contrast(torch.tensor(0.3), torch.tensor(0.3), 0.5), math.log(2))
     (stage,) = moon.MOON().stages(task_for(BOWLS, 2))
-    own, previous = (
+    current, previous = (
         {"classifier.weight": w, "classifier.bias": torch.zeros(2)} for w in (torch.eye(2), 1 - torch.eye(2))
     )
     batch = {"x": torch.tensor([[1.0, 0]]), "y": torch.tensor([0]), "mask": torch.ones(1)}
-    close(stage.loss(own, {"global": own, "previous": previous}, batch)[0], math.log(1 + 1 / math.e) + 0.126928)
+    close(stage.loss(current, {"global": current, "previous": previous}, batch)[0], math.log(1 + 1 / math.e) + 0.126928)
 
 
 def test_moon_keeps_the_sites_own_model_with_its_statistics_and_acts_on_a_linear_head():
@@ -109,10 +109,10 @@ def test_feddisco_falls_back_on_sizes_where_every_weight_is_zero():
     close([reply["share"] for _, (reply, _) in done.messages("train")], [0.75, 0.25])
 
 
-@pytest.mark.parametrize(("own", "start", "end"), [({}, 1, 0.78), ({"adaptive": True, "eta": 0.2}, 2, 1.556)])
-def test_one_sharpness_aware_step(own, start, end):
+@pytest.mark.parametrize(("settings", "start", "end"), [({}, 1, 0.78), ({"adaptive": True, "eta": 0.2}, 2, 1.556)])
+def test_one_sharpness_aware_step(settings, start, end):
     square = {"a": samples_of([[1, 0]], [0])}
-    close(on_bowls("fedsam", own, square, (float(start),), rounds=1, epochs=1).model["w"], end)
+    close(on_bowls("fedsam", settings, square, (float(start),), rounds=1, epochs=1).model["w"], end)
 
 
 def test_swa_is_evaluated_and_never_broadcast():
@@ -153,9 +153,9 @@ def test_scaffolds_control_is_the_weighted_mean_of_all_sites_under_partial_parti
     sites = BOWLS | {"c": samples_of([[1, 3]] * 2, [0, 0])}
     for rounds in (1, 2, 5):
         done = on_bowls("scaffold", sites=sites, rounds=rounds, fraction=0.7)
-        own = [done.engine.memory(site, done.ledger.sites[site]).get("train", {}) for site in sites]
+        memories = [done.engine.memory(site, done.ledger.sites[site]).get("train", {}) for site in sites]
         controls = [
-            len(samples) * kept["control"]["w"] for samples, kept in zip(sites.values(), own, strict=True) if kept
+            len(samples) * kept["control"]["w"] for samples, kept in zip(sites.values(), memories, strict=True) if kept
         ]
         close(done.state["train"]["control"]["w"], sum(controls) / 4)
 
@@ -195,15 +195,15 @@ def test_running_statistics_get_a_plain_average(method):
     close(done.state["train"]["weights"]["backbone.1.running_var"], mean)
 
 
-def prototype_stage(**own):
+def prototype_stage(**settings):
     sites = {"a": samples_of(torch.ones(2, 3), [0, 1])}
-    return PARTS["fedproto"](**own).stages(task_for(sites, 2, MLP(hidden=2)))[0]
+    return PARTS["fedproto"](**settings).stages(task_for(sites, 2, MLP(hidden=2)))[0]
 
 
 def test_fedprotos_penalty_is_a_mean_over_rows_and_dimensions_and_moves_the_features_alone():
     weights = {"hidden.weight": torch.eye(2, 3), "hidden.bias": torch.zeros(2)}
     weights |= {"classifier.weight": torch.zeros(2, 2), "classifier.bias": torch.zeros(2)}
-    weights = {name: own.requires_grad_() for name, own in weights.items()}
+    weights = {name: tensor.requires_grad_() for name, tensor in weights.items()}
     carry = {"prototypes": torch.tensor([[3.0, 1], [9, 9]]), "known": torch.tensor([1.0, 0])}
     batch = {"x": torch.ones(2, 3), "y": torch.tensor([0, 1]), "mask": torch.ones(2)}
     penalty = (
@@ -259,20 +259,22 @@ def test_solo_trains_as_fedavg_does_without_restarts():
     assert same(solo.memory("site-0")["train"]["own"], isolated.memory("site-0")["train"]["weights"])
 
 
-@pytest.mark.parametrize("own", [{}, {"ridge": 0, "bias": False, "normalise": False}, {"gaussian": True, "ridge": 0}])
-def test_a_closed_form_equals_the_centralised_fit_for_any_split(own):
+@pytest.mark.parametrize(
+    "settings", [{}, {"ridge": 0, "bias": False, "normalise": False}, {"gaussian": True, "ridge": 0}]
+)
+def test_a_closed_form_equals_the_centralised_fit_for_any_split(settings):
     data = blobs(120, classes=3)
     x, labels = data["embedding"].astype(float), np.eye(3)[np.unique(data["label"], return_inverse=True)[1]]
-    if own.get("gaussian"):
+    if settings.get("gaussian"):
         means = labels.T @ x / 40
         weight = np.linalg.solve(np.cov(x.T), means.T).T
         expected = np.c_[weight, np.log(1 / 3) - (weight * means).sum(1) / 2]
-    elif own:
+    elif settings:
         expected = np.c_[np.linalg.lstsq(x, labels, rcond=None)[0].T, np.zeros(3)]
     else:
         rows = np.c_[x, np.ones(120)]
         expected = np.linalg.solve(rows.T @ rows + 0.01 * np.eye(9), rows.T @ labels).T
         expected /= np.linalg.norm(expected[:, :-1], axis=1, keepdims=True)
     for split in ({"sites": 1}, {"kind": "dirichlet", "sites": 7, "alpha": 0.5, "min_rows": 1}):
-        model = simulate("fed3r", {"split": split, "noise": {}, "method.fed3r": own}, data).model
+        model = simulate("fed3r", {"split": split, "noise": {}, "method.fed3r": settings}, data).model
         close(torch.cat([model["classifier.weight"], model["classifier.bias"][:, None]], 1), expected, 2e-6)

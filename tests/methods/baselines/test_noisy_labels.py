@@ -10,7 +10,7 @@ from helpers import blobs, build, close, rows_of, run_stages, same, samples_of, 
 
 import fedgeom
 from fedgeom.core.random import Key
-from fedgeom.core.stage import Visit
+from fedgeom.core.stage import StageRecords, Visit
 from fedgeom.methods.baselines import fedcorr, fedrom
 from fedgeom.methods.baselines.fedclean import FedClean, gain_of
 from fedgeom.methods.baselines.fedcni import FedCNI, clean_partners
@@ -18,7 +18,7 @@ from fedgeom.methods.baselines.fedelc import FedELC
 from fedgeom.methods.baselines.fedlsr import FedLSR
 from fedgeom.methods.baselines.fednoro import FedNoRo
 from fedgeom.methods.stages import site_detection
-from fedgeom.methods.stages.edited_labels import EditedRounds
+from fedgeom.methods.stages.edited_labels import EditedRounds, Relabelling
 from fedgeom.outputs.audit_csv import COLUMNS
 from fedgeom.train.learner import Local
 from fedgeom.train.mixup import mixed, mixed_losses
@@ -41,14 +41,15 @@ def batch_of(logits, y, **others):
 
 
 def visit_of(x, y, message=None, memory=None):
-    return Visit(samples_of(x, y), message or {}, memory or {}, {}, Key(0))
+    editors = [Relabelling(None, name, None) for name in memory or ()]
+    return Visit(samples_of(x, y), message or {}, StageRecords(editors, memory or {}), {}, Key(0))
 
 
 def half_noisy():
     """Three clean sites, and two at which half the labels are shifted. Returns them, and their true labels."""
     data = blobs(600)
     sites = {name: take(data, slice(place, None, 5)) for place, name in enumerate(("a", "b", "c", "x", "y"))}
-    truth = {name: own["label"].copy() for name, own in sites.items()}
+    truth = {name: columns["label"].copy() for name, columns in sites.items()}
     for name in "xy":
         sites[name]["label"] = np.r_[np.roll(truth[name][:60], 1), truth[name][60:]]
     return sites, truth
@@ -63,7 +64,7 @@ FIRST, SECOND = torch.tensor([[0.7, 0.2, 0.1]]).log(), torch.tensor([[0.5, 0.3, 
 
 
 @pytest.mark.parametrize(
-    ("own", "ramp", "expected"),
+    ("settings", "ramp", "expected"),
     [
         ({}, 1, 1.325764),
         ({"consistency": "js"}, 1, 1.280860),
@@ -73,8 +74,8 @@ FIRST, SECOND = torch.tensor([[0.7, 0.2, 0.1]]).log(), torch.tensor([[0.5, 0.3, 
         ({"double_softmax": False, "entropy_weight": 0}, 0, 0.211970),
     ],
 )
-def test_fedlsrs_loss(own, ramp, expected):
-    close(FedLSR(**own).losses(FIRST, SECOND, torch.tensor([0]), ONE / 2, ramp * ONE), [expected])
+def test_fedlsrs_loss(settings, ramp, expected):
+    close(FedLSR(**settings).losses(FIRST, SECOND, torch.tensor([0]), ONE / 2, ramp * ONE), [expected])
 
 
 def test_fedlsrs_fit_is_bounded_and_its_consistency_ramps_up():
@@ -95,7 +96,7 @@ def test_fednoros_losses():
 
 
 def test_fednoro_masks_a_label_that_the_site_lacks():
-    weights = {name: own.requires_grad_() for name, own in identity(3).items()}
+    weights = {name: tensor.requires_grad_() for name, tensor in identity(3).items()}
     teacher = identity(3) | {"classifier.bias": torch.tensor([0.8, 0, 0])}
     carry = {"shares": torch.tensor([0.75, 0.25, 0]), "teacher": teacher}
     loss = FedNoRo().stages(task_of(3))[2].loss(weights, carry, batch_of([[0, 0, 0]], [1], taught=ONE))[0]
@@ -132,9 +133,9 @@ def test_the_distance_aware_average(noisy, expected):
 def test_fednoro_finds_the_noisy_sites_and_distils_there_alone():
     taught, untaught = (
         on_half_noisy(
-            "fednoro", **{"method.fednoro": {"warm_up": 0.5, "distillation": own, "ramp": 0}, "train.rounds": 6}
+            "fednoro", **{"method.fednoro": {"warm_up": 0.5, "distillation": weight, "ramp": 0}, "train.rounds": 6}
         )
-        for own in (0.8, 0)
+        for weight in (0.8, 0)
     )
     assert taught.state["detection"]["noisy"] == ["x", "y"]
     pairs = zip(taught.messages("robust")[:5], untaught.messages("robust"), strict=False)
@@ -201,7 +202,7 @@ def test_fedcorrs_penalty(squared, expected):
 
     def penalty(bias):
         weights = identity(2) | {"classifier.bias": bias}
-        pulled, free = (sweeps.loss(weights, start.carry, batch | {"pulled": own * ONE})[0] for own in (1, 0))
+        pulled, free = (sweeps.loss(weights, start.carry, batch | {"pulled": on * ONE})[0] for on in (1, 0))
         return pulled - free
 
     close(penalty(torch.tensor([3.0, 4])), expected)
@@ -211,7 +212,7 @@ def test_fedcorrs_penalty(squared, expected):
 def test_a_sweep_flags_the_sites_of_high_dimension():
     sweeps = fedcorr.FedCorr().stages(task_for(dict.fromkeys("abc", samples_of([[0]], [0])), 2))[0]
     state = {"sweeps": {"weights": {}, "server": {"dimension": {"a": 1.0, "b": 4.0, "c": 1.2}}}}
-    assert [own["flagged"] for own in sweeps.plan(state, 3, Key(0)).private.values()] == [False, True, False]
+    assert [message["flagged"] for message in sweeps.plan(state, 3, Key(0)).private.values()] == [False, True, False]
 
 
 def test_a_sweep_edits_at_most_half_the_suspect_rows_and_none_at_an_unflagged_site():
@@ -269,7 +270,7 @@ def test_only_active_rows_are_trained_on_and_counted():
 
 
 def test_fedcleans_active_rows_only_grow_and_never_change_again():
-    assert [own.length for own in FedClean().stages(task_of(2, rounds=500))] == [1, 100, 1, 200, 1, 200]
+    assert [stage.length for stage in FedClean().stages(task_of(2, rounds=500))] == [1, 100, 1, 200, 1, 200]
     done = on_half_noisy("fedclean", **{"method.fedclean.private_epochs": 9})
     private, first, second = (
         done.memory("x")[name]["labels"] for name in ("private", "first correction", "second correction")
@@ -283,10 +284,10 @@ def test_fedcleans_active_rows_only_grow_and_never_change_again():
 def test_fedcni_flags_by_features_alone_and_spares_small_classes():
     (stage,) = FedCNI().stages(task_of(2))
     h = torch.tensor([[1.0, 0], [1, 0], [0, 1]])
-    few = stage.examine(h, torch.zeros(3, dtype=torch.int64))
+    few = stage.detect(h, torch.zeros(3, dtype=torch.int64))
     close(few.prototypes[0], [0.894427, 0.447214])
     close(few.p_clean, 1)
-    many = stage.examine(h.repeat(5, 1), torch.zeros(15, dtype=torch.int64))
+    many = stage.detect(h.repeat(5, 1), torch.zeros(15, dtype=torch.int64))
     assert (many.p_clean < 0.5).tolist() == [False, False, True] * 5
     close(many.prototypes, [[1, 0], [0, 0]])
 
@@ -300,8 +301,8 @@ def test_fedcni_trains_a_suspect_row_under_its_nearest_prototypes_label():
 
 def test_fedcnis_curriculum_and_weights():
     (stage,) = FedCNI().stages(task_of(2, rounds=500))
-    belief = torch.tensor([[0.9, 0.1]] * 4 + [[0.1, 0.9]] * 3 + [[0.9, 0.1]] * 3)
-    close(stage.bars(belief, torch.tensor([0] * 5 + [1] * 5), torch.full((2,), 0.5)), [0.5, 0.25])
+    posterior = torch.tensor([[0.9, 0.1]] * 4 + [[0.1, 0.9]] * 3 + [[0.9, 0.1]] * 3)
+    close(stage.thresholds(posterior, torch.tensor([0] * 5 + [1] * 5), torch.full((2,), 0.5)), [0.5, 0.25])
     for number, expected in ((74, [100, 100]), (75, [90, 30])):
         visit = visit_of(torch.zeros(100, 2), [0] * 100, stage.broadcast({"train": {}}, number))
         close([stage.share(visit, Local({}, {"clean": torch.arange(100) < clean})) for clean in (90, 30)], expected)
@@ -328,9 +329,9 @@ def test_fedroms_pull_is_on_the_unreliable_rows_alone_and_spares_the_last_layer(
     (stage,) = fedrom.FedROM().stages(task_of(2))
     x = torch.tensor([[9.0, 0]] * 3 + [[0, 9]] * 3 + [[21, 28], [12, 5]])
     batch = batch_of(x, [0, 0, 0, 1, 1, 1, 0, 1], goes_on=0 * ONE, certain=torch.zeros(8, dtype=torch.bool))
-    weights = {name: own.requires_grad_() for name, own in identity(2).items()}
+    weights = {name: tensor.requires_grad_() for name, tensor in identity(2).items()}
     (pulled, after), (free, _) = (
-        stage.loss(weights, {"sums": torch.ones(2, 2), "pull": own}, batch) for own in (0.5, 0)
+        stage.loss(weights, {"sums": torch.ones(2, 2), "pull": weight}, batch) for weight in (0.5, 0)
     )
     close(pulled - free, 0.069231)
     close(after["sums"], [[27, 0], [0, 27]])

@@ -1,4 +1,4 @@
-"""A table's cells as text or as vectors, checked once, with errors that name the row."""
+"""Reads a table's column as text or as vectors, with errors that name the row."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BLOCK_ROWS = 8192
 
 
 def texts(table: Table, name: str, rows: int) -> np.ndarray:
-    """Empty cells become "". A whole number reads the same however the file stores it."""
+    """Return a column's first `rows` cells as text, with "" if empty. A whole number has no decimals in any format."""
     cells = table.cells(name, rows)
     found = np.empty(rows, object)
     for row, cell in enumerate(cells):
@@ -40,6 +40,7 @@ def _text(value: Any) -> str:
 
 
 def vectors(table: Table, name: str, rows: int) -> np.ndarray:
+    """Return a column of lists of numbers as a finite float32 matrix, shaped (rows, width)."""
     matrix = _piece_by_piece(table, name, rows)
     matrix = _whole(table, name, rows) if matrix is None else matrix
     finite = np.concatenate([np.isfinite(matrix[at : at + _BLOCK_ROWS]).all(1) for at in range(0, rows, _BLOCK_ROWS)])
@@ -53,7 +54,7 @@ def vectors(table: Table, name: str, rows: int) -> np.ndarray:
 
 
 def _piece_by_piece(table: Table, name: str, rows: int) -> np.ndarray | None:
-    """None unless every piece is a matrix of numbers, all of one width. It need not fit in memory."""
+    """Read a column that need not fit in memory, or return None unless its pieces are matrices of one width."""
     matrix, filled = None, 0
     for piece in table.pieces(name, rows):
         if not (isinstance(piece, np.ndarray) and piece.ndim == 2 and piece.size and piece.dtype.kind in "fiu"):
@@ -86,7 +87,7 @@ def _whole(table: Table, name: str, rows: int) -> np.ndarray:
 
 
 def single_precision(values: np.ndarray) -> np.ndarray:
-    """A number too large becomes infinite, for the caller to report."""
+    """Return the values as float32. A number that is too large becomes infinite, for the caller to report."""
     with np.errstate(over="ignore"):
         return np.array(values, np.float32, order="C")
 

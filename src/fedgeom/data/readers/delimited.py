@@ -1,4 +1,4 @@
-"""CSV and its kin, with any common separator."""
+"""Reads CSV and TSV files, with any common separator. `formats.open_table` calls it."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from fedgeom.utils.spreadsheet import restore
 
 _SEPARATORS = "\t;,|"
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
-"""How exports keep Excel from turning 007 into 7."""
+"""Exports write a cell in this form to keep Excel from turning 007 into 7."""
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**24))  # A wide embedding, written out, is over the usual limit.
 
 
 class Delimited(Grid):
+    """A text file of separated values. Unless it declares its separator, the one that fits best is used."""
+
     def __init__(self, path: Path, expected: Collection[str], encoding: str | None) -> None:
         text, self.warnings = read_text(path, encoding)
         if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
@@ -56,7 +58,7 @@ def _unwrapped(cell: str) -> str:
 
 
 def _fitness(path: Path, text: str, separator: str, expected: Collection[str]) -> tuple[bool, bool, float, int]:
-    """The right separator gives a header with a known name, and lines as long as it."""
+    """Rank a separator. The right one gives a header with a known name, and lines as long as that header."""
     top: list[Line] = []
     with suppress(InputError):
         top.extend(islice((line for line in _lines(path, text[: 2**22], separator) if line.filled), TOP_LINES))

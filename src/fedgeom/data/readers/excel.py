@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads Excel workbooks. `formats.open_table` calls it."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ class Shown(float):
 
 
 def open_workbook(path: Path, expected: Collection[str], sheet_name: str | None) -> Grid:
+    """Return the table on the named sheet, or else on the one sheet whose header has an `expected` name."""
     try:
         with zipfile.ZipFile(path) as archive:
             limits.require_unpacked(archive, limits.XLSX_BYTES)

@@ -20,9 +20,11 @@ _IDENTIFIER = re.compile(r".*[a-z](ID|Id)|(?i:(.*[ _-])?id|index|no\.|nr\.?|#|un
 
 @dataclass(frozen=True)
 class Vectors:
+    """Inputs that a source already holds as numbers: embeddings, or a table's features."""
+
     views: Sequence[np.ndarray]
     hashes: np.ndarray | None = None
-    """Of the images behind the embeddings, where the file records them."""
+    """The hashes of the images behind the embeddings, if the file records them."""
     features: tuple[str, ...] | None = None
     """The columns' plain names, or None for embeddings."""
     provenance: Mapping[str, Any] | None = None
@@ -32,13 +34,13 @@ class Vectors:
 
 
 def read_features(table: Table, rows: int, options: ReadOptions, names: Sequence[str]) -> Vectors:
-    """In the order of their names, so that every site's columns line up."""
+    """Read the numeric columns among `names`, in the order of their names so that every site's columns line up."""
     ordered = in_natural_order(plain(_required(table, name)) for name in names)
-    columns = {own: table.cells(own, rows) for own in (_required(table, name) for name in ordered)}
+    columns = {found: table.cells(found, rows) for found in (_required(table, name) for name in ordered)}
     left_out = []
     if options.feature_columns is None:
-        left_out = [n for n, own in columns.items() if _IDENTIFIER.fullmatch(n.strip()) or not is_numeric(own)]
-        columns = {name: own for name, own in columns.items() if name not in left_out}
+        left_out = [name for name in columns if _IDENTIFIER.fullmatch(name.strip()) or not is_numeric(columns[name])]
+        columns = {name: values for name, values in columns.items() if name not in left_out}
     if not columns:
         raise InputError(
             f"{table.origin} has nothing to learn from among {quote_names(table.names, most=12)}. It needs a column "

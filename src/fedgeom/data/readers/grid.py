@@ -1,4 +1,7 @@
-"""A spreadsheet's grid of cells as a table: below any title, without empty or repeated header rows."""
+"""Finds the table in a spreadsheet's grid of cells, for the readers of CSV files and workbooks.
+
+Title lines above the header are passed over, and so are empty lines and repeats of the header.
+"""
 
 from __future__ import annotations
 
@@ -13,23 +16,27 @@ from fedgeom.data.readers.table import Columns, plain
 from fedgeom.utils.errors import InputError
 
 TOP_LINES = 60
-"""The header is looked for among so many lines that are not empty."""
+"""The header is looked for among this many lines, not counting empty ones."""
 
 
 class Line(NamedTuple):
+    """One line of a file or sheet, with its number counted from 1."""
+
     number: int
     cells: Sequence[Any]
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not empty."""
         return sum(not _is_empty(cell) for cell in self.cells)
 
     def naming(self, expected: Collection[str]) -> int:
+        """Return how many of the cells are `expected` column names."""
         return sum(isinstance(cell, str) and plain(cell) in expected for cell in self.cells)
 
 
 def find_header(top: Sequence[Line], expected: Collection[str]) -> int:
-    """The line that names the most expected columns or, failing that, the first as wide as the data."""
+    """Return the index of the line that names the most expected columns, or else of the first as wide as the data."""
     usual = Counter(line.filled for line in top).most_common(1)[0][0]
     naming = [at for at, line in enumerate(top) if line.naming(expected) and 2 * line.filled > usual]
     as_wide = next(at for at, line in enumerate(top) if line.filled >= usual)
@@ -37,8 +44,10 @@ def find_header(top: Sequence[Line], expected: Collection[str]) -> int:
 
 
 class Grid(Columns):
+    """The columns below a grid's header."""
+
     def __init__(self, origin: str, lines: Iterable[Line], expected: Collection[str]) -> None:
-        """`expected` are plain names, of which the header probably has one."""
+        """`expected` are the plain names of columns, of which the header probably has one."""
         filled = (line for line in lines if not all(map(_is_empty, line.cells)))
         top = list(islice(filled, TOP_LINES))
         if not top:
@@ -68,7 +77,7 @@ class Grid(Columns):
         self.names = [names[at] for at in columns]  # With repeats, which `find` refuses.
 
     def _overflows(self, origin: str, line: Line, width: int) -> None:
-        """Cells to the right of the header. In a workbook they are notes, and shift nothing."""
+        """Handle a line with cells to the right of the header. In a workbook they are notes, and are ignored."""
 
 
 def _is_empty(cell: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: with a decimal point or comma, and with thousands set apart."""
+"""Parses numbers as people write them: with a decimal point or comma, and with separators between thousands."""
 
 from __future__ import annotations
 
@@ -23,24 +23,27 @@ _PLAINER = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009":
 
 
 def is_numeric(cells: Sequence[Any]) -> bool:
-    """Whether a column is meant to hold numbers: most of what it holds is one."""
+    """Return whether a column is meant to hold numbers, which is so if most of its filled cells do."""
     sample = [cell for cell in cells[:: max(1, len(cells) // 200)] if not _is_missing(cell)]
     return 2 * sum(any(_number(cell, mark) is not None for mark in _MARKS) for cell in sample) > len(sample)
 
 
 def numbers(table: Table, columns: Mapping[str, Sequence[Any]], decimal: str | None) -> np.ndarray:
-    """The columns as a matrix, with NaN for an empty cell."""
+    """Return the columns as a matrix, with NaN for an empty cell.
+
+    `decimal` is `point`, `comma` or None. It settles a column that can be read both ways, as do the other columns.
+    """
     readings = {name: _readings(table, name, cells) for name, cells in columns.items()}
-    evident = {next(iter(own)) for own in readings.values() if len(own) == 1}
+    evident = {next(iter(by_mark)) for by_mark in readings.values() if len(by_mark) == 1}
     usual = decimal or (next(iter(evident)) if len(evident) == 1 else None)
     matrix = np.empty((len(next(iter(columns.values()))), len(columns)))
-    for place, (name, own) in enumerate(readings.items()):
-        matrix[:, place] = _choose(table, name, columns[name], own, usual)
+    for place, (name, by_mark) in enumerate(readings.items()):
+        matrix[:, place] = _choose(table, name, columns[name], by_mark, usual)
     return matrix
 
 
 def _readings(table: Table, name: str, cells: Sequence[Any]) -> dict[str, np.ndarray]:
-    """The column under each decimal mark that fits all of its cells."""
+    """Return the column's values under each decimal mark that fits all of its cells."""
     with suppress(ValueError, TypeError, OverflowError):
         quick = np.array(cells, np.float64).reshape(len(cells))
         if not any(isinstance(cell, str) and "." in cell for cell in cells):
@@ -48,9 +51,9 @@ def _readings(table: Table, name: str, cells: Sequence[Any]) -> dict[str, np.nda
         if not all(_number(cell, "comma") is not None for cell in cells):
             return {"point": quick}
     values = {mark: [_number(cell, mark) for cell in cells] for mark in _MARKS}
-    if fitting := {mark: np.array(own) for mark, own in values.items() if None not in own}:
+    if fitting := {mark: np.array(parsed) for mark, parsed in values.items() if None not in parsed}:
         return fitting
-    row = min(values.values(), key=lambda own: own.count(None)).index(None)
+    row = min(values.values(), key=lambda parsed: parsed.count(None)).index(None)
     raise InputError(
         f"{table.place(row)}: '{name}' is '{cells[row]}', which is not a number like the column's others. "
         "Correct it, remove the row, or list the column in data.ignore_columns."

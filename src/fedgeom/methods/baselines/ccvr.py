@@ -1,4 +1,9 @@
-"""CCVR: after any method, the last layer is trained again on virtual features, as many for every class."""
+"""CCVR (Luo et al., "No Fear of Heterogeneity: Classifier Calibration for Federated Learning with Non-IID Data",
+NeurIPS 2021).
+
+After the host method has finished, the sites pool the mean and covariance of each class's features. The coordinator
+draws equally many virtual features for every class from those Gaussians, and trains the last layer again on them.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +29,8 @@ from fedgeom.utils.settings import Count
 
 
 class CCVR(AddOn):
+    """The settings of CCVR, an add-on that appends the calibration to its host's stages."""
+
     name = "ccvr"
     summary = "Add-on: calibrates the last layer on features drawn from each class's pooled Gaussian."
     paper = "Luo et al., NeurIPS 2021"
@@ -47,6 +54,8 @@ class CCVR(AddOn):
 
 
 class Calibration(Survey, Learner):
+    """One exchange that pools the class statistics, after which the coordinator trains the last layer."""
+
     name = "ccvr"
 
     def __init__(self, task: Task, settings: CCVR, host: Sequence[Stage]) -> None:
@@ -87,7 +96,11 @@ class Calibration(Survey, Learner):
 
 
 def virtual_rows(counts: torch.Tensor, sums: torch.Tensor, products: torch.Tensor, count: int, key: Key) -> Tensors:
-    """A class of under two rows has no covariance, and gets none."""
+    """Draw `count` features from each class's Gaussian, and return them as `x` with their labels `y`.
+
+    `counts`, `sums` and `products` are shaped (class,), (class, width) and (class, width, width). A class with fewer
+    than two rows has no covariance, and is left out.
+    """
     means, labels = moments.class_means(counts, sums), (counts > 1).nonzero().flatten()
     drawn = [torch.zeros(0, sums.shape[1])]
     for label in labels.tolist():

@@ -1,4 +1,9 @@
-"""Fed3R: ridge regression on the labels, from one exchange of sums. With two peers of the same kind."""
+"""Fed3R (Fanì et al., "Accelerating Heterogeneous Federated Learning with Closed-form Classifiers", ICML 2024).
+
+Each site sends the sum of its inputs' outer products and the sum of each class, once. From those the coordinator solves
+a ridge regression on the one-hot labels, which equals the fit to the pooled data. Other settings give two similar
+methods, AFL and FedCGS.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +23,8 @@ from fedgeom.utils.settings import NonNegative
 
 
 class Fed3R(Method):
+    """The settings of Fed3R, and its stages."""
+
     name = "fed3r"
     summary = "A linear classifier in closed form, from one upload. It equals the fit to the pooled data."
     paper = "Fanì et al., ICML 2024"
@@ -44,6 +51,8 @@ class Fed3R(Method):
 
 
 class ClosedForm(Survey):
+    """One exchange of sums, from which the coordinator solves for a linear classifier."""
+
     name = "solution"
 
     def __init__(self, task: Task, settings: Fed3R) -> None:
@@ -85,7 +94,7 @@ class ClosedForm(Survey):
         return weight, (counts / rows).log() - (weight * means).sum(1) / 2
 
     def _solve(self, matrix: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """By least squares, as without a ridge the matrix may be singular."""
+        """Solve by least squares, because without a ridge the matrix may be singular."""
         ridged = matrix + self.settings.ridge * torch.eye(len(matrix), dtype=matrix.dtype)
         return torch.linalg.lstsq(ridged, rows.T, driver="gelsd").solution.T
 

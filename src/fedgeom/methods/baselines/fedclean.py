@@ -1,4 +1,8 @@
-"""FedClean: only rows that a site's private model agrees with are trained on, and others join as they are corrected."""
+"""FedClean (Jiang and Zhang, "FedClean: A General Robust Label Noise Correction for Federated Learning", ICML 2025).
+
+Each site first trains a private, noise-robust model, and federated training starts on only the rows whose labels that
+model confirms. The other rows are admitted in two corrections, which may change their labels.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,14 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Visit
 from fedgeom.methods.base import Method, Task
-from fedgeom.methods.stages.edited_labels import EditedRounds, Relabelling, in_high_component, kept_labels, largest
+from fedgeom.methods.stages.edited_labels import (
+    EditedRounds,
+    LabelEditor,
+    Relabelling,
+    in_high_component,
+    kept_labels,
+    largest,
+)
 from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.train.batches import epoch_of_steps
 from fedgeom.train.learner import Local
@@ -23,6 +34,8 @@ _ENTROPY_WEIGHT = 0.8
 
 
 class FedClean(Method):
+    """The settings of FedClean, its stages, and its rules for correcting labels."""
+
     name = "fedclean"
     summary = "Starts from the rows that each site's own robust model confirms, and corrects the rest in two steps."
     paper = "Jiang and Zhang, ICML 2025"
@@ -58,7 +71,7 @@ class FedClean(Method):
         return stages if self.supplement else [PrivateLearning(task, self.private_epochs), *stages]
 
     def first_correction(self, visit: Visit, log_p: torch.Tensor) -> Tensors:
-        """Among rows for which the global and the private model name the same other class."""
+        """Relabel and admit some of the rows for which the global and the private model name the same other class."""
         kept, inferred = kept_labels(visit), visit.memory[PrivateLearning.name]["inferred"]
         gain = gain_of(log_p, inferred, kept["y"])
         candidates = in_high_component(gain, ~kept["active"] & (log_p.argmax(1) == inferred))
@@ -66,6 +79,7 @@ class FedClean(Method):
         return {"y": torch.where(edited, inferred, kept["y"]), "active": kept["active"] | edited}
 
     def second_correction(self, visit: Visit, log_p: torch.Tensor) -> Tensors:
+        """Admit the remaining rows that have a low loss, and relabel the confident ones among the highest losses."""
         kept, predicted = kept_labels(visit), log_p.argmax(1)
         losses, waiting = -at_label(log_p, kept["y"]), ~kept["active"]
         high = in_high_component(losses, waiting)
@@ -74,17 +88,21 @@ class FedClean(Method):
         return {"y": torch.where(edited, predicted, kept["y"]), "active": kept["active"] | admitted | edited}
 
     def filter(self, visit: Visit, log_p: torch.Tensor) -> Tensors:
+        """Keep the rows whose label the model predicts with confidence, as FedRG's supplement describes it."""
         y = visit.samples.y
         return {"active": (log_p.argmax(1) == y) & (at_label(log_p, y).exp() >= self.confidence)}
 
 
 def gain_of(log_p: torch.Tensor, inferred: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """How much lower the loss is with the inferred label than with the given one."""
+    """Return how much lower each row's loss is with the inferred label than with the given one."""
     return at_label(log_p, inferred) - at_label(log_p, y)
 
 
-class PrivateLearning(Rounds):
-    """Joint Optimization (Tanaka et al., 2018): after a warm-up, a row's target is its recent predictions' mean."""
+class PrivateLearning(Rounds, LabelEditor):
+    """Each site trains a model of its own by Joint Optimization (Tanaka et al., 2018), and sends nothing.
+
+    After a warm-up, a row's target is the mean of its recent predictions.
+    """
 
     name = "private"
     tolerates_absence = False

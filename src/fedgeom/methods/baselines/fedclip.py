@@ -1,4 +1,9 @@
-"""FedCLIP: a gate on the embedding's coordinates, trained with CLIP's own loss."""
+"""FedCLIP (Lu et al., "FedCLIP: Fast Generalization and Personalization for CLIP in Federated Learning", IEEE Data
+Engineering Bulletin 2023).
+
+CLIP's image and text encoders stay frozen. The sites train and average a small network that gates the coordinates of
+the image embedding, with CLIP's contrastive loss.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,8 @@ from fedgeom.utils.lazy import torch
 
 
 class FedCLIP(ClipMethod):
+    """The settings of FedCLIP, and its stages."""
+
     name = "fedclip"
     summary = "Trains a small gate between CLIP's frozen image and text embeddings."
     paper = "Lu et al., IEEE Data Engineering Bulletin 2023"
@@ -43,8 +50,10 @@ class FedCLIP(ClipMethod):
 
 
 class GateRounds(Rounds):
+    """Rounds that train the gate with the contrastive loss."""
+
     def batches(self, visit: Visit, start: Local) -> Tensors:
-        """A batch of one has no negatives, and is skipped."""
+        """Skip any batch of one row, because it has no negative pairs."""
         numbers = super().batches(visit, start)["numbers"]
         return {"numbers": numbers[(numbers >= 0).sum(1) > 1]}
 
@@ -52,5 +61,5 @@ class GateRounds(Rounds):
         """Each image must pick its own row's text from the batch's, and each text its image."""
         pairs, mask = self.task.network.logits(weights, batch["x"])[:, batch["y"]], batch["mask"]
         padding = (mask - 1) * 1e9
-        losses = [-(own + padding).log_softmax(-1).diagonal() for own in (pairs, pairs.T)]
+        losses = [-(logits + padding).log_softmax(-1).diagonal() for logits in (pairs, pairs.T)]
         return masked_mean(losses[0] + losses[1], mask) / 2, carry

@@ -1,6 +1,10 @@
-"""FedCNI: rows far from their label's prototype are relabelled by a curriculum, and mixed only with clean rows.
+"""FedCNI (Wu et al., "Learning Cautiously in Federated Learning with Noisy and Heterogeneous Clients", ICME 2023).
 
-Neither the paper's body nor any code was available. Every formula here is our reconstruction.
+A label counts as wrong if the row's features are far from that label's prototype at the site. Such a row takes the
+class of the nearest prototype once the posterior passes a threshold, which is lower for classes that are learnt slowly.
+Mixup pairs rows only with clean ones.
+
+Neither the paper's body nor any code was available, so every formula here is our reconstruction.
 """
 
 from __future__ import annotations
@@ -27,6 +31,8 @@ _TEMPERATURE = 0.1
 
 
 class FedCNI(Method):
+    """The settings of FedCNI, and its stages."""
+
     name = "fedcni"
     summary = "Detects wrong labels by class prototypes, relabels the easy ones, and mixes them with clean rows."
     paper = "Wu et al., ICME 2023"
@@ -49,14 +55,20 @@ class FedCNI(Method):
         return [CautiousRounds(task, self)]
 
 
-class Verdict(NamedTuple):
+class Detection(NamedTuple):
+    """What the prototypes say about a site's labels."""
+
     p_clean: torch.Tensor
+    """For each row, the probability that its label is right."""
     prototypes: torch.Tensor
-    belief: torch.Tensor
-    """Over the classes that have a prototype at this site."""
+    """Unit vectors shaped (class, width), with zeros for a class that has no clean row."""
+    posterior: torch.Tensor
+    """Shaped (row, class), over the classes that have a prototype at this site."""
 
 
 class CautiousRounds(Rounds, Judge):
+    """Rounds in which a site trains on its clean rows and on those that it can confidently relabel."""
+
     def __init__(self, task: Task, settings: FedCNI) -> None:
         super().__init__(task)
         self.settings = settings
@@ -66,7 +78,8 @@ class CautiousRounds(Rounds, Judge):
             "by_clean_rows": number >= round(self.settings.warm_up * self.length)
         }
 
-    def examine(self, features: torch.Tensor, y: torch.Tensor) -> Verdict:
+    def detect(self, features: torch.Tensor, y: torch.Tensor) -> Detection:
+        """Fit two Gaussians to each label's similarities to its mean, and make prototypes of the clean rows."""
         members = one_hot(y, len(self.task.classes)).T
         similarity = cosine(features, (members @ features)[y])
         members_fitted = members[members.sum(1) >= _LEAST_CLASS_ROWS]
@@ -74,23 +87,23 @@ class CautiousRounds(Rounds, Judge):
         p_clean = 1 - ((1 - posteriors) * members_fitted).sum(0)
         prototypes = unit((members * (p_clean > self.settings.threshold)) @ features)
         logits = torch.where(prototypes.any(1), unit(features) @ prototypes.T / _TEMPERATURE, -1e9)
-        return Verdict(p_clean, prototypes, logits.softmax(-1))
+        return Detection(p_clean, prototypes, logits.softmax(-1))
 
-    def bars(self, belief: torch.Tensor, y: torch.Tensor, before: torch.Tensor) -> torch.Tensor:
-        """A class gets a lower bar, the fewer of its rows were confidently its own."""
-        members, (sureness, guess) = one_hot(y, len(before)).T, belief.max(1)
-        learnt = members @ ((guess == y) & (sureness > before[y])).float() / members.sum(1).clamp(min=1)
+    def thresholds(self, posterior: torch.Tensor, y: torch.Tensor, before: torch.Tensor) -> torch.Tensor:
+        """Return each class's threshold, which is lower the fewer of its rows were confidently predicted as it."""
+        members, (confidence, guess) = one_hot(y, len(before)).T, posterior.max(1)
+        learnt = members @ ((guess == y) & (confidence > before[y])).float() / members.sum(1).clamp(min=1)
         return self.settings.confidence * (learnt / learnt.max() if learnt.any() else torch.ones_like(learnt))
 
     def begin(self, visit: Visit) -> Local:
         weights, x, y = self.received(visit), visit.samples.x, visit.samples.y
-        verdict = self.examine(self.task.network.scan(weights, x), y)
+        detection = self.detect(self.task.network.scan(weights, x), y)
         before = self.memory(visit).get("bars", torch.full((len(self.task.classes),), self.settings.confidence))
-        bars, (sureness, guess) = self.bars(verdict.belief, y, before), verdict.belief.max(1)
-        clean = (verdict.p_clean > self.settings.threshold) | visit.samples.certain
-        used = clean | (sureness > bars[guess])
+        thresholds, (confidence, guess) = self.thresholds(detection.posterior, y, before), detection.posterior.max(1)
+        clean = (detection.p_clean > self.settings.threshold) | visit.samples.certain
+        used = clean | (confidence > thresholds[guess])
         rows = {"x": x[used], "y": torch.where(clean, y, guess)[used], "clean": clean[used]}
-        return Local(weights, rows, {"prototypes": verdict.prototypes, "bars": bars})
+        return Local(weights, rows, {"prototypes": detection.prototypes, "bars": thresholds})
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
         batches = super().batches(visit, start)
@@ -115,13 +128,16 @@ class CautiousRounds(Rounds, Judge):
     def audit(self, visit: Visit) -> Audit:
         network, model, y = self.task.network, visit.message["model"], visit.samples.y
         features = network.scan(model, visit.samples.x)
-        p_clean = self.examine(features, y).p_clean
+        p_clean = self.detect(features, y).p_clean
         flagged = p_clean <= self.settings.threshold
         return Audit(1 - p_clean, flagged, suggest(network.classify(model, features), y, flagged), calibrated=False)
 
 
 def clean_partners(batch: Tensors) -> torch.Tensor:
-    """For each row the next clean one by lot, of its own class if it was relabelled. With none, itself."""
+    """Return each row's partner for Mixup: the next clean row in the random order of `lots`.
+
+    A relabelled row's partner must have the same class. A row with no possible partner is paired with itself.
+    """
     clean, y, lots = batch["clean"], batch["y"], batch["lots"]
     allowed = (clean & (batch["mask"] > 0)) & (clean[:, None] | (y[:, None] == y))
     itself = torch.eye(len(y), dtype=torch.bool, device=y.device)

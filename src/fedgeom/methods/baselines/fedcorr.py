@@ -1,4 +1,9 @@
-"""FedCorr: noisy sites are told by the dimension of their predictions, relabelled, and only then let back in."""
+"""FedCorr (Xu et al., "FedCorr: Multi-Stage Federated Learning for Label Noise Correction", CVPR 2022).
+
+The model first visits the sites one at a time. Sites whose predictions have a high local intrinsic dimension (LID) are
+taken to be noisy, and relabel some of their rows. Training goes on among the clean sites alone, and after one more
+relabelling among all.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +28,8 @@ _NEIGHBOURS = 20
 
 
 class FedCorr(Method):
+    """The settings of FedCorr, and its stages."""
+
     name = "fedcorr"
     summary = "Sweeps the sites to find and relabel the noisy ones, trains on the clean, and then on all."
     paper = "Xu et al., CVPR 2022"
@@ -52,12 +59,13 @@ class FedCorr(Method):
         return [Sweeps(task, self, count), clean, Relabelling(task, "relabelling", self.relabel), everyone]
 
     def relabel(self, visit: Visit, log_p: torch.Tensor) -> Tensors:
+        """At a site that was flagged as noisy, replace each label by a confident prediction."""
         sure = (log_p.exp().amax(1) > self.confidence) & visit.memory[Sweeps.name]["flagged"]
         return {"y": torch.where(sure, log_p.argmax(1), kept_labels(visit)["y"])}
 
 
 class Sweeps(EditedRounds):
-    """A sweep is an exchange with each site in turn, and then one with all, in which the flagged relabel."""
+    """The first stage. A sweep is an exchange with each site in turn, and then one in which flagged sites relabel."""
 
     name = "sweeps"
     tolerates_absence = False
@@ -137,6 +145,8 @@ class Sweeps(EditedRounds):
 
 
 class CleanRounds(EditedRounds):
+    """Rounds among the sites whose estimated noise is within the bound, or else at the least noisy site."""
+
     def __init__(self, task: Task, mixup: float, bound: float) -> None:
         super().__init__(task, mixup)
         self._bound = bound
@@ -147,11 +157,11 @@ class CleanRounds(EditedRounds):
 
 
 def local_dimensions(points: torch.Tensor, neighbours: int = _NEIGHBOURS) -> torch.Tensor:
-    """Each point's LID: how fast its neighbours multiply with distance."""
+    """Estimate each point's local intrinsic dimension, from how fast its neighbours multiply with distance."""
     if len(points) < 3:
         return torch.zeros(len(points))
     count, points = min(neighbours, len(points) - 1), points.double()
     blocks = (torch.cdist(block, points, compute_mode="donot_use_mm_for_euclid_dist") for block in points.split(1024))
-    radii = torch.cat([own.topk(count + 1, largest=False).values[:, 1:] for own in blocks]).clamp(min=1e-12)
+    radii = torch.cat([part.topk(count + 1, largest=False).values[:, 1:] for part in blocks]).clamp(min=1e-12)
     logs = (radii / radii[:, -1:]).log().sum(1)
     return torch.where(logs < 0, -count / logs, 0)

@@ -1,4 +1,8 @@
-"""FedDisco: a site counts for less in the average, the further its labels are from evenly spread."""
+"""FedDisco (Ye et al., "FedDisco: Federated Learning with Discrepancy-Aware Collaboration", ICML 2023).
+
+Each site reports once how far its labels are from a uniform distribution. In the average, a site's weight rises with
+its size and falls with that discrepancy.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,8 @@ from fedgeom.utils.settings import NonNegative
 
 
 class FedDisco(Method):
+    """The settings of FedDisco, and its stages."""
+
     name = "feddisco"
     summary = "Weighs each site by its size, less the skew of its labels."
     paper = "Ye et al., ICML 2023"
@@ -33,6 +39,8 @@ class FedDisco(Method):
 
 
 class Discrepancies(Survey):
+    """Asks each site for its size, and for the KL divergence of its labels from a uniform distribution."""
+
     name = "discrepancies"
 
     def __init__(self, task: Task) -> None:
@@ -47,7 +55,7 @@ class Discrepancies(Survey):
 
 
 class DiscountedRounds(Rounds):
-    """Each site is told its weight, so that the replies can still be summed."""
+    """Rounds in which each site is told its weight, so that the replies can still be summed."""
 
     def __init__(self, task: Task, settings: FedDisco) -> None:
         super().__init__(task)

@@ -1,4 +1,8 @@
-"""FedDyn: a penalty that remembers each site's past updates moves every site's optimum to the joint one."""
+"""FedDyn (Acar et al., "Federated Learning Based on Dynamic Regularization", ICLR 2021).
+
+Each site adds a penalty to its loss that depends on the sum of its past updates. The penalty moves every site's optimum
+toward the joint one, and the coordinator corrects the average in the same way.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,8 @@ from fedgeom.utils.settings import Positive
 
 
 class FedDyn(Method):
+    """The settings of FedDyn, and its stages."""
+
     name = "feddyn"
     summary = "A penalty that adapts to each site's past updates."
     paper = "Acar et al., ICLR 2021"
@@ -32,7 +38,7 @@ class FedDyn(Method):
 
 
 class DynamicRounds(Rounds):
-    """Sizes enter through α, so every site counts the same in the means."""
+    """Rounds with the dynamic penalty. Sizes enter through α, so every site counts the same in the means."""
 
     def __init__(self, task: Task, settings: FedDyn) -> None:
         super().__init__(task)

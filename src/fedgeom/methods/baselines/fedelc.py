@@ -1,4 +1,8 @@
-"""FedELC: sites found to be noisy learn their labels along with the model."""
+"""FedELC (Jiang et al., "Tackling Noisy Clients in Federated Learning with End-to-end Label Correction", CIKM 2024).
+
+After a warm-up, the sites are divided into clean and noisy ones as in FedNoRo. At a noisy site each label becomes a
+distribution over the classes, which gradient descent corrects along with the model.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,8 @@ from fedgeom.utils.settings import NonNegative, Positive, Share
 
 
 class FedELC(Method):
+    """The settings of FedELC, and its stages."""
+
     name = "fedelc"
     summary = "Finds the noisy sites, where each label is a distribution that training corrects."
     paper = "Jiang et al., CIKM 2024"
@@ -44,7 +50,10 @@ class FedELC(Method):
 
 
 class CorrectingRounds(DistanceAwareRounds, Judge):
-    """A row is seen once an epoch, so stepping its label at once equals stepping all at the epoch's end."""
+    """Rounds in which the noisy sites learn their labels.
+
+    A row is seen once in an epoch, so updating its label at once is the same as updating all at the epoch's end.
+    """
 
     rewritten = ("label_logits",)
 
@@ -76,8 +85,8 @@ class CorrectingRounds(DistanceAwareRounds, Judge):
 
     def audit(self, visit: Visit) -> Audit:
         y, corrected = visit.samples.y, self._label_logits(visit).argmax(1)
-        belief = self.task.network.scores(visit.message["model"], visit.samples.x).softmax(-1)
-        return audit_of_edits(y, corrected, corrected != y, belief)
+        posterior = self.task.network.scores(visit.message["model"], visit.samples.x).softmax(-1)
+        return audit_of_edits(y, corrected, corrected != y, posterior)
 
     def _label_logits(self, visit: Visit) -> torch.Tensor:
         given = self.settings.label_logit * one_hot(visit.samples.y, len(self.task.classes))

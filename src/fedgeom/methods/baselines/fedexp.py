@@ -1,4 +1,8 @@
-"""FedExP: the more the sites' updates cancel, the further the coordinator steps along their mean."""
+"""FedExP (Jhunjhunwala et al., "FedExP: Speeding Up Federated Averaging via Extrapolation", ICLR 2023).
+
+The coordinator steps beyond the mean of the sites' updates, and steps further the more those updates cancel each other.
+The model that is evaluated is the mean of the last two.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,8 @@ from fedgeom.utils.settings import NonNegative
 
 
 class FedExP(Method):
+    """The settings of FedExP, and its stages."""
+
     name = "fedexp"
     summary = "Extrapolates the mean update, and evaluates the mean of the last two models."
     paper = "Jhunjhunwala et al., ICLR 2023"
@@ -29,6 +35,8 @@ class FedExP(Method):
 
 
 class ExtrapolatingRounds(Rounds):
+    """Rounds whose server rate follows from the lengths of the sites' updates."""
+
     def __init__(self, task: Task, settings: FedExP) -> None:
         super().__init__(task)
         self.settings = settings

@@ -1,4 +1,8 @@
-"""FedFA: each stage's channel statistics are jittered, most in the channels where the sites disagree."""
+"""FedFA (Zhou and Konukoglu, "FedFA: Federated Feature Augmentation", ICLR 2023).
+
+During training, noise is added to the mean and standard deviation of each channel of the network's feature maps. The
+noise is strongest in the channels whose statistics differ most between the sites.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,8 @@ _VARIANCE_FLOOR = 1e-6
 
 
 class FedFA(Method):
+    """The settings of FedFA, and its stages."""
+
     name = "fedfa"
     summary = "Perturbs each channel's mean and deviation, guided by how they vary between sites."
     paper = "Zhou and Konukoglu, ICLR 2023"
@@ -41,7 +47,7 @@ class FedFA(Method):
 
 
 class JitteringRounds(Rounds):
-    """Statistics are shaped (2, channel): the means, then the deviations."""
+    """Rounds with perturbed channel statistics, which are shaped (2, channel): the means, then the deviations."""
 
     def __init__(self, task: Task, settings: FedFA) -> None:
         super().__init__(task)
@@ -61,10 +67,10 @@ class JitteringRounds(Rounds):
         return super().start(state, key) | {"running": running, "gamma": map_leaves(torch.ones_like, running)}
 
     def update(self, record: Record, number: int, means: Record) -> Record:
-        """The sites are counted, as some of the cohort may have been absent."""
+        """Pool the statistics. The replies count the sites, because some of the cohort may have been absent."""
         sites, totals = round(means["sites"] * means["share"]), scaled(means["statistics"], means["share"])
         running = {stage: (total[0] / sites).float() for stage, total in totals.items()}
-        spreads = {stage: (own[1] - own[0].square() / sites) / max(1, sites - 1) for stage, own in totals.items()}
+        spreads = {stage: (sums[1] - sums[0].square() / sites) / max(1, sites - 1) for stage, sums in totals.items()}
         return {"weights": means["weights"], "running": running, "gamma": map_leaves(emphasis, spreads)}
 
     def begin(self, visit: Visit) -> Local:
@@ -94,25 +100,28 @@ class JitteringRounds(Rounds):
     def end(self, visit: Visit, trained: Local) -> Outcome:
         """Every site counts the same in the statistics."""
         reply, memory = super().end(visit, trained)
-        powers = map_leaves(lambda own: torch.stack([own.double(), own.double().square()]), trained.carry["running"])
+        powers = map_leaves(lambda x: torch.stack([x.double(), x.double().square()]), trained.carry["running"])
         return Outcome(reply | {"statistics": powers, "sites": 1}, memory)
 
 
 def jitter(x: torch.Tensor, noise: torch.Tensor, gamma: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """The perturbed maps, and the batch's mean statistics. An embedding is a map of one pixel."""
+    """Return the perturbed feature maps, and the batch's mean statistics, shaped (2, channel).
+
+    `x` is shaped (row, channel, ...), so an embedding counts as a map of one pixel. `noise` is standard normal.
+    """
     maps = x.reshape(*x.shape[:2], -1)
     has_extent = maps.shape[2] > 1
     deviation = (maps.var(2) + _VARIANCE_FLOOR).sqrt() if has_extent else torch.ones_like(maps[..., 0])
-    own, real = torch.stack([maps.mean(2), deviation], dim=1), mask[:, None, None]
-    usual = (own * real).sum(0) / mask.sum()
-    spread = ((own - usual).square() * real).sum(0) / (mask.sum() - 1).clamp(min=1) + _VARIANCE_FLOOR
-    drawn = (own + noise * ((1 + gamma) * spread).sqrt())[..., None]
-    changed = drawn[:, 1] * (maps - own[:, 0, :, None]) / own[:, 1, :, None] + drawn[:, 0]
+    statistics, real = torch.stack([maps.mean(2), deviation], dim=1), mask[:, None, None]
+    usual = (statistics * real).sum(0) / mask.sum()
+    spread = ((statistics - usual).square() * real).sum(0) / (mask.sum() - 1).clamp(min=1) + _VARIANCE_FLOOR
+    drawn = (statistics + noise * ((1 + gamma) * spread).sqrt())[..., None]
+    changed = drawn[:, 1] * (maps - statistics[:, 0, :, None]) / statistics[:, 1, :, None] + drawn[:, 0]
     return changed.reshape(x.shape), usual
 
 
 def emphasis(spread: torch.Tensor) -> torch.Tensor:
-    """γ, whose mean over the channels is 1, from their variances between sites."""
+    """Return γ, the weight of each channel's noise, from its variance between sites. Its mean over channels is 1."""
     weights = torch.where(spread > 1e-12, spread / (1 + spread), 0)
     mean = weights.mean(-1, keepdim=True)
     return torch.where(mean > 0, weights / mean, 1).float()

@@ -1,4 +1,8 @@
-"""FedGen: the coordinator learns to generate features that the sites' classifiers agree on, and sites train on them."""
+"""FedGen (Zhu et al., "Data-Free Knowledge Distillation for Heterogeneous Federated Learning", ICML 2021).
+
+The coordinator trains a small generator to turn a label into features that the sites' last layers assign to that label.
+Each site adds generated features to its training, which shows it classes that it lacks.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +33,8 @@ _GENERATOR_ADAM = TrainSettings.model_construct(optimizer="adam", learning_rate=
 
 
 class FedGen(Method):
+    """The settings of FedGen, and its stages."""
+
     name = "fedgen"
     summary = "Distils the sites' classifiers into a generator of features, which regularises each site."
     paper = "Zhu, Hong and Zhou, ICML 2021"
@@ -48,6 +54,8 @@ class FedGen(Method):
 
 
 class GenerativeRounds(Rounds):
+    """Rounds after each of which the coordinator trains the generator, which is then sent with the weights."""
+
     def __init__(self, task: Task, settings: FedGen) -> None:
         super().__init__(task)
         self.settings = settings
@@ -70,18 +78,18 @@ class GenerativeRounds(Rounds):
         }
 
     def broadcast(self, state: State, number: int) -> Record:
-        """In the first round the generator knows nothing yet."""
+        """Add the weights of the two extra losses. Both are 0 in the first round, when the generator is untrained."""
         weights = (self.settings.generated_weight, self.settings.teacher_weight)
         now = [max(_LEAST_WEIGHT, weight * _DECAY**number) if weight and number else 0.0 for weight in weights]
         return super().broadcast(state, number) | {"loss_weights": torch.tensor(now)}
 
     def update(self, record: Record, number: int, means: Record) -> Record:
-        teachers = map_leaves(lambda *own: torch.stack(own), *means["teachers"].values())
+        teachers = map_leaves(lambda *by_site: torch.stack(by_site), *means["teachers"].values())
         generator, moments = dict(record["generator"]), dict(record["server"]["moments"])
         running, steps = map_leaves(torch.clone, record["running"]), self.settings.generator_steps
         adam = _GENERATOR_ADAM.model_copy(update={"learning_rate": _GENERATOR_ADAM.learning_rate * _DECAY**number})
         for step in range(number * steps + 1, (number + 1) * steps + 1):
-            tracked = {name: own.detach().requires_grad_() for name, own in generator.items()}
+            tracked = {name: tensor.detach().requires_grad_() for name, tensor in generator.items()}
             with torch.enable_grad():
                 loss = self._generator_loss(tracked, running, teachers, Key(record["server"]["seed"], step))
             gradients = torch.autograd.grad(loss, [*tracked.values()])
@@ -103,7 +111,7 @@ class GenerativeRounds(Rounds):
     def generate(
         self, generator: Tensors, running: Tensors, y: torch.Tensor, key: Key, training: bool = False
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Features for these labels, and the noise that they came from."""
+        """Return features for the labels `y`, and the noise from which they were generated."""
         noise = key.child("noise").uniform(0.5, *y.shape, _NOISE) + 0.5
         hidden = through("first", generator, torch.cat([one_hot(y, len(self.task.classes)), noise], dim=-1))
         normalised = torch.nn.functional.batch_norm(
@@ -120,16 +128,16 @@ class GenerativeRounds(Rounds):
         return replace(super().begin(visit), carry={"loss_weights": visit.message["loss_weights"]})
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
-        """The generator is frozen at a site, so all that it will give can be drawn now."""
+        """Generate all of the visit's features in advance, which is possible because a site's generator is frozen."""
         batches, key = super().batches(visit, start), visit.key.child("generator")
         generate = partial(self.generate, visit.message["generator"], visit.message["running"])
         labels = torch.from_numpy(key.rng().integers(len(self.task.classes), size=(len(batches["numbers"]), 1, _BATCH)))
-        echoes, _ = generate(start.rows["y"][batches["numbers"]], key.child("echoes"))
-        return batches | {"generated": generate(labels, key)[0], "generated_y": labels, "echoes": echoes}
+        same_label, _ = generate(start.rows["y"][batches["numbers"]], key.child("echoes"))
+        return batches | {"generated": generate(labels, key)[0], "generated_y": labels, "same_label": same_label}
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         network, (generated_weight, teacher_weight) = self.task.network, carry["loss_weights"]
-        logits, taught = network.logits(weights, batch["x"]), network.classify(weights, batch["echoes"]).detach()
+        logits, taught = network.logits(weights, batch["x"]), network.classify(weights, batch["same_label"]).detach()
         distilled = divergence(taught.log_softmax(-1), logits.log_softmax(-1))
         real = masked_mean(cross_entropy(logits, batch["y"]) + teacher_weight * distilled, batch["mask"])
         generated = cross_entropy(network.classify(weights, batch["generated"]), batch["generated_y"]).sum()

@@ -1,4 +1,9 @@
-"""FedInit: a site starts beyond the global model, on the side away from where it last ended."""
+"""FedInit (Sun et al., "Understanding How Consistency Works in Federated Learning via Stage-wise Relaxed
+Initialization", NeurIPS 2023).
+
+A site does not start its training at the global model. It starts a little beyond it, on the side away from the weights
+with which the site last ended.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +23,8 @@ from fedgeom.utils.settings import NonNegative
 
 
 class FedInit(Method):
+    """The settings of FedInit, and its stages."""
+
     name = "fedinit"
     summary = "Starts each visit from the global model, pushed away from the site's last one."
     paper = "Sun, Shen and Tao, NeurIPS 2023"
@@ -30,6 +37,8 @@ class FedInit(Method):
 
 
 class RelaxedRounds(Rounds):
+    """Rounds in which a site starts from w + β(w − its last weights)."""
+
     def __init__(self, task: Task, settings: FedInit) -> None:
         super().__init__(task)
         self.settings = settings
@@ -40,7 +49,7 @@ class RelaxedRounds(Rounds):
         return record | {"server": {"first": self.parameters(record["weights"]), "visited": {}}}
 
     def private(self, state: State, cohort: Sequence[str]) -> Mapping[str, Record]:
-        """A newcomer's last weights are taken to be the very first model."""
+        """Send the initial model to each site that has not trained yet, to serve as its last weights."""
         server = state[self.name]["server"]
         return {site: {"last": server["first"]} for site in cohort if site not in server["visited"]}
 

@@ -1,4 +1,8 @@
-"""FedLSR: two views of each row are made to agree, and their sharpened mixture is fitted to the label."""
+"""FedLSR (Jiang et al., "Towards Federated Learning against Noisy Labels via Local Self-Regularization", CIKM 2022).
+
+The model predicts on two views of each row, and a sharpened mixture of the two predictions is fitted to the label. Two
+more terms make the views agree and keep the predictions confident, which slows the memorising of wrong labels.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,8 @@ _JITTER = 0.1
 
 
 class FedLSR(Method):
+    """The settings of FedLSR, its stages and its loss."""
+
     name = "fedlsr"
     summary = "Self-regularisation over two views, with a bounded loss. It learns slowly at the usual rate."
     paper = "Jiang et al., CIKM 2022"
@@ -42,14 +48,14 @@ class FedLSR(Method):
     def losses(
         self, first: torch.Tensor, second: torch.Tensor, y: torch.Tensor, mix: torch.Tensor, ramp: torch.Tensor
     ) -> torch.Tensor:
-        """For each row, from the logits of its two views."""
+        """Return each row's loss, from the logits of its two views. `mix` is the first view's share of the mixture."""
         squares = (mix * first.softmax(-1) + (1 - mix) * second.softmax(-1)).square()
         sharpened = squares / squares.sum(-1, keepdim=True)
         p, q = ((3 * logits).softmax(-1).clamp(min=1e-6) for logits in (first, second))
         if not self.double_softmax:
-            fit, doubt = -at_label(sharpened, y).clamp(min=1e-30).log(), (entropy(first) + entropy(second)) / 2
+            fit, uncertainty = -at_label(sharpened, y).clamp(min=1e-30).log(), (entropy(first) + entropy(second)) / 2
         else:
-            fit, doubt = cross_entropy(sharpened, y), entropy(p)
+            fit, uncertainty = cross_entropy(sharpened, y), entropy(p)
         if self.consistency == "l1":
             distance = (p - q).abs().mean(-1)
         else:
@@ -57,10 +63,12 @@ class FedLSR(Method):
             distance = (divergence(p.log(), middle) + divergence(q.log(), middle)) / (
                 2 * p.shape[-1] if self.double_softmax else 2
             )
-        return fit + self.consistency_weight * ramp * distance + self.entropy_weight * doubt
+        return fit + self.consistency_weight * ramp * distance + self.entropy_weight * uncertainty
 
 
 class SelfRegularisedRounds(Rounds):
+    """Rounds on two views of each row."""
+
     def __init__(self, task: Task, settings: FedLSR) -> None:
         super().__init__(task)
         self.settings = settings
@@ -78,7 +86,7 @@ class SelfRegularisedRounds(Rounds):
     def batches(self, visit: Visit, start: Local) -> Tensors:
         batches, key = super().batches(visit, start), visit.key.child("views")
         batches["mix"] = key.child("mix").uniform(0.5, len(batches["numbers"]), 1) + 0.5
-        if not self.task.from_pixels and "second" not in start.rows:  # An embedding with no second view is roughened.
+        if not self.task.from_pixels and "second" not in start.rows:  # Dropout and noise make a second view.
             x = start.rows["x"][batches["numbers"]]
             kept = torch.from_numpy(key.child("dropped").rng().random(x.shape, np.float32) >= _DROPPED)
             noise = _JITTER * start.rows["x"].std(0, correction=0) * key.child("noise").normal(*x.shape)

@@ -1,4 +1,8 @@
-"""FedMix: Mixup with other sites' mean inputs, to first order."""
+"""FedMix (Yoon et al., "FedMix: Approximation of Mixup under Mean Augmented Federated Learning", ICLR 2021).
+
+Every site shares the mean input and mean label of groups of its rows. Each site then trains on a first-order
+approximation of Mixup between its own rows and those means.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,8 @@ from fedgeom.utils.settings import Count
 
 
 class FedMix(Method):
+    """The settings of FedMix, and its stages."""
+
     name = "fedmix"
     summary = "Approximates Mixup with the mean inputs and labels of every site."
     paper = "Yoon et al., ICLR 2021"
@@ -40,6 +46,8 @@ class FedMix(Method):
 
 
 class MeanPool(Survey):
+    """Collects the means of every site's groups, and hands all of them to each site."""
+
     name = "pool"
 
     def __init__(self, task: Task, settings: FedMix) -> None:
@@ -69,10 +77,12 @@ class MeanPool(Survey):
         return replies
 
     def handout(self, state: State, site: str) -> Record:
-        return map_leaves(lambda *own: torch.cat(own), *state[self.name]["means"].values())
+        return map_leaves(lambda *by_site: torch.cat(by_site), *state[self.name]["means"].values())
 
 
 class MixingRounds(Rounds):
+    """Rounds in which each batch is mixed with one of the shared means."""
+
     def __init__(self, task: Task, settings: FedMix) -> None:
         super().__init__(task)
         self.settings = settings
@@ -88,17 +98,17 @@ class MixingRounds(Rounds):
         centre = weights["input.shift"] if self.task.from_pixels else 0
         x, toward = centre + (1 - mix) * (batch["x"] - centre), batch["mean_x"] - centre
 
-        def own_loss(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        def local_loss(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
             logits = self.task.network.logits(weights, inputs)
             return (cross_entropy(logits, batch["y"]) * mask).sum(), logits
 
         if self.settings.naive:
-            (own, logits), correction = own_loss(x + mix * toward), x.new_zeros(())
+            (local, logits), correction = local_loss(x + mix * toward), x.new_zeros(())
         elif self.task.from_pixels:  # `torch.func` forbids BatchNorm's updates, and a stack forbids this form.
-            own, logits = own_loss(x.requires_grad_())
-            correction = (torch.autograd.grad(own, x, create_graph=True)[0] * toward).sum()
+            local, logits = local_loss(x.requires_grad_())
+            correction = (torch.autograd.grad(local, x, create_graph=True)[0] * toward).sum()
         else:
-            slopes, (own, logits) = torch.func.grad_and_value(own_loss, has_aux=True)(x)
+            slopes, (local, logits) = torch.func.grad_and_value(local_loss, has_aux=True)(x)
             correction = (slopes * toward).sum()
         others = masked_mean(-(batch["mean_y"] * logits.log_softmax(-1)).sum(-1), mask)
-        return (1 - mix) * (own + mix * correction) / mask.sum() + mix * others, carry
+        return (1 - mix) * (local + mix * correction) / mask.sum() + mix * others, carry

@@ -1,4 +1,10 @@
-"""FedNoRo: sites found to be noisy learn mostly from the global model's predictions."""
+"""FedNoRo (Wu et al., "FedNoRo: Towards Noise-Robust Federated Learning by Addressing Class Imbalance and Label Noise
+Heterogeneity", IJCAI 2023).
+
+After a warm-up, the sites are divided into clean and noisy ones by their mean loss on each label. A noisy site then
+learns mostly from the global model's predictions, and counts for less in the average the further its model is from a
+clean site's.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +30,8 @@ _TEACHER_TEMPERATURE = 0.8
 
 
 class FedNoRo(Method):
+    """The settings of FedNoRo, and its stages."""
+
     name = "fednoro"
     summary = "Finds the noisy sites, distils the global model there, and trusts their updates less."
     paper = "Wu et al., IJCAI 2023"
@@ -41,6 +49,8 @@ class FedNoRo(Method):
 
 
 class TaughtRounds(DistanceAwareRounds):
+    """Rounds in which the noisy sites distil the global model, with a weight that rises over the first rounds."""
+
     def __init__(self, task: Task, settings: FedNoRo) -> None:
         super().__init__(task)
         self.settings = settings

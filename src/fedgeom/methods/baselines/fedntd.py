@@ -1,4 +1,9 @@
-"""FedNTD: a site keeps the global model's view of the classes that a row is not labelled with."""
+"""FedNTD (Lee et al., "Preservation of the Global Knowledge by Not-True Distillation in Federated Learning", NeurIPS
+2022).
+
+A site adds a distillation loss from the global model, over only the classes that a row is not labelled with. That keeps
+it from forgetting the classes of which it has few rows.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +22,8 @@ from fedgeom.utils.settings import NonNegative, Positive
 
 
 class FedNTD(Method):
+    """The settings of FedNTD, and its stages."""
+
     name = "fedntd"
     summary = "Distils the global model's predictions over the other classes."
     paper = "Lee et al., NeurIPS 2022"
@@ -34,6 +41,8 @@ class FedNTD(Method):
 
 
 class DistillingRounds(Rounds):
+    """Rounds with the received model as the teacher."""
+
     def __init__(self, task: Task, settings: FedNTD) -> None:
         super().__init__(task)
         self.settings = settings
@@ -52,7 +61,8 @@ class DistillingRounds(Rounds):
 def not_true_divergence(
     logits: torch.Tensor, taught: torch.Tensor, y: torch.Tensor, temperature: float
 ) -> torch.Tensor:
+    """Return each row's KL divergence from the teacher's logits `taught`, over all classes but its label `y`."""
     places = torch.arange(logits.shape[-1] - 1, device=y.device)
     others = places + (places >= y[:, None])
-    student, teacher = ((own.gather(-1, others) / temperature).log_softmax(-1) for own in (logits, taught))
+    student, teacher = ((scores.gather(-1, others) / temperature).log_softmax(-1) for scores in (logits, taught))
     return temperature**2 * divergence(teacher, student)

@@ -1,4 +1,8 @@
-"""FedOpt: the coordinator treats the mean update as a gradient, and follows it with an optimizer of its own."""
+"""FedOpt (Reddi et al., "Adaptive Federated Optimization", ICLR 2021).
+
+The coordinator treats the mean of the sites' updates as a gradient, and follows it with Adam, Yogi or Adagrad. With
+plain momentum it is FedAvgM (Hsu et al., 2019).
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,8 @@ from fedgeom.utils.settings import Positive
 
 
 class FedOpt(Method):
+    """The settings of FedOpt, its stages, and the coordinator's optimizer."""
+
     name = "fedopt"
     summary = "Adam, Yogi, Adagrad or momentum at the coordinator."
     paper = "Reddi et al., ICLR 2021; Hsu et al., 2019"
@@ -33,7 +39,7 @@ class FedOpt(Method):
         return [AdaptiveRounds(task, self)]
 
     def step(self, update: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """For one tensor: how far it moves, and its two new moments."""
+        """Return how far one tensor moves, and its two new moments, given its mean update and its old moments."""
         if self.server == "momentum":
             first = self.beta1 * first + update
             return (self.server_rate or 1) * first, first, second
@@ -47,6 +53,8 @@ class FedOpt(Method):
 
 
 class AdaptiveRounds(Rounds):
+    """Rounds in which the coordinator's optimizer applies the mean update."""
+
     def __init__(self, task: Task, settings: FedOpt) -> None:
         super().__init__(task)
         self.settings = settings

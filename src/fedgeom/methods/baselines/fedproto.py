@@ -1,4 +1,8 @@
-"""FedProto: each row's features are drawn toward its class's mean over all sites."""
+"""FedProto (Tan et al., "FedProto: Federated Prototype Learning across Heterogeneous Clients", AAAI 2022).
+
+The sites pool the mean features of each class, which are called prototypes. A penalty draws each row's features toward
+the prototype of its label.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,8 @@ from fedgeom.utils.settings import NonNegative, Share
 
 
 class FedProto(Method):
+    """The settings of FedProto, and its stages."""
+
     name = "fedproto"
     summary = "Shares each class's mean features, and draws features toward them."
     paper = "Tan et al., AAAI 2022"
@@ -37,6 +43,8 @@ class FedProto(Method):
 
 
 class PrototypeRounds(Rounds):
+    """Rounds that pool the prototypes as well as the weights."""
+
     rewritten = ("features", "seen")
 
     def __init__(self, task: Task, settings: FedProto) -> None:
@@ -72,14 +80,14 @@ class PrototypeRounds(Rounds):
         return masked_mean(losses, batch["mask"]), carry | {"features": z, "seen": batch["mask"]}
 
     def end(self, visit: Visit, trained: Local) -> Outcome:
-        """The features are those of the last epoch's passes. They are not weighted by the site's share."""
+        """Add the sums of the features from the last epoch. They are not weighted by the site's share."""
         seen = trained.rows["seen"] > 0
-        own = moments.class_sums(trained.rows["features"][seen], trained.rows["y"][seen], len(self.task.classes))
+        totals = moments.class_sums(trained.rows["features"][seen], trained.rows["y"][seen], len(self.task.classes))
         if not self.settings.by_count:
-            own = {"counts": own["counts"].clamp(max=1), "sums": moments.class_means(**own)}
+            totals = {"counts": totals["counts"].clamp(max=1), "sums": moments.class_means(**totals)}
         reply, memory = super().end(visit, trained)
-        return Outcome(reply | {"classes": own}, memory)
+        return Outcome(reply | {"classes": totals}, memory)
 
 
 class PrototypesAlone(PrototypeRounds, Alone):
-    pass
+    """The original form, in which the sites share prototypes and keep their weights to themselves."""

@@ -1,4 +1,8 @@
-"""FedProx: a spring holds each site's weights near those that it received."""
+"""FedProx (Li et al., "Federated Optimization in Heterogeneous Networks", MLSys 2020).
+
+Each site adds the penalty (μ/2)‖θ − w‖² to its loss, where w is the model that it received. That limits how far sites
+with different data drift apart within a round.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,8 @@ from fedgeom.utils.settings import NonNegative
 
 
 class FedProx(Method):
+    """The settings of FedProx, and its stages."""
+
     name = "fedprox"
     summary = "FedAvg with a penalty on the distance from the global model."
     paper = "Li et al., MLSys 2020"
@@ -28,6 +34,8 @@ class FedProx(Method):
 
 
 class ProximalRounds(Rounds):
+    """Rounds that add the penalty's gradient to each step."""
+
     def __init__(self, task: Task, settings: FedProx) -> None:
         super().__init__(task)
         self.settings = settings

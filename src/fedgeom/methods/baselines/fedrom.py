@@ -1,4 +1,9 @@
-"""FedROM: rows with a high loss, or far from every class, are drawn toward the nearest class's centre."""
+"""FedROM (Jiang et al., "Representation Optimal Matching for Federated Learning with Noisy Labels in Remote Sensing",
+IEEE TMC 2025).
+
+The sites train with symmetric cross-entropy. After a warm-up, a row that has a high loss or is far from every class
+counts as unreliable, and its features are drawn toward the nearest class centre.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,8 @@ from fedgeom.utils.settings import NonNegative, Share
 
 
 class FedROM(SCE):
+    """The settings of FedROM, which include those of SCE, and its stages."""
+
     name = "fedrom"
     summary = "SCE, and a pull of the unreliable rows' features to the nearest class centre."
     paper = "Jiang et al., IEEE TMC 2025"
@@ -38,6 +45,8 @@ class FedROM(SCE):
 
 
 class MatchingRounds(SCERounds, Judge):
+    """Rounds of SCE that also pull the unreliable rows' features to the class centres."""
+
     settings: FedROM
 
     def broadcast(self, state: State, number: int) -> Record:
@@ -75,7 +84,11 @@ class MatchingRounds(SCERounds, Judge):
 def reliability(
     features: torch.Tensor, logits: torch.Tensor, y: torch.Tensor, mask: torch.Tensor, sums: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The lesser of each row's posteriors of a low loss and of a near centre; and the classes' new sums."""
+    """Return each row's probability of being reliable, and the classes' sums of features with these rows added.
+
+    That probability is the lesser of two posteriors: that the loss is low, and that a centre is near. `sums` is shaped
+    (class, width), and only rows with a low loss are added to it.
+    """
     p_fits = low_posterior(cross_entropy(logits, y), mask)
     sums = sums + (one_hot(y, len(sums)).T * (p_fits > 0.5) * mask) @ features
     p_near = low_posterior((2 * nearest_gap(features, sums)).clamp(min=0).sqrt(), mask)
@@ -83,6 +96,6 @@ def reliability(
 
 
 def nearest_gap(features: torch.Tensor, sums: torch.Tensor) -> torch.Tensor:
-    """One less the cosine to the nearest centre, which points the way that its class's sum does."""
+    """Return one minus each row's cosine to the nearest class centre, which points the way of that class's sum."""
     cosines = unit(features) @ unit(sums).T
     return 1 - torch.where(sums.any(-1), cosines, -1).amax(-1)

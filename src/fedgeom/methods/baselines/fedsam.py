@@ -1,4 +1,8 @@
-"""FedSAM: each step follows the gradient at the worst nearby weights, and the last models are averaged."""
+"""FedSAM (Qu et al., "Generalized Federated Learning via Sharpness Aware Minimization", ICML 2022).
+
+Each local step follows the gradient at the worst weights nearby, which leads toward flat minima. As in Caldarola et al.
+(ECCV 2022), the coordinator also keeps a mean of the last rounds' models, known as stochastic weight averaging (SWA).
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,8 @@ from fedgeom.utils.settings import Count, NonNegative, Positive, Share
 
 
 class FedSAM(Method):
+    """The settings of FedSAM, and its stages."""
+
     name = "fedsam"
     summary = "Sharpness-aware steps at the sites, and a mean of the last quarter's models."
     paper = "Qu et al., ICML 2022; Caldarola et al., ECCV 2022"
@@ -35,6 +41,8 @@ class FedSAM(Method):
 
 
 class SharpnessRounds(Rounds):
+    """Rounds with sharpness-aware steps at the sites, and SWA at the coordinator."""
+
     def __init__(self, task: Task, settings: FedSAM) -> None:
         super().__init__(task)
         self.settings = settings

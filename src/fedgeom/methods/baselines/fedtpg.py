@@ -1,4 +1,8 @@
-"""FedTPG: a small network reads the classes' names, and writes the words that go before each of them."""
+"""FedTPG (Qiu et al., "Federated Text-driven Prompt Generation for Vision-Language Models", ICLR 2024).
+
+A small attention network reads the embeddings of the classes' names, and generates a prompt to put before each name.
+The sites train and average that network, through CLIP's frozen text encoder.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,8 @@ _HEADS = 4
 
 
 class FedTPG(ClipMethod):
+    """The settings of FedTPG, and its stages."""
+
     name = "fedtpg"
     summary = "Trains a generator of prompts for CLIP's frozen text encoder."
     paper = "Qiu et al., ICLR 2024"
@@ -47,7 +53,10 @@ class FedTPG(ClipMethod):
 
 
 class PromptRounds(Rounds):
-    """As in the official code, a site's momentum and its place on the cosine schedule last between visits."""
+    """Rounds that train the generator of prompts.
+
+    As in the official code, a site's momentum and its place on the cosine schedule last from one visit to the next.
+    """
 
     fixed_shapes = False
 
@@ -63,8 +72,8 @@ class PromptRounds(Rounds):
         return self._texts.layer(self.directions(state[self.name]["weights"] | state[ClassTexts.name], every))
 
     def received(self, visit: Visit) -> Tensors:
-        own = visit.message.get("weights") or last_trained(visit)
-        return whole_model(visit, own or self._new_generator(visit.key))
+        shared = visit.message.get("weights") or last_trained(visit)
+        return whole_model(visit, shared or self._new_generator(visit.key))
 
     def begin(self, visit: Visit) -> Local:
         weights, (held, y) = self.received(visit), visit.samples.y.unique(return_inverse=True)
@@ -90,7 +99,7 @@ class PromptRounds(Rounds):
         return {"velocity": trained.carry["velocity"], "visits": self.memory(visit).get("visits", 0) + 1}
 
     def directions(self, weights: Tensors, classes: torch.Tensor) -> torch.Tensor:
-        """These classes' texts, behind the prompt that is made for just these classes."""
+        """Return the text embeddings of these classes, with a prompt that is generated for just these classes."""
         context = prompt(weights, unit(weights["classifier.weight"][classes]))
         return self._texts.tower.encode([f"{self._texts.names[label]}." for label in classes.tolist()], context)
 
@@ -106,6 +115,8 @@ class PromptRounds(Rounds):
 
 
 def prompt(generator: Tensors, names: torch.Tensor) -> torch.Tensor:
+    """Return the prompt's tokens, shaped (length, token width), given the embeddings of the classes' names."""
+
     def normalised(name: str, x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.layer_norm(x, x.shape[-1:], generator[f"{name}.scale"], generator[f"{name}.shift"])
 

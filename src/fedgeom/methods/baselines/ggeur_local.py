@@ -1,6 +1,10 @@
-"""The variant of GGEUR in FedRG's supplement: noise in feature space, shaped by a site's own classes.
+"""The local variant of GGEUR (Wen et al., "FedRG: Unleashing the Representation Geometry for Federated Learning with
+Noisy Clients", CVPR 2026, supplement).
 
-Only its settings were published. The procedure is our reconstruction.
+Each site finds the main directions along which each of its classes varies in feature space. It then trains on copies of
+its features with noise along those directions, and shares no statistics.
+
+Only the settings were published, so the procedure is our reconstruction.
 """
 
 from __future__ import annotations
@@ -21,6 +25,8 @@ from fedgeom.utils.settings import Count, NonNegative
 
 
 class LocalGGEUR(Method):
+    """The settings of the local variant of GGEUR, and its stages."""
+
     name = "ggeur-local"
     summary = "Perturbs features along each class's main directions at the site."
     paper = "Wen et al., CVPR 2026, supplement"
@@ -37,6 +43,8 @@ class LocalGGEUR(Method):
 
 
 class PerturbedRounds(Rounds):
+    """Rounds that add a loss on the perturbed features."""
+
     def __init__(self, task: Task, settings: LocalGGEUR) -> None:
         super().__init__(task)
         self.settings = settings

@@ -1,4 +1,8 @@
-"""MOON: features are drawn toward the global model's, and away from those of the site's previous model."""
+"""MOON (Li et al., "Model-Contrastive Federated Learning", CVPR 2021).
+
+A contrastive loss draws each row's features toward those that the global model gives it. The same loss pushes them away
+from those of the site's previous model.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,8 @@ from fedgeom.utils.settings import NonNegative, Positive
 
 
 class MOON(Method):
+    """The settings of MOON, and its stages."""
+
     name = "moon"
     summary = "Contrasts a site's features with the global model's and its own previous ones."
     paper = "Li, He and Song, CVPR 2021"
@@ -33,6 +39,8 @@ class MOON(Method):
 
 
 class ContrastiveRounds(Rounds):
+    """Rounds in which each site remembers its last model, and adds the contrastive loss."""
+
     def __init__(self, task: Task, settings: MOON) -> None:
         super().__init__(task)
         self.settings = settings
@@ -54,8 +62,9 @@ class ContrastiveRounds(Rounds):
 
     def keep(self, visit: Visit, trained: Local) -> Record:
         frozen = self.task.network.having("frozen", trained.weights)
-        return {"previous": {name: own for name, own in trained.weights.items() if name not in frozen}}
+        return {"previous": {name: tensor for name, tensor in trained.weights.items() if name not in frozen}}
 
 
 def contrast(near: torch.Tensor, far: torch.Tensor, temperature: float) -> torch.Tensor:
+    """Return each row's contrastive loss, from its cosines to the global (`near`) and previous (`far`) features."""
     return torch.nn.functional.softplus((far - near) / temperature)

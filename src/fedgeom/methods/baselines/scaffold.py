@@ -1,4 +1,8 @@
-"""SCAFFOLD: each gradient is corrected by how the site's usually differs from everyone's."""
+"""SCAFFOLD (Karimireddy et al., "SCAFFOLD: Stochastic Controlled Averaging for Federated Learning", ICML 2020).
+
+Each site and the coordinator keep a control variate, which estimates their usual gradient. A site adds the difference
+between the two to every gradient, which cancels its drift from the joint objective.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,8 @@ from fedgeom.utils.settings import Positive
 
 
 class Scaffold(Method):
+    """The settings of SCAFFOLD, and its stages."""
+
     name = "scaffold"
     summary = "Corrects each site's drift with control variates. Twice FedAvg's traffic."
     paper = "Karimireddy et al., ICML 2020"
@@ -31,9 +37,9 @@ class Scaffold(Method):
 
 
 class ControlledRounds(Rounds):
-    """A site's control is the mean of its last visit's gradients.
+    """Rounds with control variates. A site's is the mean of the gradients of its last visit.
 
-    For plain SGD that is the paper's formula, and unlike that formula it holds with momentum and with Adam.
+    For plain SGD that equals the paper's formula, and unlike that formula it also holds with momentum and with Adam.
     """
 
     def __init__(self, task: Task, settings: Scaffold) -> None:
@@ -53,8 +59,8 @@ class ControlledRounds(Rounds):
         }
 
     def begin(self, visit: Visit) -> Local:
-        own = self._control(visit)
-        carry = {"drift": minus(visit.message["control"], own), "sum": zeros_like(own), "steps": torch.zeros(())}
+        local = self._control(visit)
+        carry = {"drift": minus(visit.message["control"], local), "sum": zeros_like(local), "steps": torch.zeros(())}
         return replace(super().begin(visit), carry=carry)
 
     def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:

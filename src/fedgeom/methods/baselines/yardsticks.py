@@ -1,4 +1,8 @@
-"""What federating costs, and what it gains: FedAvg's training on all the data, and on each site's alone."""
+"""The two yardsticks, which train as FedAvg does and come from no paper.
+
+`pooled` has all the data in one place, so the gap to it is what federating costs. `solo` leaves each site alone, so
+the gap to it is what federating gains.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,8 @@ from fedgeom.methods.stages.rounds import Rounds
 
 
 class Pooled(Method):
+    """Trains one model on the rows of all sites together."""
+
     name = "pooled"
     summary = "Yardstick: FedAvg's training, with every site's rows in one place."
     needs = "all the data in one place"
@@ -25,6 +31,8 @@ class Pooled(Method):
 
 
 class Solo(Pooled):
+    """Trains a model at each site, on that site's rows alone."""
+
     name = "solo"
     summary = "Yardstick: each site trains a model of its own."
     needs = ""

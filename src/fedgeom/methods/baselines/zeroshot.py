@@ -1,4 +1,8 @@
-"""Zero-shot CLIP: a row takes the class whose description is nearest to it."""
+"""Zero-shot CLIP (Radford et al., "Learning Transferable Visual Models From Natural Language Supervision", ICML 2021).
+
+CLIP's text encoder embeds a sentence that names each class. An image takes the class whose sentence is nearest to its
+embedding, so nothing is trained.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,8 @@ from fedgeom.methods.stages.class_texts import ClassTexts, ClipMethod, Prompts
 
 
 class ZeroShot(ClipMethod):
+    """The settings of zero-shot CLIP, and its stages."""
+
     name = "zeroshot"
     summary = "Compares each embedding with a sentence that names each class. It trains nothing."
     paper = "Radford et al., ICML 2021"

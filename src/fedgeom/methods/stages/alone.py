@@ -1,4 +1,4 @@
-"""Rounds in which every site trains a model of its own, and no weights cross the wire."""
+"""Rounds in which no weights leave the sites. The yardstick `solo` and the original FedProto use them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from fedgeom.utils.errors import InputError
 
 
 class Alone(Rounds):
+    """Rounds in which every site trains a model of its own."""
+
     _local_policies = ("averaged", "local")
 
     def __init__(self, task: Task) -> None:
@@ -23,7 +25,7 @@ class Alone(Rounds):
             raise InputError("This method shares no weights, so it cannot start from Stage I. Remove pixels.pretrain.")
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
-        """Every site takes part, since one that never did would have no model."""
+        """Put every site in the cohort, because one that never trained would have no model."""
         exchange = super().plan(state, number, key)
         return exchange and replace(exchange, cohort=self.task.sites)
 

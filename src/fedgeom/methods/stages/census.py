@@ -1,4 +1,4 @@
-"""The stage that adds up the sites' sizes, for a method whose server weighs sites that are absent."""
+"""The stage that adds up the sites' sizes. SCAFFOLD and FedDyn need it to weigh the sites outside a cohort."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from fedgeom.methods.stages.survey import Survey
 
 
 class Census(Survey):
+    """Asks every site for its weight in the average, and records the sum as `total`."""
+
     name = "census"
 
     def __init__(self, task: Task) -> None:

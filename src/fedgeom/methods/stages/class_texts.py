@@ -1,4 +1,4 @@
-"""What the methods on CLIP share: the encoder's text side, and a classifier made from the classes' names."""
+"""What the methods on CLIP share: the text encoder, and a classifier made from the names of the classes."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ Prompts = Annotated[list[Annotated[str, Field(pattern=r"\{\}")]], Field(min_leng
 
 
 class ClipMethod(Method):
+    """A method that classifies unscaled CLIP embeddings by their cosine to the classes' text embeddings."""
+
     needs = "a CLIP encoder, and classes named in words"
     from_pixels = False
     scales_inputs = False
@@ -49,6 +51,8 @@ class ClipMethod(Method):
 
 
 class ClassTexts(Silent):
+    """Embeds each class's name within the prompts, and gives the result to the sites as a fixed last layer."""
+
     name = "texts"
 
     def __init__(self, task: Task, prompts: Sequence[str]) -> None:
@@ -58,6 +62,7 @@ class ClassTexts(Silent):
 
     @cached_property
     def tower(self) -> TextTower:
+        """The text side of the task's encoder, which is loaded on first use."""
         from fedgeom.models.clip_text import text_tower
 
         assert self.task.encoder is not None
@@ -68,6 +73,7 @@ class ClassTexts(Silent):
         return self.layer(unit(torch.stack(encoded).mean(0)))
 
     def layer(self, directions: torch.Tensor) -> Tensors:
+        """Return the last layer for these unit vectors, shaped (class, width), at CLIP's own temperature."""
         return dict(zip(CLASSIFIER, (self.tower.scale * directions, torch.zeros(len(directions))), strict=True))
 
     def model(self, state: State) -> Tensors:

@@ -1,4 +1,4 @@
-"""What FedCorr and FedClean share: labels that a site edits for good, and rows that it leaves out."""
+"""What FedCorr and FedClean share: labels that a site changes for the rest of the run, and rows that it leaves out."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, audit_of_edits
-from fedgeom.core.stage import Judge, Outcome, Visit
+from fedgeom.core.stage import Judge, Outcome, Visit, with_stages
 from fedgeom.methods.base import Task
 from fedgeom.methods.stages.rounds import Rounds, size_of
 from fedgeom.methods.stages.scoring import Scoring
@@ -18,17 +18,24 @@ from fedgeom.train.mixup import mixed, mixed_losses, mixup_draws
 from fedgeom.utils.lazy import torch
 
 
+class LabelEditor:
+    """Marks a stage whose memory at a site may hold the entry `labels`, with new values for `kept_labels`."""
+
+
 def kept_labels(visit: Visit) -> Tensors:
-    """Each row's label `y` and whether it is `active`, as the latest stage to edit them left them."""
+    """Return each row's label `y` and whether it is `active`, as the latest stage to edit them left them.
+
+    A row whose label a reviewer has confirmed keeps that label, and is always active.
+    """
     kept = {"y": visit.samples.y, "active": torch.ones(len(visit.samples), dtype=torch.bool)}
-    for memory in visit.memory.values():
-        kept |= memory.get("labels", {})
+    for stage, memory in with_stages(visit.memory):
+        kept |= memory.get("labels", {}) if isinstance(stage, LabelEditor) else {}
     certain = visit.samples.certain
     return {"y": torch.where(certain, visit.samples.y, kept["y"]), "active": kept["active"] | certain}
 
 
-class EditedRounds(Rounds, Judge):
-    """FedAvg on the active rows and their edited labels, perhaps with Mixup."""
+class EditedRounds(Rounds, Judge, LabelEditor):
+    """Rounds of FedAvg on the active rows and their edited labels, with Mixup if its α is above 0."""
 
     def __init__(self, task: Task, mixup: float) -> None:
         super().__init__(task)
@@ -51,20 +58,20 @@ class EditedRounds(Rounds, Judge):
         return size_of(visit, self.task) * len(trained.rows["y"]) / len(visit.samples)
 
     def fewest_rows(self, visit: Visit) -> int:
-        """With no active row, the reply has no weight and says nothing."""
+        """Count only the active rows. With none, the reply has a weight of 0 and reveals nothing."""
         return min(super().fewest_rows(visit), int(kept_labels(visit)["active"].sum()) or len(visit.samples))
 
     def audit(self, visit: Visit) -> Audit:
         y, kept = visit.samples.y, kept_labels(visit)
-        belief = self.task.network.scores(visit.message["model"], visit.samples.x).softmax(-1)
-        return audit_of_edits(y, kept["y"], (kept["y"] != y) | ~kept["active"], belief)
+        posterior = self.task.network.scores(visit.message["model"], visit.samples.x).softmax(-1)
+        return audit_of_edits(y, kept["y"], (kept["y"] != y) | ~kept["active"], posterior)
 
 
-class Relabelling(Scoring):
-    """Sends the model, with which each site edits its labels. Nothing comes back."""
+class Relabelling(Scoring, LabelEditor):
+    """One exchange that sends the model, with which each site edits its labels. The sites reply with nothing."""
 
     def __init__(self, task: Task, name: str, edit: Callable[[Visit, torch.Tensor], Tensors]) -> None:
-        """`edit` takes the log-probabilities of the site's rows, and gives entries of `kept_labels`."""
+        """`edit` takes the visit and the rows' log-probabilities, and returns entries of `kept_labels`."""
         super().__init__(task)
         self.name, self._edit, self.uploads = name, edit, {}
 
@@ -73,11 +80,14 @@ class Relabelling(Scoring):
 
 
 def largest(values: torch.Tensor, among: torch.Tensor, share: float) -> torch.Tensor:
-    """Whether each row is in that share of `among`, rounded down, that has the largest values."""
+    """Return a mask of the rows with the largest values among the mask `among`: `share` of them, rounded down."""
     ranks = torch.where(among, values, -torch.inf).argsort(descending=True, stable=True).argsort()
     return ranks < int(share * int(among.sum()) + 1e-9)
 
 
 def in_high_component(values: torch.Tensor, among: torch.Tensor) -> torch.Tensor:
-    """Of two Gaussians fitted to the rows `among`. With under two distinct values, no row is."""
+    """Fit two Gaussians to the values in the mask `among`, and return a mask of the rows in the higher one.
+
+    If there are fewer than two distinct values, no row is in it.
+    """
     return among & (low_posterior(values, among.float()) < 0.5) if among.any() else among

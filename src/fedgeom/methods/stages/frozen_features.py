@@ -1,4 +1,4 @@
-"""From pixels, for a method that fits a head on features: the network stands in for an encoder."""
+"""Lets a method that fits a head on embeddings run from pixels, with the network in place of an encoder."""
 
 from dataclasses import replace
 
@@ -12,6 +12,8 @@ from fedgeom.methods.stages.survey import Silent
 
 
 class FrozenFeatures(Silent):
+    """Replaces each image by its features under the weights trained so far, for all later stages."""
+
     name = "features"
 
     def __init__(self, task: Task) -> None:

@@ -1,4 +1,7 @@
-"""The stage that puts every site's inputs on one scale, so that a learning rate suits any encoder."""
+"""The stage that puts every site's inputs on one scale, so that one learning rate suits any encoder.
+
+`Recipe` puts it before every method that trains on embeddings or features, unless the method scales them itself.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,8 @@ _MEAN_LENGTH = 10  # About that of CLIP's embeddings, for which GGEUR's settings
 
 
 class Scaling(Survey):
+    """Pools the mean and variance of the inputs, and shifts and scales them for all later stages."""
+
     name = "scaling"
 
     def __init__(self, task: Task) -> None:
@@ -61,7 +66,7 @@ class Scaling(Survey):
 
 
 def varying(variance: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
-    """The features' variances, with mere rounding error as 0. If nothing varies, nothing can be learnt."""
+    """Return the variances with rounding error set to 0, or raise an `InputError` if no feature varies."""
     variance = torch.where(variance > 1e-13 * mean.square(), variance, 0)
     if not variance.any():
         raise InputError("Every row has the same values, so there is nothing to learn. Check the data.")
@@ -69,5 +74,5 @@ def varying(variance: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
 
 
 def deviations(variance: torch.Tensor) -> torch.Tensor:
-    """What to divide each feature by. A constant feature is left alone."""
+    """Return the standard deviation by which to divide each feature, which is 1 for a constant feature."""
     return torch.where(variance > 0, variance.sqrt(), 1)

@@ -1,4 +1,4 @@
-"""A stage between runs of rounds, in which every site scores its own rows with the model so far."""
+"""The base of the stages between two runs of rounds in which sites examine their rows with the model so far."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from fedgeom.utils.lazy import torch
 
 
 class Scoring(Survey):
+    """Sends the latest shared weights to every site. A subclass's `site_step` calls `scores`."""
+
     def question(self, state: State) -> Record:
         return {"weights": self.task.network.having("averaged", latest_weights(state))}
 
     def scores(self, visit: Visit) -> torch.Tensor:
+        """Return the logits of the site's rows under the weights that were sent, shaped (row, class)."""
         return self.task.network.scores(whole_model(visit, visit.message["weights"]), visit.samples.x)

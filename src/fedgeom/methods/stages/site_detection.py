@@ -1,4 +1,4 @@
-"""What FedNoRo and FedELC share: a warm-up, one search for the noisy sites, and an average that distrusts them."""
+"""What FedNoRo and FedELC share: a warm-up, a search for the noisy sites, and an average that weighs them less."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ _MIXTURE_FITS = 9
 
 
 class AdjustedRounds(Rounds):
-    """Cross-entropy after adding the log of the site's label shares to the logits."""
+    """Rounds with logit adjustment: the log of the site's label shares is added to the logits in the loss."""
 
     def model(self, state: State) -> Tensors:
-        """The adjustment leaves a model that takes all classes to be equally common."""
+        """Return the model with equal class shares, because the adjustment has removed the prior from its logits."""
         return super().model(state) | class_shares(torch.ones(len(self.task.classes)))
 
     def begin(self, visit: Visit) -> Local:
@@ -38,11 +38,16 @@ class AdjustedRounds(Rounds):
 
 
 def adjusted_log_probabilities(logits: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-    """A label that the site lacks gets 0 in place of −∞, as in the official code, and so no gradient."""
+    """Return the log-softmax of the logits plus the log of the label shares, shaped (row, class).
+
+    A label that the site lacks gets 0 in place of −∞, as in the official code, and so it gets no gradient.
+    """
     return torch.where(shares > 0, (logits + shares.log().clamp(min=-1e9)).log_softmax(-1), 0)
 
 
 class SiteDetection(Scoring):
+    """Asks each site for its mean loss on each label, and records as `noisy` the sites whose losses are high."""
+
     name = "detection"
 
     def __init__(self, task: Task) -> None:
@@ -51,11 +56,11 @@ class SiteDetection(Scoring):
 
     def site_step(self, visit: Visit) -> Outcome:
         logits, y = self.scores(visit), visit.samples.y
-        own = moments.class_sums(cross_entropy(logits, y)[:, None], y, len(self.task.classes))
-        return Outcome({"losses": {"means": moments.class_means(**own)[:, 0], "held": own["counts"] > 0}})
+        totals = moments.class_sums(cross_entropy(logits, y)[:, None], y, len(self.task.classes))
+        return Outcome({"losses": {"means": moments.class_means(**totals)[:, 0], "held": totals["counts"] > 0}})
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
-        table = map_leaves(lambda *own: torch.stack(own), *replies["losses"].values())
+        table = map_leaves(lambda *by_site: torch.stack(by_site), *replies["losses"].values())
         flags = high_rows(normalised_losses(**table).numpy())
         return {"noisy": [site for site, flag in zip(replies["losses"], flags, strict=True) if flag]}
 
@@ -66,13 +71,13 @@ class SiteDetection(Scoring):
 
 
 def normalised_losses(means: torch.Tensor, held: torch.Tensor) -> torch.Tensor:
-    """Each label's column from 0 to 1. A site that lacks the label counts as the lowest."""
+    """Rescale each column of the (site, label) losses to run from 0 to 1. A site that lacks the label gets 0."""
     low, high = torch.where(held, means, torch.inf).amin(0), torch.where(held, means, -torch.inf).amax(0)
     return torch.where(held & (high > low), (means - low) / (high - low), 0)
 
 
 def high_rows(table: np.ndarray) -> tuple[bool, ...]:
-    """The split into two Gaussians that most starts agree on: whether each row is in the higher."""
+    """Return whether each row is in the higher of two Gaussians, by the split that most random starts agree on."""
     from sklearn.mixture import GaussianMixture
 
     def split(start: int) -> tuple[bool, ...]:
@@ -85,7 +90,7 @@ def high_rows(table: np.ndarray) -> tuple[bool, ...]:
 
 
 class DistanceAwareRounds(AdjustedRounds):
-    """A noisy site counts for less, the further its model is from the nearest clean one."""
+    """Rounds in which a noisy site counts for less, the further its model is from the nearest clean site's."""
 
     name = "robust"
 
@@ -108,5 +113,5 @@ class DistanceAwareRounds(AdjustedRounds):
 
 
 def distance(first: Tensors, second: Tensors) -> float:
-    """Summed over the tensors, running statistics too."""
+    """Return the sum over the tensors, running statistics included, of the Euclidean distance between two models."""
     return sum(float(gap.norm()) for gap in minus(first, second).values())

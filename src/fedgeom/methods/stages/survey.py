@@ -1,4 +1,4 @@
-"""Stages that take one exchange, or none."""
+"""The base classes of stages that take one exchange, or none."""
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
@@ -7,7 +7,7 @@ from fedgeom.methods.base import Task
 
 
 class Survey(Stage):
-    """Asks every site one question."""
+    """A stage of one exchange with every site, whose record is by default the combined replies."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -16,6 +16,7 @@ class Survey(Stage):
         return Exchange(self.task.sites, self.question(state)) if number == 0 else None
 
     def question(self, state: State) -> Record:
+        """Return the message that every site receives."""
         return {}
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
@@ -23,7 +24,7 @@ class Survey(Stage):
 
 
 class Silent(Survey):
-    """Makes no exchange. Its handout travels with each site's next message."""
+    """A stage that makes no exchange. Its handout travels with each site's next message."""
 
     length = 0
 
