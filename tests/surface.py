@@ -35,6 +35,7 @@ PUBLIC = {
         "Model": "classes export predict predict_proba",
         "Run": "__init__ folder summary model audit",
         "embed": "",
+        "inspect": "",
         "fit": "",
         "list_methods": "",
         "list_presets": "",

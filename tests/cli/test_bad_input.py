@@ -29,7 +29,7 @@ BAD_SITES = {
     "empty.parquet": (take(GOOD, slice(0)), "empty.parquet is empty"),
     "empty.npz": (take(GOOD, slice(0)), "empty.npz is empty"),
     "unlabelled.parquet": (
-        {"embedding": GOOD["embedding"], "labels": GOOD["label"]},
+        {"embedding": GOOD["embedding"], "labels": np.arange(60) % 4},
         "the nearest is 'labels'",
     ),
     "pickled.npz": (GOOD | {"label": GOOD["label"].astype(object)}, "holds Python objects"),

@@ -134,7 +134,7 @@ def fit(
     tables = {
         "methods": [method],
         "seeds": [seed],
-        "data": {"sites": _named(sites), "test": test, "corrections": list(reviews), **columns},
+        "data": {"sites": named_sites(sites), "test": test, "corrections": list(reviews), **columns},
         "encoder": {"name": encoder, "image_size": image_size},
     }
     chosen = {} if model is None else {"model.name": model}
@@ -194,7 +194,8 @@ def run(
     return launch_study(base.with_overrides(settings or {}), Path(out), options, executor, part)
 
 
-def _named(sites: Any) -> dict[str, Any]:
+def named_sites(sites: Any) -> dict[str, Any]:
+    """Return the data of each site by its name, from any of the forms that `fit` takes."""
     """Return each site's data by its name, whichever way the sites were given to `fit`."""
     if isinstance(sites, Mapping):
         if package_of(sites) == "datasets":

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -34,6 +34,9 @@ class DataSettings(ReadOptions):
     domain_column: str = Field("domain", description="Accuracy is given by this column too, if it exists.")
     group_column: str | None = Field(None, description="Rows with one value here, such as a patient's, share a fold.")
     rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
+    per_site: dict[str, dict[str, Any]] = Field(
+        {}, description="[Reading keys for one site](data.md#settings-for-one-site), as `per_site.NAME.label_column`."
+    )
     merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
     corrections: list[Any] = Field([], description="Files of [reviewed labels](review.md), for real sites.")
 
@@ -41,6 +44,11 @@ class DataSettings(ReadOptions):
     def reading(self) -> Record:
         """The keys that settled how tables were read. A model stores them, to read later tables alike."""
         return self.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
+
+    def for_site(self, name: str) -> Self:
+        """Return the settings with those of `per_site` applied, for a site or for `test` or `validation`."""
+        changes = parse(ReadOptions, self.per_site.get(name, {}), f"data.per_site.{name}")
+        return self.model_copy(update={key: getattr(changes, key) for key in changes.model_fields_set})
 
     def described(self, defaults: bool = True) -> Record:
         sources = {name: getattr(self, name) for name in SOURCES if getattr(self, name) is not None}
@@ -69,6 +77,10 @@ def parse_data(table: Any, folder: Path) -> DataSettings:
             "A site column divides one table into real sites, so give exactly one with it. "
             'To split data.train by a column, set split.kind = "column" and split.column.'
         )
+    for name in data.per_site:
+        if name not in (names := [*(data.sites or ["train"]), "test", "validation"]):
+            raise unknown("site in data.per_site", name, names)
+        data.for_site(name)
     if data.corrections and data.sites is None:
         raise InputError("Corrections are for real sites. A simulation deals its rows anew with each seed.")
 

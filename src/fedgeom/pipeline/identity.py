@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from fedgeom.config.data import SOURCES
 from fedgeom.config.run import MACHINE_KEYS, RunSettings, dotted
 from fedgeom.core.record import Record
+from fedgeom.data.readers.options import LAYOUT_KEYS
 from fedgeom.methods.registry import is_ours
 from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.encoders import Encoder
 from fedgeom.outputs.identity import CONTENT, Identity
 from fedgeom.utils.plugins import code_digest
 
-_LOCATIONS = (*SOURCES, "name", "folder", "download", "corrections")
+_LOCATIONS = (*SOURCES, "name", "folder", "download", "corrections", "per_site", *LAYOUT_KEYS)
 
 
 def identify(run: RunSettings, digests: Mapping[str, str], encoder: Encoder | None) -> Identity:

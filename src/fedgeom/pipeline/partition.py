@@ -25,6 +25,7 @@ from fedgeom.methods.base import Task
 from fedgeom.models.encoders import Encoder
 from fedgeom.pipeline import read
 from fedgeom.pipeline.featurize import choose_encoder, featurize
+from fedgeom.pipeline.overview import lines, overview
 from fedgeom.utils import scratch
 from fedgeom.utils.errors import quote_names
 from fedgeom.utils.lazy import np, torch
@@ -111,7 +112,7 @@ def load(run: RunSettings, progress: Progress, agreed_classes: Sequence[str] = (
     read.require_classes(named, agreed_classes)
     features = next(iter(sources.values())).features
     if run.split is None:
-        progress.say(f"{checks.census(read.label_counts(sources))}\n")
+        progress.say(f"{checks.census(read.label_counts(sources))}\n\n{lines(overview(sources))}\n")
         if features:
             progress.say(f"Learning from the columns {quote_names(features, most=30)}.\n")
     encoder, about_encoder = choose_encoder(sources, run)

@@ -1,22 +1,24 @@
 """The first step of a run: open every source that `[data]` names, and bring them to one set of class names.
 
-No image is opened here, so mistakes in the settings are reported within seconds. Sources are kept in a dictionary by
+Few images are opened here, so mistakes in the settings are reported within seconds. Sources are kept in a dictionary by
 their key in `[data]`: `train` or `sites.NAME` for training, and `test` and `validation`.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fedgeom.config.data import DataSettings
 from fedgeom.data import limits
 from fedgeom.data.class_names import suspicious_names, unify
-from fedgeom.data.names import in_natural_order, loosely
+from fedgeom.data.names import in_natural_order, loosely, tidy
 from fedgeom.data.public import load_public
-from fedgeom.data.readers.raw_dataset import ColumnSpec, RawDataset, read_dataset
+from fedgeom.data.readers.raw_dataset import LABEL_ROLES, ColumnSpec, RawDataset
+from fedgeom.data.readers.table import plain
+from fedgeom.pipeline.agreement import Reader, labels_in, read_together, with_borrowed_names, without_missing_labels
 from fedgeom.utils.errors import InputError, nearest, quote_names
 from fedgeom.utils.lazy import np
 from fedgeom.utils.progress import Progress
@@ -24,7 +26,6 @@ from fedgeom.utils.progress import Progress
 T = TypeVar("T")
 
 _HELD_OUT = ("test", "validation")
-_LABELS = ("label", "truth")
 
 
 def read_sources(
@@ -37,9 +38,11 @@ def read_sources(
         site_column: The column that names each row's site, if there is one.
         classes: At a real site, the federation's classes, whose spellings take precedence.
     """
-    sources = _read_training(data, site_column)
-    sources |= _read_held_out(data, site_column, _common_features(list(sources.values())))
-    sources, warnings = _with_one_spelling(sources, data, classes)
+    readers = _training_readers(data, site_column)
+    sources = read_together(readers, classes)
+    features, known = _common_features(list(sources.values())), {*classes, *labels_in(sources.values())}
+    readers |= (others := _held_out_readers(data, site_column, features))
+    sources, warnings = _agreed(sources | _read_held_out(others, features, known), readers, data, classes)
     _require_named_columns(sources, data)
     counts = label_counts(sources)
     _require_distinct_sites(list(counts))
@@ -53,7 +56,8 @@ def read_held_out(
     data: DataSettings, features: tuple[str, ...] | None, classes: Sequence[str]
 ) -> tuple[dict[str, RawDataset], list[str]]:
     """Read only the held-out sources, for a coordinator, whose sites have these feature columns and classes."""
-    return _with_one_spelling(_read_held_out(data, None, features), data, classes)
+    readers = _held_out_readers(data, None, features)
+    return _agreed(_read_held_out(readers, features, classes), readers, data, classes)
 
 
 def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
@@ -99,43 +103,64 @@ def require_classes(labels: Iterable[str], classes: Sequence[str]) -> None:
     if len(names) < 2 and not classes:
         raise InputError(
             f"The training data has only one class, '{names.pop()}', and a classifier needs at least two. "
-            "Check the label column, or add data."
+            "Check the labels and the split with `fedgeom inspect`, or add data."
         )
 
 
-def _read_training(data: DataSettings, site_column: str | None) -> dict[str, RawDataset]:
-    wanted = {"label": ColumnSpec([data.label_column], "--label-column or data.label_column")}
-    if data.truth_column is not None:
-        wanted["truth"] = ColumnSpec([data.truth_column], "data.truth_column")
-    if site_column is not None:
-        wanted["site"] = ColumnSpec([site_column], "--site-column" if data.sites else "split.column")
-    wanted |= _optional_columns(data, site_column)
-    if data.sites is None or site_column is not None:
-        source = data.train if data.sites is None else next(iter(data.sites.values()))
-        return {"train": read_dataset(source, "The training data", data, wanted, data.train_rows)}
+def _training_readers(data: DataSettings, site_column: str | None) -> dict[str, Reader]:
+    def reader(name: str, source: Any, title: str) -> Reader:
+        options = data.for_site(name)
+        wanted = {"label": ColumnSpec([options.label_column], "--label-column or data.label_column")}
+        if data.truth_column is not None:
+            wanted["truth"] = ColumnSpec([data.truth_column], "data.truth_column")
+        if site_column is not None:
+            wanted["site"] = ColumnSpec([site_column], "--site-column" if data.sites else "split.column")
+        is_alone = len(data.sites or ()) < 2 and data.test is None and data.validation is None
+        wanted |= _optional_columns(data, site_column)
+        return Reader(source, title, options, wanted, data.train_rows, name, is_alone)
 
-    sources = {}
-    for name in in_natural_order(data.sites):
-        raw = read_dataset(data.sites[name], f"Site '{name}'", data, wanted, data.train_rows)
-        sources[f"sites.{name}"] = replace(raw, text={**raw.text, "site": np.full(len(raw), name, object)})
-    return sources
+    if data.sites is None or site_column is not None:
+        return {"train": reader(*next(iter((data.sites or {"train": data.train}).items())), "The training data")}
+    return {f"sites.{name}": reader(name, data.sites[name], f"Site '{name}'") for name in in_natural_order(data.sites)}
+
+
+def _held_out_readers(
+    data: DataSettings, site_column: str | None, features: tuple[str, ...] | None
+) -> dict[str, Reader]:
+    def reader(role: str) -> Reader:
+        # `data.split` chooses what is trained on, and so leaves to held-out data the split of its own name.
+        split = [role] if data.split and data.split != ["all"] else None
+        options = data.model_copy(update={"split": split}).for_site(role)
+        options = options.model_copy(update={"feature_columns": features and list(features)})
+        names = [name for name in (data.truth_column, options.label_column, "label") if name]
+        wanted = {"label": ColumnSpec(names), **_optional_columns(data, site_column)}
+        limit = getattr(data, f"{role}_rows")
+        return Reader(getattr(data, role), f"The {role} data", options, wanted, limit, role, split=role)
+
+    return {role: reader(role) for role in _HELD_OUT if getattr(data, role) is not None}
 
 
 def _read_held_out(
-    data: DataSettings, site_column: str | None, features: tuple[str, ...] | None
+    readers: Mapping[str, Reader], features: tuple[str, ...] | None, classes: Collection[str]
 ) -> dict[str, RawDataset]:
-    names = [name for name in (data.truth_column, data.label_column, "label") if name]
-    wanted = {"label": ColumnSpec(names), **_optional_columns(data, site_column)}
-    options = data.model_copy(update={"feature_columns": features and list(features)})
-    sources = {
-        role: read_dataset(source, f"The {role} data", options, wanted, getattr(data, f"{role}_rows"))
-        for role in _HELD_OUT
-        if (source := getattr(data, role)) is not None
-    }
+    sources = {key: reader.read(classes) for key, reader in readers.items()}
     for raw in sources.values():
         if features is None and raw.features:
             raise InputError(f"{raw.origin} holds numeric features, but the training data does not.")
     return sources
+
+
+def _agreed(
+    sources: Mapping[str, RawDataset], readers: Mapping[str, Reader], data: DataSettings, classes: Sequence[str]
+) -> tuple[dict[str, RawDataset], list[str]]:
+    """Bring the sources to one set of class names, give each site's rows its name, and collect the warnings."""
+    kept = {*classes, *map(tidy, data.rename_classes)}
+    sources, about_missing = without_missing_labels(with_borrowed_names(sources, readers, kept), readers, kept)
+    for key, raw in sources.items():
+        if key.startswith("sites."):
+            sources[key] = replace(raw, text={**raw.text, "site": np.full(len(raw), readers[key].name, object)})
+    sources, warnings = _with_one_spelling(sources, data, classes)
+    return sources, warnings + about_missing
 
 
 def _optional_columns(data: DataSettings, site_column: str | None) -> dict[str, ColumnSpec]:
@@ -147,8 +172,10 @@ def _require_named_columns(sources: Mapping[str, RawDataset], data: DataSettings
     """A column that a setting names may be in only some sources, but if it is in none, the name is a mistake."""
     tables = [raw.table for raw in sources.values()]
     named = [("image_column", data.image_column), *(("ignore_columns", name) for name in data.ignore_columns)]
+    named += [("one_hot_columns", name) for name in (data.one_hot_columns or ())[:1]]
+    known = {plain(name) for table in tables for name in (*table.names, *table.layout.label_columns)}
     for key, name in named:
-        if name is not None and not any(table.find(name) for table in tables):
+        if name is not None and plain(name) not in known:
             raise InputError(tables[0].lacks(name, f"Correct data.{key}."))
 
 
@@ -176,7 +203,7 @@ def _common_features(sources: list[RawDataset]) -> tuple[str, ...] | None:
 
 
 def _labels(sources: Mapping[str, RawDataset]) -> list[str]:
-    return [name for raw in sources.values() for role in _LABELS for name in raw.text.get(role, ()) if name]
+    return [name for raw in sources.values() for role in LABEL_ROLES for name in raw.text.get(role, ()) if name]
 
 
 def _with_one_spelling(
@@ -188,7 +215,7 @@ def _with_one_spelling(
     spelling, warnings = unify(counts, _labels(held_out(sources)), renames, data.merge_names, classes)
 
     def respell(raw: RawDataset) -> RawDataset:
-        columns = {role: raw.text[role] for role in _LABELS if role in raw.text}
+        columns = {role: raw.text[role] for role in LABEL_ROLES if role in raw.text}
         text = {role: np.array([spelling.get(name, "") for name in column], object) for role, column in columns.items()}
         return replace(raw, text={**raw.text, **text})
 

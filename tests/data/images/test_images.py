@@ -1,5 +1,6 @@
 import struct
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from pictures import encoded, picture
 from PIL import Image, PngImagePlugin
 
-from fedgeom.data.images.decoding import UnusableImageError, decode
+from fedgeom.data.images.decoding import UnusableImageError, decode, has_false_alpha
 from fedgeom.data.strong_view import OPERATIONS, strong_view
 
 COLOUR = picture()
@@ -78,6 +79,65 @@ def test_a_16_bit_tiff_in_which_zero_is_white():
 def test_signed_values_are_stretched_not_clipped():
     scan = Image.fromarray(np.array([[-1000, 0, 3000]], np.int32))
     assert np.array(decode(encoded(scan, "TIFF")))[0, :, 0].tolist() == [0, 64, 255]
+
+
+def tiff_of(pixels, extra_samples=None, order="<", deflated=False):
+    """Pillow writes neither 16-bit colour nor a fourth band that is not plain transparency."""
+    height, width, bands = pixels.shape
+    strip = pixels.astype(pixels.dtype.newbyteorder(order)).tobytes()
+    strip = zlib.compress(strip) if deflated else strip
+    tags = {256: width, 257: height, 258: 8 * pixels.itemsize, 259: 8 if deflated else 1, 262: 2, 273: 8, 277: bands}
+    tags |= {279: len(strip)} | ({} if extra_samples is None else {338: extra_samples})
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    header = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(strip))
+    return header + strip + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+def png_of(pixels):
+    """In 16-bit colour."""
+    height, width, _ = pixels.shape
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in pixels))
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, 2, 0, 0, 0), b"IDAT" + lines, b"IEND"]
+    sealed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return encoded(COLOUR)[:8] + b"".join(sealed)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("write", [tiff_of, partial(tiff_of, order=">"), partial(tiff_of, deflated=True), png_of])
+def test_deep_colour_is_like_its_eight_bit_twin(write, bits):
+    detail = np.random.default_rng(0).integers(2 ** (bits - 8), size=(30, 40, 3), dtype="u2")
+    assert np.array_equal(decode(write((np.array(COLOUR, "u2") << (bits - 8)) + detail)), COLOUR)
+
+
+@pytest.mark.parametrize("factor", [256, 257])
+def test_a_dark_image_that_was_widened_to_16_bits_stays_dark(factor):
+    dark = np.array(COLOUR) // 16
+    assert np.array_equal(decode(tiff_of(dark.astype("u2") * factor)), dark)
+
+
+INFRARED = np.dstack([COLOUR, np.array(picture((90, 0, 0), seed=1))[..., 0]])
+FOURTH_BANDS = {
+    "unmarked": (tiff_of(INFRARED), False),
+    "marked as unspecified": (tiff_of(INFRARED, 0), False),
+    "marked as premultiplied": (tiff_of(INFRARED, 1), True),
+    "marked as alpha": (tiff_of(INFRARED, 2, deflated=True), True),
+    "of 12 bits": (tiff_of(INFRARED.astype("u2") << 4, 2), True),
+    "in a PNG": (encoded(Image.fromarray(INFRARED)), True),
+}
+
+
+@pytest.mark.parametrize("kind", FOURTH_BANDS)
+def test_a_fourth_band_that_is_a_measurement_is_dropped(kind):
+    content, is_warned_of = FOURTH_BANDS[kind]
+    assert np.array_equal(decode(content), COLOUR)
+    assert has_false_alpha(content) == is_warned_of
+
+
+@pytest.mark.parametrize("extra_samples", [None, 2])
+def test_a_tiff_with_a_cut_out_is_still_laid_on_white(extra_samples):
+    content = tiff_of(np.dstack([COLOUR, np.tri(30, 40, dtype="u1") * 255]), extra_samples)
+    assert np.array_equal(decode(content), np.where(np.tri(30, 40)[..., None], COLOUR, 255))
+    assert not has_false_alpha(content)
 
 
 def png_claiming(width, height):

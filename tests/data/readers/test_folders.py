@@ -1,9 +1,7 @@
 import unicodedata
 
-import pytest
 from pictures import encoded, picture, write_files
 
-from fedgeom import InputError
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.raw_dataset import ColumnSpec, read_dataset
 
@@ -39,21 +37,3 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         (site / name).symlink_to(target)
     raw = read(site, [])
     assert raw.text["id"].tolist() == ["cat/1.png", "cat/3.png", "dog/2.png"]
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({"cat/notes.txt": b""}, "is empty: it holds no images"),
-        (["1.png", "2.png"], "a subfolder for each class"),
-        ({"images/1.png": PNG, "labels.csv": b""}, r"tables 'labels\.csv': name one"),
-        (["train/cat/1.png", "test/cat/2.png", "extra/3.png"], "'test', 'train', which are no classes"),
-    ],
-)
-def test_a_folder_in_another_layout_is_not_misread(tmp_path, files, message):
-    with pytest.raises(InputError, match=message):
-        read(tmp_path, files)
-
-
-def test_train_and_test_may_really_be_classes(tmp_path):
-    assert read(tmp_path, ["train/1.png", "test/2.png"]).text["label"].tolist() == ["test", "train"]

@@ -48,6 +48,9 @@ SPELLINGS = {
     "a pandas index": "".join(f"{at or ''},{line}\n" for at, line in enumerate(CLEAN.splitlines())).encode(),
     "trailing separators": CLEAN.replace("\n", ",,\n").encode(),
     "two files joined": CLEAN.replace("bär/3", "image,label\nbär/3").encode(),
+    "no header": BODY.encode("utf-16"),
+    "no header, and spaces": BODY.replace(",", "  ").replace("\n", "\r\n").encode("utf-8-sig"),
+    "no header, and labels first": "".join(f'"{label}";"{name}"\n' for name, label in ROWS).encode(),
     "an unusual column name": CLEAN.replace("image", "Foto").encode(),
 }
 
@@ -210,7 +213,7 @@ def test_embeddings_may_be_written_out_in_text(tmp_path):
     [
         ("a.csv", "", "is empty"),
         ("a.csv", "image,label\n", "is empty"),
-        ("a.csv", BODY, "has no header"),
+        ("a.csv", BODY.replace("\n", ",5\n"), "has no header"),
         ("a.csv", CLEAN.replace("label", "class"), "no column 'label'"),
         ("a.csv", "x,label\n1,a\n1,5,b\n2,a\n", "line 3: 3 cells, but the header has 2"),
         ("a.csv", "x,label,note\n1,a,\n1,5,b,\n2,a,\n", "line 3: 4 cells"),

@@ -12,7 +12,7 @@ from typer import Option
 
 from fedgeom import __version__
 from fedgeom.cli import deployment
-from fedgeom.cli.commands import catalogue, demo, embed, fit, report, run, shipping
+from fedgeom.cli.commands import catalogue, demo, embed, fit, inspect, report, run, shipping
 
 typer.core.HAS_RICH = False  # Or plain help would still import it, and show "\[required]".
 
@@ -44,6 +44,7 @@ def fedgeom(
 # `fedgeom --help` lists the commands in this order.
 for command in (
     demo.demo,
+    inspect.inspect,
     fit.fit,
     shipping.predict,
     embed.embed,

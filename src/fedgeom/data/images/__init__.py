@@ -1,1 +1,1 @@
-"""Image files: recognising them (`files`), finding those that a table names (`paths`), and decoding them."""
+"""Image files: recognising, listing and locating them, telling masks from photographs, and decoding them."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from fedgeom.data import limits
+from fedgeom.data.images.bands import load_bands
 from fedgeom.data.images.files import conversion_recipe
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
@@ -20,6 +22,8 @@ _WHITE = {1: 1, 64: 255, 255: 255, 1023: 4095, 4095: 4095, 16383: 65535, 65535: 
 """An image's highest value, and the value that is then white. Between them is a ramp and not a step, so
 that one hot pixel cannot darken a picture sixteenfold."""
 _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 262, 0
+_DECODING_VERSION = b"2"
+"""Raise it whenever a file would decode to other pixels. How a JPEG decodes has never changed, so it has none."""
 
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**24)  # Editors leave megabytes of history there.
 # We have a limit of our own, and a broken EXIF block is no reason to stop.
@@ -56,6 +60,8 @@ def decode(source: Any, enough: int | None = None) -> Image.Image:
         _require_sane_size(*image.size)
         if enough and isinstance(source, bytes):
             image.draft(None, (enough, enough))
+        if isinstance(source, bytes):
+            image = load_bands(image, lambda: _open(source))[0]
         image.load()
         # Pillow turns such a TIFF the right way round at 8 bits only.
         negative = image.mode.startswith(("I", "F")) and _tiff_tag(image, _PHOTOMETRIC_TAG) == _WHITE_IS_ZERO
@@ -69,6 +75,22 @@ def decode(source: Any, enough: int | None = None) -> Image.Image:
         raise UnusableImageError(f"it is over the limit of {limits.PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged files.
         raise UnusableImageError(f"it is damaged: {error}") from None
+
+
+def has_false_alpha(source: Any) -> bool:
+    """Return whether `decode` drops a band that the image's file marks as transparency."""
+    with suppress(Exception):  # A broken image is reported when it is decoded.
+        content = read_file(source) if isinstance(source, Path) else source
+        if isinstance(content, bytes) and (image := _open(content)).mode == "RGBA":
+            _require_sane_size(*image.size)
+            return load_bands(image, lambda: _open(content))[1]
+    return False
+
+
+def file_digest(content: bytes) -> bytes:
+    """Return a hash of a file, by which the embedding cache remembers its `pixel_digest`."""
+    person = b"" if content.startswith(b"\xff\xd8\xff") else _DECODING_VERSION
+    return hashlib.blake2b(content, digest_size=20, person=person).digest()
 
 
 def pixel_digest(picture: Image.Image) -> bytes:

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-_SUFFIX = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|p[bgp]m|avif|jp2|hei[cf]|dcm|dicom)\s*$")
+IMAGE_SUFFIX = r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|p[bgp]m|avif|jp2|hei[cf]|dcm|dicom)"
+_SUFFIX = re.compile(rf"(?i){IMAGE_SUFFIX}\s*$")
 _SIGNATURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|GIF8[79]a|RIFF....WEBP")
 _DICOM = re.compile(rb"(?s).{128}DICM")
 _HEIC = re.compile(rb"(?s)....ftyp(hei[cxms]|hev[cx]|mif1)")
@@ -14,6 +15,12 @@ _HEIC = re.compile(rb"(?s)....ftyp(hei[cxms]|hev[cx]|mif1)")
 def has_image_suffix(name: str) -> bool:
     """Return whether a file name ends as an image's does, even one in a format that must be converted first."""
     return bool(_SUFFIX.search(name))
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """Return a name without its image suffix, and that suffix in lower case with no dot, which may be empty."""
+    found = _SUFFIX.search(name)
+    return (name[: found.start()], found[1].lower()) if found else (name, "")
 
 
 def starts_like_an_image(path: Path) -> bool:

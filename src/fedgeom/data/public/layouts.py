@@ -16,8 +16,9 @@ import numpy as np
 from PIL import Image
 
 from fedgeom.core.random import Key
+from fedgeom.data.images.tree import open_tree
+from fedgeom.data.names import tidy
 from fedgeom.data.public.catalogue import OFFICE_CALTECH, OFFICE_HOME, PACS, Piece, plain_name
-from fedgeom.data.readers.folder import Folder
 from fedgeom.data.synthetic.splits import floor
 from fedgeom.utils.errors import InputError
 
@@ -202,12 +203,11 @@ def _domains(piece: Piece, place: Path) -> Parts:
 
 
 def _class_folders(folder: Path, root: Path) -> list[Columns]:
-    table = Folder(folder, "label")
-    if "label" not in table.names:
-        raise InputError(table.lacks("label"))
-    prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
-    columns = (table.cells(name, len(table)) for name in ("id", "image", "label"))
-    return [{"id": prefix + name, "image": path, "label": label} for name, path, label in zip(*columns, strict=True)]
+    tree, prefix = open_tree(folder), "".join(f"{part}/" for part in folder.relative_to(root).parts)
+    images = [(tidy(name), folder.absolute() / name) for name in tree.names if tree.is_image(name)]
+    if not any("/" in name for name, _ in images):
+        raise InputError(f"{folder} is empty, or has no labels. It must hold a subfolder of images for each class.")
+    return [{"id": prefix + name, "image": path, "label": name[: max(name.find("/"), 0)]} for name, path in images]
 
 
 def _shuffled(count: int, purpose: str) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,24 +25,21 @@ _STREAM_ROWS = 64
 
 
 class _Arrow(Table):
-    _class_names: Mapping[str, Mapping[int, str]]
-    """The name of each code, by column. Hugging Face stores labels as codes, and their names apart."""
-
     @abstractmethod
     def _batches(self, name: str, size: int) -> Iterator[pa.Array]: ...
 
     def cells(self, name: str, rows: int) -> Any:
         with self._readable():
-            return self._values(name, pa.concat_arrays(list(self._first(name, rows, _BATCH_ROWS))))
+            return _values(pa.concat_arrays(list(self._first(name, rows, _BATCH_ROWS))))
 
     def stream(self, name: str, rows: int) -> Iterator[Any]:
         with self._readable():
             for batch in self._first(name, rows, _STREAM_ROWS):
-                yield from self._values(name, batch)
+                yield from _values(batch)
 
     def pieces(self, name: str, rows: int) -> Iterator[Any]:
         with self._readable():
-            yield from (self._values(name, batch) for batch in self._first(name, rows, _BATCH_ROWS))
+            yield from (_values(batch) for batch in self._first(name, rows, _BATCH_ROWS))
 
     def _first(self, name: str, rows: int, size: int) -> Iterator[pa.Array]:
         for batch in self._batches(name, min(size, rows)):
@@ -51,13 +48,6 @@ class _Arrow(Table):
                 return
         if rows > 0:
             raise ValueError(f"its column '{name}' ends {rows:,} rows early")
-
-    def _values(self, name: str, column: pa.Array) -> Any:
-        if name in self._class_names and pa.types.is_integer(column.type):
-            return [self._class_names[name].get(code) for code in column.to_pylist()]
-        if _is_matrix(column):
-            return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), len(column[0]))
-        return column.to_pylist()
 
     @contextmanager
     def _readable(self) -> Iterator[None]:
@@ -72,7 +62,7 @@ class Parquet(_Arrow):
 
     def __init__(self, path: Path) -> None:
         self.origin = str(path)
-        self.folder = path.parent
+        self.folder, self._path = path.parent, path.absolute()
         with self._readable():
             # Buffered, so that a file of images that is one huge row group still streams.
             self._file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
@@ -81,17 +71,15 @@ class Parquet(_Arrow):
             if sum(group.num_rows for group in groups) != len(self):
                 raise ValueError("its counts of rows disagree")
         metadata = self._file.schema_arrow.metadata or {}
-        try:
+        with suppress(TypeError, KeyError, ValueError, AttributeError):
             features = json.loads(metadata[b"huggingface"])["info"]["features"]
-            self._class_names = {n: dict(enumerate(kind["names"])) for n, kind in features.items() if "names" in kind}
-        except (TypeError, KeyError, ValueError, AttributeError):
-            self._class_names = {}
+            self.class_names = {name: list(kind["names"]) for name, kind in features.items() if "names" in kind}
         if PROVENANCE_KEY in metadata:
             self.provenance = parse_versioned(metadata[PROVENANCE_KEY], path, EMBEDDINGS_FORMAT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An open file cannot be handed to a worker."""
-        return Parquet, (Path(self.origin).absolute(),)
+        return Parquet, (self._path,)
 
     def __len__(self) -> int:
         return self._file.metadata.num_rows
@@ -110,7 +98,7 @@ class HuggingFace(_Arrow):
         self.names = dataset.column_names
         self._dataset = dataset
         kinds = dataset.features.items()
-        self._class_names = {name: dict(enumerate(kind.names)) for name, kind in kinds if hasattr(kind, "names")}
+        self.class_names = {name: list(kind.names) for name, kind in kinds if hasattr(kind, "names")}
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -138,6 +126,12 @@ def write_embeddings(path: Path, parts: Iterator[Mapping[str, Any]], provenance:
     with replacing(path) as file, pq.ParquetWriter(file, first.schema, **options) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
+
+
+def _values(column: pa.Array) -> Any:
+    if _is_matrix(column):
+        return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), len(column[0]))
+    return column.to_pylist()
 
 
 def _is_matrix(column: pa.Array) -> bool:

@@ -2,130 +2,102 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+import re
+from collections.abc import Collection
+from dataclasses import replace
 
 from fedgeom.data import limits
-from fedgeom.data.images.files import is_image_cell
-from fedgeom.data.images.paths import ImagePaths, is_file
 from fedgeom.data.readers import cells
 from fedgeom.data.readers.features import Vectors as Vectors
 from fedgeom.data.readers.features import read_features
+from fedgeom.data.readers.layout.labels import is_label_studio
+from fedgeom.data.readers.layout.pictures import Images as Images
+from fedgeom.data.readers.layout.pictures import PictureFinder, is_identifier
+from fedgeom.data.readers.numbers import is_numeric
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.table import Table, plain
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.lazy import np
 
-IMAGE_COLUMNS = (
-    "image",
-    "img",
-    "image_path",
-    "path",
-    "file_path",
-    "filepath",
-    "file_name",
-    "filename",
-    "file",
-    "image_id",
-    "image_name",
-)
 VIEW_COLUMNS = ("embedding", "embedding_2")
 HASH_COLUMN = "content_hash"
-_SAMPLE = 20
+_NAMES_A_PICTURE = re.compile(r"(?:image|img|photo|picture)(?:_?(?:id|name|no|number))?")
+_HEAD = 20
+_EXAMINED = 8
 
 
-class Images:
-    """A column of images, which are read only as they are needed."""
-
-    def __init__(self, table: Table, column: str, rows: int) -> None:
-        self.column = column
-        self._table, self._rows = table, rows
-        listed, held = [], []
-        for cell in table.stream(column, rows):
-            listed.append(_listed_path(cell))
-            held.append(_content(cell) is not None)
-        elsewhere = [path for path, is_held in zip(listed, held, strict=True) if not is_held]
-        finder = ImagePaths(table.folder, table.origin, elsewhere)
-        located = [
-            (path, None) if is_held or not path else finder.locate(path)
-            for path, is_held in zip(listed, held, strict=True)
-        ]
-        self.warnings = finder.warnings
-        self._files = [file for _, file in located]
-        names = [name for name, _ in located]
-        # Inside a file, a path is only a remark, which often repeats.
-        self.names = names if not any(held) or (all(names) and len(set(names)) == rows) else None
-        self.problems = {
-            row: "its file does not exist" if file else "it names no image"
-            for row, file in enumerate(self._files)
-            if not held[row] and not is_file(file)
-        }
-
-    def __iter__(self) -> Iterator[Any]:
-        """For each row a path, a file's bytes, a Pillow image or an array."""
-        stream = self._table.stream(self.column, self._rows)
-        return (file or _content(cell) for cell, file in zip(stream, self._files, strict=True))
+def find_images(table: Table, rows: int, options: ReadOptions, taken: Collection[str]) -> Images | None:
+    """Return the table's images, or None if its inputs are numbers. `taken` are the columns that have another role."""
+    is_named = options.image_column is not None and table.find(options.image_column)
+    if options.feature_columns is not None or (table.find(VIEW_COLUMNS[0]) and not is_named and not table.tree):
+        return None
+    return PictureFinder(table, options).images(rows, taken)
 
 
-def _listed_path(cell: Any) -> str:
-    path = cell.get("path") if isinstance(cell, dict) else cell
-    return path if isinstance(path, str) else ""
-
-
-def _content(cell: Any) -> Any:
-    """The image itself, or a `Path` that needs no looking for."""
-    if isinstance(cell, dict):
-        return cell.get("bytes") or None
-    if isinstance(cell, os.PathLike):
-        return Path(cell)
-    return cell if not isinstance(cell, str) and (isinstance(cell, bytes) or is_image_cell(cell)) else None
-
-
-def read_inputs(table: Table, rows: int, options: ReadOptions, taken: Collection[str]) -> Vectors | Images:
-    """Return the inputs of the table's first `rows` rows. `taken` are the columns that have another role."""
+def read_inputs(
+    table: Table, rows: int, options: ReadOptions, taken: Collection[str], images: Images | None
+) -> Vectors | Images:
+    """Return the inputs of the table's first `rows` rows: the `images` if it has any, and otherwise its numbers."""
     if options.feature_columns is not None:
         return read_features(table, rows, options, options.feature_columns)
-    if options.image_column is not None and (column := table.find(options.image_column)):
-        return Images(table, column, rows)
-    if table.find(VIEW_COLUMNS[0]):
-        return _embeddings(table, rows)
     ignored = {plain(name) for name in options.ignore_columns}
     free = [name for name in table.names if name not in taken and plain(name) not in ignored]
-    if images := _images(table, rows, free):
+    if images is not None:
+        images.warnings += _about_the_pixels(table, images)
+        if images.was_searched and not options.image_column and not is_label_studio(table):
+            images.warnings += _unused_numbers(table, rows, [name for name in free if name != images.column], "images")
         return images
+    if table.find(VIEW_COLUMNS[0]):
+        return _embeddings(table, rows, free)
     limits.require_columns(len(free), table.origin)
-    return read_features(table, rows, options, free)
+    features = read_features(table, rows, options, free)
+    warnings = [
+        f"{table.origin}: no image files were found for its column '{name}', so the model learns from the other "
+        "columns. To learn from the images, set data.image_folder. Otherwise list that column in data.ignore_columns."
+        for name in free
+        if _NAMES_A_PICTURE.fullmatch(plain(name))
+    ]
+    return replace(features, warnings=[*features.warnings, *warnings])
 
 
-def _embeddings(table: Table, rows: int) -> Vectors:
+def _embeddings(table: Table, rows: int, free: Collection[str]) -> Vectors:
     views = [cells.vectors(table, found, rows) for name in VIEW_COLUMNS if (found := table.find(name))]
     if views[0].shape != views[-1].shape:
         raise InputError(f"{table.origin}: its two views have the widths {[view.shape[1] for view in views]}.")
     hashes = None
     if table.provenance and HASH_COLUMN in table.names:
         hashes = np.array([int(text, 16) for text in cells.texts(table, HASH_COLUMN, rows)])
-    return Vectors(views, hashes, provenance=table.provenance)
+    # What `fedgeom embed` carried over from a table of images was never meant as features.
+    others = [] if table.provenance else [name for name in free if plain(name) not in VIEW_COLUMNS]
+    return Vectors(
+        views, hashes, provenance=table.provenance, warnings=_unused_numbers(table, rows, others, "embeddings")
+    )
 
 
-def _images(table: Table, rows: int, free: Sequence[str]) -> Images | None:
-    """The column called `image`; else the one that holds images; else one whose name and files fit."""
+def _unused_numbers(table: Table, rows: int, columns: Collection[str], inputs: str) -> list[str]:
+    """Warn of measurements beside the images or embeddings, since a model takes only one kind of input."""
+    unused = [name for name in columns if not is_identifier(name) and _holds_measurements(table, name, rows)]
+    warning = (
+        f"{table.origin}: the model learns from its {inputs}, and the numbers in {quote_names(unused)} are not used. "
+        "To learn from them instead, list them in data.feature_columns. Otherwise list them in data.ignore_columns."
+    )
+    return [warning] if unused else []
 
-    def sample(name: str) -> list[Any]:
-        return list(table.stream(name, min(rows, _SAMPLE)))
 
-    usual = [found for name in IMAGE_COLUMNS if (found := table.find(name)) and found in free]
-    if usual and plain(usual[0]) == "image":
-        return Images(table, usual[0], rows)
-    for names in (usual, free):
-        candidates = [name for name in names if any(map(is_image_cell, sample(name)))]
-        if len(candidates) > 1:
-            raise InputError(
-                f"{table.origin} has images in {quote_names(candidates)}. Choose with --set data.image_column=NAME."
-            )
-        if candidates:
-            return Images(table, candidates[0], rows)
-    only_id = [] if free else [table.find("id")]
-    named = (Images(table, name, rows) for name in (*usual, *only_id) if name)
-    return next((images for images in named if len(images.problems) < rows), None)
+def _holds_measurements(table: Table, name: str, rows: int) -> bool:
+    try:
+        head = list(table.stream(name, min(rows, _HEAD)))
+    except InputError:  # An archive may hold an array of another length.
+        return False
+    return not plain(name).startswith("label") and not getattr(head[0], "ndim", 0) and is_numeric(head)
+
+
+def _about_the_pixels(table: Table, images: Images) -> list[str]:
+    """Look into a few of the images now, because those that were embedded before are not decoded again."""
+    from fedgeom.data.images.decoding import has_false_alpha
+
+    warning = (
+        f"{table.origin}: its images have a fourth band that is marked as transparency, but is almost nowhere opaque. "
+        "It is taken to be a measurement such as infrared, and is dropped. If it is transparency, flatten the images."
+    )
+    return [warning] if any(map(has_false_alpha, images.sample(_EXAMINED))) else []

@@ -1,4 +1,4 @@
-"""Reads JSON Lines, and a JSON list of objects."""
+"""Reads JSON Lines and a JSON list of objects, and hands an annotation tool's JSON to `exports.py`."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 from fedgeom.data import limits
 from fedgeom.data.readers.encodings import read_text
+from fedgeom.data.readers.exports import read_export
 from fedgeom.data.readers.table import Columns, plain
 from fedgeom.utils.errors import InputError
 
@@ -17,6 +18,13 @@ def open_json_lines(path: Path, encoding: str | None) -> Columns:
     """Read a file with an object for each row. A key that an object lacks is an empty cell."""
     text, warnings = read_text(path, encoding)
     objects, lines = _parse(path, text.replace("\r\n", "\n").replace("\r", "\n"))
+    table = read_export(str(path), objects) or _table_of(path, objects, lines)
+    table.folder = path.parent
+    table.note(*warnings)
+    return table
+
+
+def _table_of(path: Path, objects: list[Any], lines: list[int]) -> Columns:
     spellings: dict[str, str] = {}
     columns: dict[str, list[Any]] = {}
     for row, (fields, line) in enumerate(zip(objects, lines, strict=True)):
@@ -29,9 +37,7 @@ def open_json_lines(path: Path, encoding: str | None) -> Columns:
                 limits.require_columns(len(spellings), str(path))
                 columns[name] = [None] * len(objects)
             columns[name][row] = value
-    table = Columns(str(path), columns, lines)
-    table.folder, table.warnings = path.parent, warnings
-    return table
+    return Columns(str(path), columns, lines)
 
 
 class _Fields(dict[str, Any]):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -12,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from fedgeom.data import limits
-from fedgeom.data.readers.table import Table
+from fedgeom.data.readers.table import Table, plain
 from fedgeom.utils.errors import InputError
 
+_LABEL_ARRAYS = ("y", "label", "labels", "target", "targets")
+_INPUT_ARRAYS = ("x", "data", "images", "imgs", "features", "embeddings")
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -46,12 +50,35 @@ class Npz(Table):
         except _DAMAGE as error:
             raise InputError(f"{path} cannot be read as .npz ({error}). Save it with numpy.savez.") from None
         self.names = [name for name, shape in self._shapes.items() if shape]
+        self._arrays = {name: name for name in self.names}
+
+    def part(self, arrays: Mapping[str, str], label_column: str) -> Npz:
+        """Return a table of only these arrays, which are given by their names without any split's, as `images` is.
+
+        The names that NumPy's users give to inputs and labels, such as `x` and `y`, become fedgeom's.
+        """
+        part = copy.copy(self)
+        part._arrays = {}
+        for name, array in arrays.items():
+            if plain(name) in _LABEL_ARRAYS and plain(label_column) not in map(plain, arrays):
+                name = label_column
+            elif plain(name) in _INPUT_ARRAYS and (rank := len(self._shapes[array])) > 1:
+                name = "embedding" if rank == 2 else "image"
+            part._arrays[array if name in part._arrays else name] = array
+        part.names = list(part._arrays)
+        vars(part).pop("_spellings", None)
+        return part
+
+    def has_usual_inputs(self) -> bool:
+        """Return whether an array of several dimensions has a name such as `x` or `images`."""
+        return any(plain(name) in _INPUT_ARRAYS and len(self._shapes[name]) > 1 for name in self.names)
 
     def __len__(self) -> int:
         """Archives often hold extras such as a list of classes, so the largest array sets the length."""
-        return max((self._shapes[name] for name in self.names), key=math.prod, default=(0,))[0]
+        return max(map(self._shapes.__getitem__, self._arrays.values()), key=math.prod, default=(0,))[0]
 
     def cells(self, name: str, rows: int) -> Any:
+        is_input, name = plain(name).startswith("embedding"), self._arrays[name]
         if self._shapes[name][0] != len(self):
             raise InputError(f"{self.origin}: '{name}' has {self._shapes[name][0]:,} rows, not {len(self):,}.")
         try:
@@ -59,7 +86,7 @@ class Npz(Table):
                 column = archive[name][:rows]
             if column.dtype.kind == "U":  # NumPy takes any number for a character, and Python then fails on it.
                 column.astype(column.dtype.newbyteorder("<")).tobytes().decode("utf-32-le", "surrogatepass")
-            return column
+            return column if is_input else _flattened(column)
         except _DAMAGE as error:
             cause = f"is damaged ({error})."
             if "allow_pickle" in str(error):
@@ -68,6 +95,14 @@ class Npz(Table):
                     "embeddings as one array of numbers, with rows of equal length, not ragged."
                 )
             raise InputError(f"{self.origin}: '{name}' {cause}") from None
+
+
+def _flattened(column: np.ndarray) -> np.ndarray:
+    """Labels come shaped (rows, 1) from MedMNIST, and as one-hot rows from Keras."""
+    if column.ndim == 2 and column.shape[1] == 1:
+        return column[:, 0]
+    is_one_hot = column.ndim == 2 and column.size and np.isin(column, (0, 1)).all() and (column.sum(1) == 1).all()
+    return column.argmax(1) if is_one_hot else column
 
 
 def _shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fedgeom.data.readers import cells
-from fedgeom.data.readers.formats import open_table
-from fedgeom.data.readers.inputs import IMAGE_COLUMNS, VIEW_COLUMNS, Images, Vectors, read_inputs
+from fedgeom.data.readers.inputs import VIEW_COLUMNS, Images, Vectors, find_images, read_inputs
+from fedgeom.data.readers.layout.codes import with_names
+from fedgeom.data.readers.layout.labels import find_labels, named_column, no_labels
+from fedgeom.data.readers.layout.pictures import IMAGE_COLUMNS
+from fedgeom.data.readers.layout.request import Request
+from fedgeom.data.readers.layout.sources import open_source
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.table import Table, plain
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
 
+LABEL_ROLES = ("label", "truth")
 _TOLERATED_SHARE = 0.25
 _TOLERATED_ROWS = 5
 
@@ -60,6 +65,18 @@ class RawDataset:
         """What the user should know about how the source was read."""
         return [*self.table.warnings, *self.inputs.warnings]
 
+    def without_labels(self, names: Collection[str]) -> RawDataset:
+        """Return a copy in which the rows with any of these labels are unlabelled."""
+        text, unlabelled = dict(self.text), dict(self.unlabelled)
+        for role in (role for role in LABEL_ROLES if role in text):
+            rows = [row for row, label in enumerate(text[role]) if label in names]
+            unlabelled |= {row: f"its {role} is '{text[role][row]}', which means none" for row in rows}
+            text[role] = text[role].copy()
+            text[role][rows] = ""
+        raw = replace(self, text=text, unlabelled=unlabelled)
+        raw.require_mostly_usable(raw.problems)
+        return raw
+
     def require_mostly_usable(self, problems: Mapping[int, str]) -> None:
         """Raise an `InputError` if too many rows have `problems`. A few are normal, but many mean a wrong path."""
         # `problems` includes the unlabelled rows. Only counts are used here, as this runs for each broken image.
@@ -71,6 +88,7 @@ class RawDataset:
         hint = ""
         if problems[first].endswith("does not exist"):
             hint = f" Paths in a list start at its own folder, {self.table.folder.absolute()}."
+            hint += " If the images are elsewhere, add --set data.image_folder=FOLDER."
             hint += " If it is a table of features, list the column of file names in data.ignore_columns."
         raise InputError(
             f"{self.origin}: at least {len(broken or problems):,} of {len(self):,} rows cannot be used, which is "
@@ -79,27 +97,46 @@ class RawDataset:
 
 
 def read_dataset(
-    source: Any, name: str, options: ReadOptions, wanted: Mapping[str, ColumnSpec], limit: int | None = None
+    source: Any,
+    name: str,
+    options: ReadOptions,
+    wanted: Mapping[str, ColumnSpec],
+    limit: int | None = None,
+    *,
+    split: str = "train",
+    classes: Collection[str] = (),
 ) -> RawDataset:
-    """Read at most the first `limit` rows of a source, which messages call `name` unless it is a path.
+    """Find a source's split, its pictures and its labels, and join them into rows.
 
-    `wanted` has the text columns to read, by their role, such as `label`.
+    Args:
+        source: A path, or data from Python.
+        name: What messages call data from Python.
+        options: The settings for reading.
+        wanted: The text columns to read, by their role, such as `label`.
+        limit: Read at most so many first rows.
+        split: The split to read if the source has several. Where no `label` is wanted, all are read.
+        classes: The classes of other sites, which can settle where this one's labels are.
     """
     wanted = {"id": ColumnSpec(["id"], required=False), **wanted}
-    names = [*(name for spec in wanted.values() for name in spec.names), *(options.feature_columns or ())]
-    expected = {*map(plain, [*names, options.image_column or "image"]), *IMAGE_COLUMNS, *VIEW_COLUMNS}
-    labelled = "label" in wanted and wanted["label"].required
-    table = open_table(source, name, options, expected, labelled)
+    request = _request(options, wanted, split, classes)
+    table = open_source(source, name, request)
     rows = min(len(table), limit or len(table))
     if not rows:
         raise InputError(f"{table.origin} is empty: it has no rows. Add data to it, or leave it out.")
 
-    found = {role: column for role, spec in wanted.items() if (column := _find(table, spec))}
+    columns = {role: _find(table, spec) for role, spec in wanted.items() if role != "label"}
+    images = find_images(table, rows, options, [*filter(None, [*columns.values(), named_column(table, request)])])
+    input_columns = [images.column] if images else [*filter(None, map(table.find, VIEW_COLUMNS))]
+    table, columns["label"] = find_labels(table, request, input_columns)
+    if columns["label"] is None and request.needs_labels:
+        raise no_labels(table, request, wanted["label"].setting)
+    found = {role: column for role in wanted if (column := columns[role])}
+    table = with_names(table, [found[role] for role in LABEL_ROLES if role in found], options)
     text = {role: cells.texts(table, column, rows) for role, column in found.items()}
-    inputs = read_inputs(table, rows, options, taken=found.values())
-    paths = inputs.names if isinstance(inputs, Images) else None
-    ids = zip(text.get("id", [""] * rows), paths or [""] * rows, strict=True)
-    text["id"] = np.array([given or path or str(row) for row, (given, path) in enumerate(ids)], object)
+    inputs = read_inputs(table, rows, options, found.values(), images)
+    ids = zip(text.get("id", [""] * rows), (images and images.names) or [""] * rows, strict=True)
+    numbers = table.layout.rows or range(rows)
+    text["id"] = np.array([given or path or str(numbers[row]) for row, (given, path) in enumerate(ids)], object)
 
     unlabelled = {
         int(row): f"its {role} is empty"
@@ -110,6 +147,14 @@ def read_dataset(
     raw = RawDataset(table, text, inputs, unlabelled)
     raw.require_mostly_usable(raw.problems)
     return raw
+
+
+def _request(options: ReadOptions, wanted: Mapping[str, ColumnSpec], split: str, classes: Collection[str]) -> Request:
+    labels = wanted.get("label", ColumnSpec((), required=False))
+    others = [name for role, spec in wanted.items() if role != "label" for name in spec.names]
+    names = [*labels.names, *others, *(options.feature_columns or ()), options.image_column or "image"]
+    expected = {*map(plain, names), *IMAGE_COLUMNS, *VIEW_COLUMNS}
+    return Request(options, expected, labels.names, labels.required, others, split if labels.names else None, classes)
 
 
 def _find(table: Table, wanted: ColumnSpec) -> str | None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fedgeom.data.images.tree import FileTree
 from fedgeom.data.names import tidy
 from fedgeom.utils.errors import InputError, nearest, quote_names
 
@@ -16,6 +18,28 @@ from fedgeom.utils.errors import InputError, nearest, quote_names
 def plain(name: str) -> str:
     """Return a column's name in lower case, with each run of spaces, hyphens and underscores as one underscore."""
     return re.sub(r"[\s_-]+", "_", tidy(name).casefold())
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table's rows and labels came from. `fedgeom inspect` shows it, and `fedgeom clean` writes alike."""
+
+    form: str = "memory"
+    """`folder` for class folders, `table`, `list` for one with no header, or an annotation tool's format."""
+    files: Sequence[Path] = ()
+    """The table files whose rows, end to end, are the source."""
+    rows: Sequence[int] | None = None
+    """The position of each row in those files, unless all their rows are read."""
+    label_columns: Sequence[str] = ()
+    """The column of labels as the file names it, or several that are one-hot."""
+    class_level: int | None = None
+    """In a folder, which part of an image's path is its class, counting from 1."""
+    splits: Sequence[str] = ()
+    """The splits that were read, if the source has any."""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """The number of rows or images in each of its other splits."""
+    is_guess: bool = False
+    """Whether knowing the classes of other sites could change how the labels are read."""
 
 
 class Table(ABC):
@@ -33,6 +57,12 @@ class Table(ABC):
     passed_over: Sequence[tuple[str, str]] = ()
     """Files that are no row of it, each with the reason."""
     warnings: Sequence[str] = ()
+    class_names: Mapping[str, Sequence[str]] = {}
+    """The class names that the file gives for each column of codes."""
+    tree: FileTree | None = None
+    """The folder or archive that was given as the source. The column `image_column` then names files in it."""
+    image_column = "image"
+    layout = Layout()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -48,6 +78,10 @@ class Table(ABC):
     def pieces(self, name: str, rows: int) -> Iterator[Any]:
         """Yield the same values as `cells`, some rows at a time."""
         yield self.cells(name, rows)
+
+    def note(self, *warnings: str, **layout: Any) -> None:
+        """Add warnings about how the table was read, and change fields of its `layout`."""
+        self.warnings, self.layout = [*self.warnings, *warnings], replace(self.layout, **layout)
 
     def place(self, row: int) -> str:
         """Return how a message refers to a row."""

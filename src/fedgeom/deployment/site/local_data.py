@@ -12,6 +12,7 @@ from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.core.samples import NO_DUPLICATE, Audit
 from fedgeom.core.trust import Doubt
+from fedgeom.data.readers.options import ReadOptions
 from fedgeom.deployment.invitations import Invitation
 from fedgeom.deployment.plan import settings_of
 from fedgeom.deployment.settings import Policy
@@ -25,10 +26,7 @@ from fedgeom.utils.progress import Progress
 from fedgeom.utils.settings import parse, require_known
 
 _SITE_KEYS: dict[str, Sequence[str]] = {
-    "data": (
-        *("label_column", "image_column", "feature_columns", "ignore_columns", "encoding", "decimal", "sheet"),
-        *("group_column", "rename_classes", "corrections", "train_rows"),
-    ),
+    "data": (*ReadOptions.model_fields, "group_column", "rename_classes", "corrections", "train_rows"),
     "encoder": ("name", "device", "batch_size", "bundle"),
     "pixels": MACHINE_KEYS,
     "report": ("pages", "pictures"),

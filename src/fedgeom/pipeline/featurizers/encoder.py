@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -76,7 +75,7 @@ class EncoderFeaturizer(Featurizer):
         self._progress.say(f"{title}: encoded {encoded:,} new images of {count:,}.")
 
     def _prepare(self, cache: EmbeddingCache, source: Any) -> _Pending | str:
-        from fedgeom.data.images.decoding import UnusableImageError, decode, pixel_digest, read_file
+        from fedgeom.data.images.decoding import UnusableImageError, decode, file_digest, pixel_digest, read_file
         from fedgeom.data.strong_view import strong_view
 
         def looked_up(file: bytes | None, image: bytes) -> _Pending:
@@ -84,7 +83,7 @@ class EncoderFeaturizer(Featurizer):
 
         try:
             content = read_file(source) if isinstance(source, Path) else source
-            file = hashlib.blake2b(content, digest_size=20).digest() if isinstance(content, bytes) else None
+            file = file_digest(content) if isinstance(content, bytes) else None
             if file and (known := cache.image_in(file)):
                 pending = looked_up(None, known)
                 if all(vector is not None for vector in pending.vectors):
