@@ -22,7 +22,7 @@ nav:
       - clusters.md
       - pixels.md
       - presets.md
-  - Reference: [commands.md, settings.md, api.md, data.md, datasets.md, output.md, reports.md]
+  - Reference: [commands.md, settings.md, api.md, data.md, tables.md, datasets.md, output.md, reports.md]
   - Explanation:
       - methods/fedjoint.md
       - methods/fedrg.md

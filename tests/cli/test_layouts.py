@@ -115,8 +115,6 @@ def test_every_generated_layout_gives_its_expected_result(generated, encoder, mo
     monkeypatch.chdir(generated)
     for name, case in json.loads((generated / "expected.json").read_text()).items():
         number, out = name.partition("-")[0], generated / "out" / name
-        if number in ("10", "21", "22"):  # These need gaps, categories and the checks of tables.
-            continue
         flags = ["--encoder", str(encoder)] if case.get("learns_from", "pictures") == "pictures" else []
         quick = ["--method", "fed3r", "--set", "report.pages=false"]
         monkeypatch.setattr(

@@ -47,6 +47,36 @@ def test_a_cell_with_several_labels_is_warned_of(cell):
     assert "several labels" in warning
 
 
+@pytest.mark.parametrize(
+    ("sites", "is_warned"),
+    [
+        ([["cat", "dog"], ["Katze", "Hund"]], True),
+        ([["cat", "dog"], ["dog", "fox"], ["Katze", "Hund"], ["Hund"]], True),
+        ([["cat", "dog"], ["fox", "eel"], ["dog", "fox"]], False),
+        ([["cat"], ["dog"], ["fox", "eel"]], False),
+        ([["0", "1"], ["2", "3"]], False),
+    ],
+)
+def test_sites_that_share_no_class_name_are_warned_of(sites, is_warned):
+    warnings = suspicious_names({f"s{at}": Counter(names) for at, names in enumerate(sites)})
+    assert ["share no class name" in text and "--rename-class" in text for text in warnings] == [True] * is_warned
+
+
+def test_one_class_under_two_names_is_found_by_its_mean_and_label_skew_is_not(tmp_path):
+    north, south = blobs(), blobs(seed=1)
+    skewed = [take(north, north["label"] != "cat"), take(south, south["label"] != "dog")]
+    assert warnings_of(tmp_path / "skewed", skewed) == ""
+    south["label"] = np.where(south["label"] == "dog", "Hund", south["label"])
+    said = warnings_of(tmp_path, [north, take(south, slice(200))])
+    assert said.endswith("""'Hund' and 'dog'. If each pair is one class, add --rename-class "Hund=dog".""")
+
+
+def test_test_data_with_no_known_class_is_refused(tmp_path):
+    test = blobs(20) | {"label": ["Hund", "Katze"] * 10}
+    with pytest.raises(fedgeom.InputError, match=r"none of the model's classes.*'Hund', 'Katze'.*--rename-class"):
+        fedgeom.fit([blobs()], out=tmp_path, test=test)
+
+
 def test_merged_and_renamed_classes_train_as_clean_ones(tmp_path):
     clean = blobs(200)
     messy = clean | {"label": [*(f" {name.upper()}" for name in clean["label"][:50]), *clean["label"][50:]]}

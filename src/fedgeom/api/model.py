@@ -44,7 +44,7 @@ class Model:
             raise InputError("A model's encoder is fixed. Only encoder.device and encoder.batch_size can be set.")
         features, encoder = classifier.features, classifier.encoder
         self._classifier, self._progress = classifier, progress
-        self._options = options.model_copy(update={"feature_columns": features and list(features)})
+        self._options = options.for_schema(features)
         # Nothing is added to the cache, because a model in service would fill the disk with it.
         architecture = classifier.architecture
         self._featurizer = featurizer_for(architecture, features, encoder, machine, progress, fill_cache=False)

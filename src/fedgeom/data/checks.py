@@ -5,9 +5,11 @@ The pipeline calls them once the data is read. Each yields warnings in full sent
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
+from fedgeom.core.schema import Schema
 from fedgeom.data.dataset import Dataset
 from fedgeom.data.groups import rows_by_value
 from fedgeom.data.names import in_natural_order
@@ -18,6 +20,10 @@ from fedgeom.utils.text import columns
 _RARE = 20
 _FEW_GROUPS = 10
 _MOST_SITES, _MOST_CLASSES = 8, 20
+_COMPARED_ROWS = (10, 500)
+"""The fewest rows of a class whose mean is compared with the others, and about the most that are used."""
+_LOOKALIKE = 0.15
+"""Two classes look alike if their squared distance is under this share of that from either to any third class."""
 _OTHER_UNITS = 8
 """A site whose typical value of a feature is so many times another's probably measures in other units."""
 _OTHER_ZERO = 3
@@ -108,19 +114,61 @@ def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
         yield f"{held_out.origin}: no site trains on {quote_names(unseen)}, so those rows count as wrong."
 
 
-def other_units(train: Dataset, features: Sequence[str]) -> Iterator[str]:
+def other_units(train: Dataset, features: Schema) -> Iterator[str]:
     """Warn of up to three features whose typical values differ between sites as if their units did."""
-    sites = _by_site(train)
-    typical = np.stack([np.median(np.abs(train.x[rows]), axis=0) for rows in sites.values()])
-    spread = np.max([train.x[rows].std(0) for rows in sites.values()], axis=0)
-    scaled = (typical.min(0) > 0) & (typical.max(0) > _OTHER_UNITS * typical.min(0))
-    apart = np.flatnonzero(scaled | ((spread > 0) & (np.ptp(typical, axis=0) > _OTHER_ZERO * spread)))
-    for place in apart[:3]:
-        medians, names = typical[:, place], list(sites)
-        yield (
-            f"'{features[place]}' is typically {medians.max():.3g} at '{names[medians.argmax()]}' but "
-            f"{medians.min():.3g} at '{names[medians.argmin()]}'. If those are different units, convert them to one."
+    numeric = {column.name: span.start for column, span in features.spans() if column.kind == "number"}
+    sites, names = _by_site(train), list(numeric)
+    by_site = [train.x[np.ix_(rows, list(numeric.values()))] for rows in sites.values()]
+    with warnings.catch_warnings(action="ignore"):  # About a column that is empty at a site, which is not compared.
+        typical = np.stack([np.nanmedian(np.abs(x), axis=0) for x in by_site])
+        spread, low, high = (
+            np.nanmax([np.nanstd(x, 0) for x in by_site], 0),
+            np.nanmin(typical, 0),
+            np.nanmax(typical, 0),
         )
+    apart = np.flatnonzero(
+        ((low > 0) & (high > _OTHER_UNITS * low)) | ((spread > 0) & (high - low > _OTHER_ZERO * spread))
+    )
+    for place in apart[:3]:
+        highest, lowest = (list(sites)[find(typical[:, place])] for find in (np.nanargmax, np.nanargmin))
+        yield (
+            f"'{names[place]}' is typically {high[place]:.3g} at '{highest}' but {low[place]:.3g} at '{lowest}'. "
+            "If those are different units, convert them to one."
+        )
+
+
+def lookalike_classes(train: Dataset, mixed_units: bool) -> Iterator[str]:
+    """Warn of pairs of classes that no site holds together, and whose means are all but the same.
+
+    Those are probably one class under two names. The distance between them is compared with that to the next class.
+    """
+    held = {name: rows for name, rows in rows_by_value(train.text["label"]).items() if len(rows) >= _COMPARED_ROWS[0]}
+    sites = [set(train.text["site"][rows]) for rows in held.values()] if "site" in train.text else []
+    if train.x.ndim != 2 or len(sites) < 3 or set.intersection(*sites):
+        return
+    samples = [rows[:: max(1, len(rows) // _COMPARED_ROWS[1])] for rows in held.values()]
+    with warnings.catch_warnings(action="ignore"):  # About a column in which a class has only gaps.
+        means = np.stack([np.nanmean(train.x[rows], 0, dtype=np.float64) for rows in samples])
+        errors = np.nan_to_num([np.nanvar(train.x[rows], 0, dtype=np.float64) / (len(rows) - 1) for rows in samples])
+        means = np.nan_to_num(means - np.nanmean(means, 0))
+    if mixed_units:
+        variance = means.var(0) + (errors.T * [len(rows) for rows in samples]).mean(1) + 1e-30
+        means, errors = means / np.sqrt(variance), errors / variance
+    lengths, noise = np.square(means).sum(1), errors.sum(1)[:, None] + errors.sum(1)
+    # Squared distances, less what sampling alone would add to them.
+    distances = lengths[:, None] + lengths - 2 * means @ means.T - noise + np.diag(np.full(len(held), np.inf))
+    nearest, runner_up, names = distances.argmin(1), np.partition(distances, 1)[:, 1], list(held)
+    pairs = [
+        sorted((names[a], names[b]), key=lambda name: len(held[name]))
+        for a, b in enumerate(nearest)
+        if a < b
+        and sites[a].isdisjoint(sites[b])
+        and max(distances[a, b], noise[a, b] / 4) < _LOOKALIKE * min(runner_up[[a, b]])
+    ]
+    if pairs:
+        described = "; ".join(f"'{rarer}' and '{commoner}'" for rarer, commoner in pairs[:10])
+        flags = " ".join(f'--rename-class "{rarer}={commoner}"' for rarer, commoner in pairs[:10])
+        yield f"These classes look alike, and no site has both: {described}. If each pair is one class, add {flags}."
 
 
 def _rows_by_hash(hashes: np.ndarray) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """Finds class names that are probably one name. The pipeline calls it after reading every site's labels.
 
-Names that differ only in case or spacing are merged. Likely misspellings are only pointed out.
+Names that differ only in case or spacing are merged. Likely misspellings and translations are only pointed out.
 """
 
 import re
@@ -49,7 +49,10 @@ def unify(
 
 
 def suspicious_names(sources: Mapping[str, Counter[str]]) -> list[str]:
-    """Warn of likely misspellings and of cells with several labels, given the class counts of each source."""
+    """Warn of likely misspellings, cells with several labels, and sites that share no class name.
+
+    `sources` has the class counts of each site, and of held-out data under a name in brackets.
+    """
     counts = sum(sources.values(), Counter())
     warnings = []
     for first, second in _alike(in_natural_order(counts)):
@@ -66,7 +69,29 @@ def suspicious_names(sources: Mapping[str, Counter[str]]) -> list[str]:
             f"{quote_names(several)} may be several labels in one cell. Each row has one class, so each such text "
             "is a class of its own. Choose one label for those rows, or use --rename-class."
         )
-    return warnings
+    return [*warnings, *_unshared_names({name: held for name, held in sources.items() if not name.startswith("(")})]
+
+
+def _unshared_names(sites: Mapping[str, Counter[str]]) -> Iterator[str]:
+    """Warn if the sites fall into groups with no class name in common, as they do if they use different languages.
+
+    Under ordinary label skew the sites' classes overlap, or a site has only one.
+    """
+    groups: list[tuple[list[str], set[str]]] = []
+    for site, held in sites.items():
+        linked = [group for group in groups if not group[1].isdisjoint(held)]
+        members = [*(name for names, _ in linked for name in names), site]
+        groups = [group for group in groups if group not in linked]
+        groups.append((members, set(held).union(*(classes for _, classes in linked))))
+    groups = [(names, classes) for names, classes in groups if len(classes) > 1]
+    stems = {re.sub(r"\d+|\b\w$", "", name) for _, classes in groups for name in classes}
+    if len(groups) > 1 and len(stems) > 1:  # Names such as 0 to 9, or type A to type D, are one series.
+        (first, ours), (second, theirs) = groups[:2]
+        yield (
+            f"The sites {quote_names(first)} and {quote_names(second)} share no class name: "
+            f"{quote_names(in_natural_order(ours))} against {quote_names(in_natural_order(theirs))}. If those are the "
+            "same classes in other words or another language, add --rename-class OLD=NEW for each."
+        )
 
 
 def _alike(names: list[str]) -> Iterator[tuple[str, str]]:

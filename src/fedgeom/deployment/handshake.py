@@ -19,7 +19,12 @@ def about(partition: Partition, rows: int) -> Record:
     if encoder and encoder.revision is None:
         encoder = replace(encoder, name=Path(encoder.name).name)
     shape = list(partition.train.x.shape[1:])
-    return {"rows": rows, "shape": shape, "features": partition.features, "encoder": encoder and encoder.as_record()}
+    return {
+        "rows": rows,
+        "shape": shape,
+        "features": partition.features and list(partition.features),
+        "encoder": encoder and encoder.as_record(),
+    }
 
 
 def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Record:

@@ -15,8 +15,13 @@ from fedgeom.models.heads import Head
 from fedgeom.models.network import Architecture, Network, Placement
 from fedgeom.train.from_pixels import Hardware
 from fedgeom.train.settings import PixelSettings, TrainSettings
+from fedgeom.utils import resources
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.settings import Settings
+
+WIDE = 4096
+"""With more features than this, a covariance matrix takes gigabytes to pool and minutes to decompose."""
+_WORKING_MATRICES = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Task:
     """Whether the inputs are separate measurements, not one embedding."""
     pixels: PixelSettings = field(default_factory=PixelSettings)
     encoder: Encoder | None = None
+    has_gaps: bool = False
+    """Whether a table's inputs may hold NaN. A stage then fills them before any of the method's stages."""
 
     @property
     def from_pixels(self) -> bool:
@@ -88,6 +95,15 @@ class Task:
         cause = "a frozen backbone" if self.from_pixels else "a linear head"
         remedy = "" if self.from_pixels else ' Set model.name = "mlp".'
         return [] if self.network.learns_features else [f"{cause} has no features to move, so {consequence}.{remedy}"]
+
+    def require_covariances(self, count: int, width: int, who: str) -> None:
+        """Raise an `InputError` unless memory allows `who` to pool and decompose `count` matrices of this width."""
+        needed, available = (2 * count + _WORKING_MATRICES) * 8 * width**2, resources.memory()
+        if width > WIDE and needed > available:
+            raise InputError(
+                f"{who} would need {needed / 2**30:,.1f} GiB for the covariances of {width:,} features, and this "
+                f"process may use {available / 2**30:,.1f}. Use fewer features, or fedjoint or fedavg on a table."
+            )
 
     def require_one_model(self) -> None:
         """Raise an `InputError` if some of the model's tensors stay at the sites."""

@@ -94,6 +94,7 @@ class Filling(Stage):
             "means": Upload("each", "count and sum of each class, for Step 2 or coverage below 1 only"),
         }
         require_room(len(task.sites) * self.classes * self.width**2, "GGEUR", "Use fewer sites, or narrower inputs.")
+        task.require_covariances(self.classes, self.width, "GGEUR")
 
     # At the coordinator.
 

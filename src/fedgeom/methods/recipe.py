@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fedgeom.core.closing import Closing
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import AddOn, Method, Part, Task
+from fedgeom.methods.stages.imputation import Imputation
 from fedgeom.methods.stages.pixel_scaling import PixelScaling
 from fedgeom.methods.stages.pretraining import Pretraining
 from fedgeom.methods.stages.rounds import Rounds
@@ -30,6 +31,8 @@ class Recipe:
         stages = [*self._preparation(task), *self.host.stages(task)]
         for add_on in self.add_ons:
             stages = add_on.extend(stages, task)
+        if task.has_gaps:
+            stages = [Imputation(task), *stages]
         stages = [*stages, Closing(stages, task.sites)]
         if repeated := [name for name, count in Counter(stage.name for stage in stages).items() if count > 1]:
             raise InputError(

@@ -8,10 +8,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from fedgeom.core.record import Record, Tensors
+from fedgeom.core.schema import Schema
 from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.decision import Threshold, decide
 from fedgeom.models.encoders import Encoder
-from fedgeom.models.network import Architecture, Network
+from fedgeom.models.network import FILL, Architecture, Network
 from fedgeom.models.preprocessing import Preprocessing
 from fedgeom.utils.lazy import np, torch
 
@@ -25,7 +26,7 @@ class Classifier:
     network: Network
     weights: Tensors
     """The network's tensors, together with `input.shift`, `input.scale` and `class_shares`."""
-    features: tuple[str, ...] | None = None
+    features: Schema | None = None
     """The names of the columns, if it was trained on a table."""
     encoder: Encoder | None = None
     threshold: Threshold | None = None
@@ -47,9 +48,16 @@ class Classifier:
         mean, std = ((self.weights[f"input.{name}"] / 255).tolist() for name in ("shift", "scale"))
         return self.architecture.preprocessing().model_copy(update={"mean": mean, "std": std})
 
+    def filled(self, x: torch.Tensor) -> torch.Tensor:
+        """Return a table's inputs with each NaN replaced by the pooled mean, and any other inputs as they are.
+
+        A model of a table that had no gaps stores that mean only as the shift by which it centres its inputs.
+        """
+        return torch.where(x.isnan(), self.weights.get(FILL, self.weights["input.shift"]), x) if self.features else x
+
     def represent(self, x: np.ndarray) -> torch.Tensor:
         """Return the input of the last layer for the rows `x`, shaped (rows, features)."""
-        return self.network.scan(self.weights, self.network.rescaled(self.weights, torch.from_numpy(x)))
+        return self.network.scan(self.weights, self.network.rescaled(self.weights, self.filled(torch.from_numpy(x))))
 
     def logits(self, features: torch.Tensor, balanced: bool = False) -> torch.Tensor:
         """Return logits for the result of `represent`. With `balanced`, all classes count as equally common."""

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from fedgeom.core.random import Key
+from fedgeom.core.schema import as_record
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.exact_resize import fit_pixels
+from fedgeom.models.export_table import example_columns, numbers_in, take_columns
 from fedgeom.models.image_network import ImageNetwork
 from fedgeom.models.network import rescale
 from fedgeom.utils.errors import FedgeomError, InputError
@@ -34,7 +36,7 @@ class _Graph(torch.nn.Module):
         model = self.model
         if self.preprocessing:
             inputs = fit_pixels(inputs, self.preprocessing).float()
-        scaled = rescale(model.weights, inputs if self.encoder is None else self.encoder(inputs))
+        scaled = rescale(model.weights, model.filled(inputs) if self.encoder is None else self.encoder(inputs))
         if self.backbone is None:
             features = model.network.features(model.weights, scaled, training=False)
         else:
@@ -60,9 +62,11 @@ def as_onnx(model: Classifier, balanced: bool) -> bytes:
     for node in proto.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths in them.
     decision = None if balanced else model.decision
-    metadata = {"classes": model.classes, "decision": decision, "features": model.features, "balanced": balanced}
+    metadata = {"classes": model.classes, "decision": decision, **as_record(model.features), "balanced": balanced}
     for name, value in metadata.items():
         proto.metadata_props.add(key=name, value=json.dumps(value))
+    if model.features and model.features.width != len(numbers_in(model.features)):
+        take_columns(proto, model.features)
     content = proto.SerializeToString()
     _verify(content, graph)
     return content
@@ -97,6 +101,9 @@ def _verify(content: bytes, graph: _Graph) -> None:
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     example = graph.example(3, 90, 61)
-    (probabilities,) = session.run(None, {session.get_inputs()[0].name: example.numpy()})
+    inputs = {session.get_inputs()[0].name: example.numpy()}
+    if graph.model.features:
+        inputs, example = example_columns(graph.model.features, example)
+    (probabilities,) = session.run(None, inputs)
     if not (gap := np.abs(probabilities - graph(example).numpy()).max()) <= TOLERANCE:
         raise FedgeomError(f"The exported model differs from the original by {gap:.2g}, and was not written.")

@@ -13,6 +13,8 @@ from fedgeom.utils.lazy import torch
 from fedgeom.utils.settings import Settings
 
 CLASSIFIER = ("classifier.weight", "classifier.bias")
+FILL = "input.fill"
+"""The name of the values that replace a table's gaps, in a model whose training data had gaps or categories."""
 Tap: TypeAlias = "Callable[[int, torch.Tensor], torch.Tensor]"
 
 

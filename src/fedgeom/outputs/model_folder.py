@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from fedgeom.core import schema
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, is_finite, seal
 from fedgeom.models.architectures import ImageArchitecture, UserModule, located, parse_architecture
@@ -14,11 +15,11 @@ from fedgeom.models.classifier import Classifier
 from fedgeom.models.decision import Threshold
 from fedgeom.models.encoder_files import files_in
 from fedgeom.models.encoders import Encoder
-from fedgeom.models.network import Architecture, Placement
+from fedgeom.models.network import FILL, Architecture, Placement
 from fedgeom.utils.errors import DivergedError, InputError
 from fedgeom.utils.files import read_json, replacing, write_bytes, write_json
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 BUNDLE = "encoder"
@@ -35,12 +36,12 @@ def save_model(model: Classifier, folder: Path, bundle: bool) -> None:
             shutil.copyfileobj(original, copy)
     write_bytes(folder / WEIGHTS, content := save(seal(model.weights)))
     description = {
-        "format": FORMAT,
+        "format": 2 if "columns" in schema.as_record(model.features) else 1,
         "classes": model.classes,
         "decision": model.decision,
         "model": model.architecture.model_dump(),
         "shape": model.shape,
-        "features": model.features,
+        **schema.as_record(model.features),
         "reading": model.reading,
         "encoder": model.encoder and model.encoder.as_record()["encoder"],
         "preprocessing": model.preprocessing and model.preprocessing.model_dump(),
@@ -83,6 +84,10 @@ def _from_description(description: Record, folder: Path, module: Any) -> Classif
     weights = seal(load(content))
     shapes = {name: tensor.shape for name, tensor in network.initial_weights(Key(0)).items()}
     others = {"input.shift": shape[-1:], "input.scale": shape[-1:], "class_shares": (len(classes),)}
+    features = schema.from_record(description)
+    if features and (features.width,) != shape:
+        raise ValueError("The columns do not fit the weights.")
+    others |= {FILL: shape} if features and features.needs_imputation else {}
     if {name: tensor.shape for name, tensor in weights.items()} != shapes | others or not is_finite(weights):
         if module is not None:
             raise InputError(f"The weights in {folder} do not fit this module. Pass the one that it was trained with.")
@@ -91,12 +96,10 @@ def _from_description(description: Record, folder: Path, module: Any) -> Classif
     encoder = Encoder.from_record(description, str(folder)) if description["encoder"] else None
     if encoder and (folder / BUNDLE).is_dir():
         encoder = encoder.loaded_from((folder / BUNDLE).absolute())
-    decision, features = description["decision"], description["features"]
+    decision = description["decision"]
     threshold = decision and Threshold(classes.index(decision["positive"]), float(decision["threshold"]))
     reading = dict(description["reading"])
-    return Classifier(
-        classes, architecture, network, weights, features and tuple(features), encoder, threshold, reading
-    )
+    return Classifier(classes, architecture, network, weights, features, encoder, threshold, reading)
 
 
 def _architecture(table: Record, shape: tuple[int, ...], folder: Path, module: Any) -> Architecture:

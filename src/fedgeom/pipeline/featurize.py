@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from fedgeom.config.run import RunSettings
+from fedgeom.core.schema import Schema
 from fedgeom.data import limits
 from fedgeom.data.dataset import Dataset
 from fedgeom.data.readers.inputs import Images, Vectors
@@ -22,7 +23,7 @@ from fedgeom.utils.progress import Progress
 
 def featurizer_for(
     model: Architecture,
-    features: tuple[str, ...] | None,
+    features: Schema | None,
     encoder: Encoder | None,
     settings: EncoderSettings,
     progress: Progress,
@@ -41,7 +42,7 @@ def featurizer_for(
     if isinstance(model, ImageArchitecture):
         return PixelFeaturizer(model, progress)
     if features:
-        return TableFeaturizer()
+        return TableFeaturizer(features.needs_imputation or getattr(model, "scaling", "") not in ("length", "none"))
     return EncoderFeaturizer(encoder, settings, progress, fill_cache) if encoder else StoredEmbeddings()
 
 
@@ -80,7 +81,7 @@ def choose_encoder(sources: Mapping[str, RawDataset], run: RunSettings) -> tuple
 def featurize(
     sources: Mapping[str, RawDataset],
     run: RunSettings,
-    features: tuple[str, ...] | None,
+    features: Schema | None,
     encoder: Encoder | None,
     progress: Progress,
 ) -> dict[str, Dataset]:

@@ -95,7 +95,8 @@ class PaperFigures:
         train = self.partition.train
         if "domain" not in train.text or len(set(train.text["domain"])) > _MOST_DOMAINS:
             return None
-        return shapes.across_domains(train.x, self._truth, train.text["domain"], self.key.child("halves").rng())
+        x = self.partition.filled_inputs()
+        return shapes.across_domains(x, self._truth, train.text["domain"], self.key.child("halves").rng())
 
     def _visit(self, site: str, stage: Stage) -> Visit:
         return self.engine.visit(site, stage.name, self.ledger.sites[site])

@@ -13,7 +13,9 @@ from dataclasses import dataclass, replace
 from fedgeom.config.run import RunSettings
 from fedgeom.core.random import Key
 from fedgeom.core.samples import UNREVIEWED, Samples
-from fedgeom.data import checks
+from fedgeom.core.schema import Schema
+from fedgeom.data import checks, one_hot
+from fedgeom.data.columns import SiteTerms
 from fedgeom.data.corrections.reading import read_corrections
 from fedgeom.data.corrections.review import Review
 from fedgeom.data.dataset import Dataset, concatenate
@@ -27,7 +29,6 @@ from fedgeom.pipeline import read
 from fedgeom.pipeline.featurize import choose_encoder, featurize
 from fedgeom.pipeline.overview import lines, overview
 from fedgeom.utils import scratch
-from fedgeom.utils.errors import quote_names
 from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.progress import Progress
 
@@ -44,8 +45,8 @@ class Partition:
     held_out: Mapping[str, Dataset]
     """The `test` and `validation` data, as far as they were given."""
     classes: tuple[str, ...]
-    features: tuple[str, ...] | None
-    """The names of the columns, if the inputs are a table's."""
+    features: Schema | None
+    """The columns, if the inputs are a table's."""
     encoder: Encoder | None
     review: Review | None
     """The corrections, if there are any."""
@@ -73,19 +74,24 @@ class Partition:
             rows = {site: held[rank[held].argsort()] for site, held in rows_by_value(text["site"]).items()}
         else:
             rows = run.split.assign(truth, self.classes, text.get("site"), Key(run.seed, "split"))
-        population = Population(self.train.x.reshape(len(truth), -1), self.given, len(self.classes), rows)
+        population = Population(self.filled_inputs().reshape(len(truth), -1), self.given, len(self.classes), rows)
         given = labels = run.noise.corrupt(population, Key(run.seed, "noise"))
         if review := self.review:
             labels = np.where(review.settled, review.labels, given)
             rows = {site: held[~review.excluded[held]] for site, held in rows.items()}
         return replace(self, rows=rows, given=given, labels=labels, truth=truth if run.is_simulated else self.truth)
 
+    def filled_inputs(self) -> np.ndarray:
+        """Return all training inputs with a table's gaps filled, for simulating noise and drawing figures."""
+        return one_hot.mean_filled(self.train.x) if self.features and self.features.needs_imputation else self.train.x
+
     def task(self, run: RunSettings) -> Task:
         """Return what the coordinator and every site know before the first exchange."""
         sites = tuple(self.rows)
         domains = sites if isinstance(run.split, ByColumn) and not run.recipe.host.pools else None
         shape, mixed_units = self.train.x.shape[1:], self.features is not None
-        return Task(sites, self.classes, shape, run.model, run.train, domains, mixed_units, run.pixels, self.encoder)
+        task = Task(sites, self.classes, shape, run.model, run.train, domains, mixed_units, run.pixels, self.encoder)
+        return replace(task, has_gaps=bool(self.features and self.features.needs_imputation))
 
     def samples(self, site: str) -> Samples:
         """Return one site's rows as tensors, without their ids or true labels."""
@@ -101,20 +107,24 @@ class Partition:
         return replace(samples, before_review=torch.tensor(before))
 
 
-def load(run: RunSettings, progress: Progress, agreed_classes: Sequence[str] = ()) -> Partition:
+def load(
+    run: RunSettings, progress: Progress, agreed_classes: Sequence[str] = (), terms: SiteTerms | None = None
+) -> Partition:
     """Read, featurize and check the run's data, and return it with all rows at one site.
 
     A real site passes the federation's `agreed_classes`, which it takes however few of them it holds.
     """
-    sources, warnings = read.read_sources(read.with_public_set(run.data, progress), run.site_column, agreed_classes)
+    sources, warnings = read.read_sources(
+        read.with_public_set(run.data, progress), run.site_column, agreed_classes, terms
+    )
     corrections = [row for source in run.data.corrections for row in read_corrections(source, run.data)]
     named = (name for raw in read.training(sources).values() for name in raw.text["label"] if name)
     read.require_classes(named, agreed_classes)
     features = next(iter(sources.values())).features
     if run.split is None:
         progress.say(f"{checks.census(read.label_counts(sources))}\n\n{lines(overview(sources))}\n")
-        if features:
-            progress.say(f"Learning from the columns {quote_names(features, most=30)}.\n")
+        if features and not terms:
+            progress.say("\n".join([*features.describe(), ""]))
     encoder, about_encoder = choose_encoder(sources, run)
     warnings += about_encoder
     for warning in warnings:  # Shown before the embedding, while a misspelling is still cheap to put right.
@@ -130,6 +140,7 @@ def load(run: RunSettings, progress: Progress, agreed_classes: Sequence[str] = (
         *(warning for dataset in datasets.values() for warning in checks.skipped_rows(dataset)),
         *(() if agreed_classes else checks.rare_classes(Counter(corrected))),
         *(() if agreed_classes else checks.emptied_classes(train.text["label"], corrected)),
+        *checks.lookalike_classes(train, mixed_units=bool(features)),
         *checks.few_groups(train),
         *checks.repeats_within_sites(train),
         *(warning for role, dataset in held_out.items() for warning in checks.overlaps(train, dataset, role)),

@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from fedgeom.config.data import DataSettings
-from fedgeom.data import limits
+from fedgeom.core.schema import Schema
+from fedgeom.data import columns, limits
 from fedgeom.data.class_names import suspicious_names, unify
 from fedgeom.data.names import in_natural_order, loosely, tidy
 from fedgeom.data.public import load_public
@@ -29,7 +30,7 @@ _HELD_OUT = ("test", "validation")
 
 
 def read_sources(
-    data: DataSettings, site_column: str | None, classes: Sequence[str] = ()
+    data: DataSettings, site_column: str | None, classes: Sequence[str] = (), terms: columns.SiteTerms | None = None
 ) -> tuple[dict[str, RawDataset], list[str]]:
     """Read the training and held-out sources, and return them with warnings about them.
 
@@ -37,27 +38,33 @@ def read_sources(
         data: The `[data]` settings, after `with_public_set`.
         site_column: The column that names each row's site, if there is one.
         classes: At a real site, the federation's classes, whose spellings take precedence.
+        terms: At a real site, what governs the choice of a table's columns.
     """
     readers = _training_readers(data, site_column)
     sources = read_together(readers, classes)
-    features, known = _common_features(list(sources.values())), {*classes, *labels_in(sources.values())}
+    features, about_columns = _common_features(list(sources.values()), data, terms)
+    known = {*classes, *labels_in(sources.values())}
     readers |= (others := _held_out_readers(data, site_column, features))
     sources, warnings = _agreed(sources | _read_held_out(others, features, known), readers, data, classes)
     _require_named_columns(sources, data)
+    _require_a_known_class(held_out(sources), {*classes, *labels_in(training(sources).values())})
+    sources |= {key: columns.encoded(raw, features) for key, raw in training(sources).items() if features}
     counts = label_counts(sources)
     _require_distinct_sites(list(counts))
     remedy = "Check that the right column was named."
     limits.require_within(len(counts) - len(held_out(sources)), limits.SITES, "The data", "sites", remedy)
     limits.require_within(len(set(_labels(training(sources)))), limits.CLASSES, "The training data", "classes", remedy)
-    return sources, [*warnings, *suspicious_names(counts), *_missing_groups(sources, data)]
+    return sources, [*warnings, *about_columns, *suspicious_names(counts), *_missing_groups(sources, data)]
 
 
 def read_held_out(
-    data: DataSettings, features: tuple[str, ...] | None, classes: Sequence[str]
+    data: DataSettings, features: Schema | None, classes: Sequence[str]
 ) -> tuple[dict[str, RawDataset], list[str]]:
     """Read only the held-out sources, for a coordinator, whose sites have these feature columns and classes."""
     readers = _held_out_readers(data, None, features)
-    return _agreed(_read_held_out(readers, features, classes), readers, data, classes)
+    sources, warnings = _agreed(_read_held_out(readers, features, classes), readers, data, classes)
+    _require_a_known_class(sources, classes)
+    return sources, warnings
 
 
 def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
@@ -124,14 +131,11 @@ def _training_readers(data: DataSettings, site_column: str | None) -> dict[str, 
     return {f"sites.{name}": reader(name, data.sites[name], f"Site '{name}'") for name in in_natural_order(data.sites)}
 
 
-def _held_out_readers(
-    data: DataSettings, site_column: str | None, features: tuple[str, ...] | None
-) -> dict[str, Reader]:
+def _held_out_readers(data: DataSettings, site_column: str | None, features: Schema | None) -> dict[str, Reader]:
     def reader(role: str) -> Reader:
         # `data.split` chooses what is trained on, and so leaves to held-out data the split of its own name.
         split = [role] if data.split and data.split != ["all"] else None
-        options = data.model_copy(update={"split": split}).for_site(role)
-        options = options.model_copy(update={"feature_columns": features and list(features)})
+        options = data.model_copy(update={"split": split}).for_site(role).for_schema(features)
         names = [name for name in (data.truth_column, options.label_column, "label") if name]
         wanted = {"label": ColumnSpec(names), **_optional_columns(data, site_column)}
         limit = getattr(data, f"{role}_rows")
@@ -141,7 +145,7 @@ def _held_out_readers(
 
 
 def _read_held_out(
-    readers: Mapping[str, Reader], features: tuple[str, ...] | None, classes: Collection[str]
+    readers: Mapping[str, Reader], features: Schema | None, classes: Collection[str]
 ) -> dict[str, RawDataset]:
     sources = {key: reader.read(classes) for key, reader in readers.items()}
     for raw in sources.values():
@@ -172,11 +176,23 @@ def _require_named_columns(sources: Mapping[str, RawDataset], data: DataSettings
     """A column that a setting names may be in only some sources, but if it is in none, the name is a mistake."""
     tables = [raw.table for raw in sources.values()]
     named = [("image_column", data.image_column), *(("ignore_columns", name) for name in data.ignore_columns)]
+    named += [("categorical_columns", name) for name in data.categorical_columns]
     named += [("one_hot_columns", name) for name in (data.one_hot_columns or ())[:1]]
     known = {plain(name) for table in tables for name in (*table.names, *table.layout.label_columns)}
     for key, name in named:
         if name is not None and plain(name) not in known:
             raise InputError(tables[0].lacks(name, f"Correct data.{key}."))
+
+
+def _require_a_known_class(sources: Mapping[str, RawDataset], classes: Collection[str]) -> None:
+    """Refuse held-out data on which every prediction would count as wrong."""
+    for raw in sources.values():
+        if (names := labels_in([raw])).isdisjoint(classes) and classes:
+            raise InputError(
+                f"{raw.origin} has none of the model's classes, so it cannot be scored. It has "
+                f"{quote_names(in_natural_order(names))}, and the model {quote_names(in_natural_order(classes))}. "
+                "If they are the same, add --rename-class OLD=NEW for each."
+            )
 
 
 def _require_distinct_sites(sites: list[str]) -> None:
@@ -185,7 +201,10 @@ def _require_distinct_sites(sites: list[str]) -> None:
         raise InputError(f"The sites {quote_names(alike)} differ only in case or spacing. Spell each site one way.")
 
 
-def _common_features(sources: list[RawDataset]) -> tuple[str, ...] | None:
+def _common_features(
+    sources: list[RawDataset], data: DataSettings, terms: columns.SiteTerms | None
+) -> tuple[Schema | None, list[str]]:
+    """Return the columns to learn from, if the training sources are tables of features, and warnings about them."""
     first, *others = sources
     for other in others:
         if (first.features is None) != (other.features is None):
@@ -194,12 +213,7 @@ def _common_features(sources: list[RawDataset]) -> tuple[str, ...] | None:
                 f"{table.origin} holds numeric features, and {pictures.origin} images or embeddings. "
                 "One model cannot take both."
             )
-        if unshared := sorted(set(first.features or ()) ^ set(other.features or ())):
-            raise InputError(
-                f"Only one of {first.origin} and {other.origin} has numbers in {quote_names(unshared)}. Features "
-                "are matched by name: rename those columns, or list them in data.ignore_columns."
-            )
-    return first.features
+    return columns.choose(sources, data, terms) if first.features else (None, [])
 
 
 def _labels(sources: Mapping[str, RawDataset]) -> list[str]:
@@ -215,8 +229,8 @@ def _with_one_spelling(
     spelling, warnings = unify(counts, _labels(held_out(sources)), renames, data.merge_names, classes)
 
     def respell(raw: RawDataset) -> RawDataset:
-        columns = {role: raw.text[role] for role in LABEL_ROLES if role in raw.text}
-        text = {role: np.array([spelling.get(name, "") for name in column], object) for role, column in columns.items()}
+        labels = {role: raw.text[role] for role in LABEL_ROLES if role in raw.text}
+        text = {role: np.array([spelling.get(name, "") for name in column], object) for role, column in labels.items()}
         return replace(raw, text={**raw.text, **text})
 
     from_readers = [warning for raw in sources.values() for warning in raw.warnings]

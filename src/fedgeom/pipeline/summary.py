@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
 from fedgeom.config.run import RunSettings
+from fedgeom.core import schema
 from fedgeom.core.record import Record
 from fedgeom.core.samples import NO_DUPLICATE, Audit
 from fedgeom.core.stage import Findings
@@ -46,7 +47,7 @@ def summarise(
         "seed": run.seed,
         "classes": model.classes,
         "encoder": model.encoder and model.encoder.as_record()["encoder"],
-        "features": model.features,
+        **schema.as_record(model.features),
         **scores,
         "sites": sites,
         "warnings": warnings,

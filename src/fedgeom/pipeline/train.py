@@ -16,6 +16,7 @@ from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.engine import Engine
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.runner import ResultCache, Runner
+from fedgeom.core.schema import Schema
 from fedgeom.core.stage import State
 from fedgeom.data.dataset import Dataset
 from fedgeom.evaluation.evaluator import Evaluator
@@ -53,7 +54,7 @@ class Trainer(ABC):
         self,
         run: RunSettings,
         task: Task,
-        features: tuple[str, ...] | None,
+        features: Schema | None,
         held_out: Mapping[str, Dataset],
         folder: RunFolder,
         progress: Progress,
@@ -103,6 +104,10 @@ class Trainer(ABC):
                     f"{self.task.hardware.device} ran out of memory. Lower train.batch_size or model.image_size, or "
                     "set pixels.tuned = false."
                 ) from None
+            except RuntimeError as error:  # PyTorch has no class of its own for the CPU's memory.
+                if "allocate memory" in str(error):
+                    raise MemoryError from None
+                raise
             finally:
                 self.saved(ledger)
         return self.result(state)

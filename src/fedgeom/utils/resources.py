@@ -43,6 +43,10 @@ def memory() -> int:
             sizes.append(int(megabytes) * times * _UNITS["M"])
     with suppress(AttributeError, ValueError, OSError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(ImportError):  # Windows has no such limit.
+        import resource
+
+        sizes += [size for size in resource.getrlimit(resource.RLIMIT_AS)[:1] if size > 0]
     return min(sizes, default=_MEMORY_IF_UNKNOWN)
 
 

@@ -174,7 +174,7 @@ NUMBERS = {
 @pytest.mark.parametrize("spelling", NUMBERS)
 def test_each_spelling_of_numbers(tmp_path, spelling):
     listing = read(tmp_path / "a.csv", NUMBERS[spelling])
-    assert listing.inputs.features == ("body_height", "mass")
+    assert [column.name for column in listing.features.columns if column.kind == "number"] == ["body_height", "mass"]
     np.testing.assert_array_equal(listing.inputs.views[0], np.float32([[-1.125, 1234.5], [0.2, 7]]))
     assert bool(listing.warnings) == (spelling == "other columns")
 
@@ -199,9 +199,11 @@ def test_numbers_that_python_wrote_are_read_exactly(tmp_path_factory, values, se
     assert read(tmp_path_factory.mktemp("t") / "a.csv", content).inputs.views[0][:, 0].tolist() == values
 
 
-def test_a_row_with_a_gap_is_set_aside(tmp_path):
-    listing = read(tmp_path / "a.csv", "x,y,label\n1,2,a\n3,NA,a\n5,6,\n7,8,b\n")
-    assert listing.problems == {1: "its 'y' is empty or not finite", 2: "its label is empty"}
+def test_a_gap_is_kept_unless_only_numbers_are_wanted(tmp_path):
+    listing = read(tmp_path / "a.csv", "x,y,label\n1,2,a\n3,NA,a\n5,6,\n7,1e99,b\n")
+    assert listing.problems == {2: "its label is empty", 3: "its 'y' is infinite"}
+    np.testing.assert_array_equal(listing.inputs.views[0][1], [3, np.nan])
+    assert read(tmp_path / "a.csv", numbers_only=True).problems[1] == "its 'y' is empty or not finite"
 
 
 def test_embeddings_may_be_written_out_in_text(tmp_path):

@@ -13,11 +13,13 @@ from typer import Option
 from fedgeom import __version__
 from fedgeom.cli import deployment
 from fedgeom.cli.commands import catalogue, demo, embed, fit, inspect, report, run, shipping
+from fedgeom.cli.repeats import StrictGroup
 
 typer.core.HAS_RICH = False  # Or plain help would still import it, and show "\[required]".
 
 # Arguments are explained in the docstrings, as typer 0.20 loses their help under click 8.5.
 app = typer.Typer(
+    cls=StrictGroup,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -56,4 +58,4 @@ for command in (
     deployment.site,
 ):
     app.command()(command)
-app.add_typer(deployment.coordinator, name="coordinator")
+app.add_typer(deployment.coordinator, name="coordinator", cls=StrictGroup)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from fedgeom.data.columns import NUMBERS_HASH
 from fedgeom.data.corrections.reading import DECISIONS, Correction, Verdict, hash_text
 from fedgeom.data.corrections.spreadsheet_names import Names, looks_like_a_date
 from fedgeom.data.dataset import Dataset, content_hash
@@ -183,6 +184,8 @@ class _Ids:
         for row in rows.tolist():
             self._by_id.setdefault(train.text["id"][row], []).append(row)
             self._by_hash.setdefault(hash_text(train.hashes[row]), []).append(row)
+            if NUMBERS_HASH in train.text and train.text[NUMBERS_HASH][row] != hash_text(train.hashes[row]):
+                self._by_hash.setdefault(train.text[NUMBERS_HASH][row], []).append(row)
         self._names = Names(self._by_id)
 
     def rows(self, correction: Correction) -> list[int]:

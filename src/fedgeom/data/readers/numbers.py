@@ -6,26 +6,73 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from fedgeom.data.readers.table import Table
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "#div/0!", "#value!", "#num!", "#ref!"}
+_MISSING = {
+    "",
+    "na",
+    "n/a",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+    "missing",
+    "unknown",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    "?",
+    ".",
+}
+_MISSING |= {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MARKS = {"point": ".", "comma": ","}
 _SPELLINGS = {
     name: re.compile(rf"[+-]?(?=\{mark}?\d)(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{mark}\d*)?(e[+-]?\d+)?")
     for name, mark, other in (("point", ".", ","), ("comma", ",", "."))
 }
+_WITH_UNIT = re.compile(
+    r"(?P<sign>[-+\u2212]?)(?P<before>[A-Z]{0,2}[$€£¥₹]|CHF|EUR|USD)?\s?"
+    r"(?P<number>[-+\u2212]?[.,]?\d(?:[\d.,'\u2019\s]*\d)?)\s?(?P<after>[%‰$€£¥₹]|(?:°|[^\W\d_])[^\d\s]{0,9})?"
+)
 _PLAINER = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
 
 
 def is_numeric(cells: Sequence[Any]) -> bool:
     """Return whether a column is meant to hold numbers, which is so if most of its filled cells do."""
     sample = [cell for cell in cells[:: max(1, len(cells) // 200)] if not _is_missing(cell)]
+    sample = sample or list(islice((cell for cell in cells if not _is_missing(cell)), 200))
     return 2 * sum(any(_number(cell, mark) is not None for mark in _MARKS) for cell in sample) > len(sample)
+
+
+def without_unit(cells: Sequence[Any]) -> tuple[list[Any], str] | None:
+    """Return a column such as `12%`, `$5` or `3 kg` as bare numbers, and its unit.
+
+    The result is None unless every number has the same unit. Only 0 may be without one.
+    """
+    bare, units = [], set()
+    for cell in cells:
+        if _is_missing(cell) or as_number(cell) == 0:
+            bare.append(cell)
+            continue
+        found = _WITH_UNIT.fullmatch(cell.strip()) if isinstance(cell, str) else None
+        if not found or bool(found["before"]) == bool(found["after"]):
+            return None
+        bare.append(found["sign"] + found["number"])
+        units.add(found["before"] or found["after"])
+    return (bare, units.pop()) if len(units) == 1 else None
+
+
+def as_number(cell: Any) -> float | None:
+    """Return the number in a cell under whichever decimal mark fits it, or None if it holds none."""
+    found = next((value for mark in _MARKS if (value := _number(cell, mark)) is not None), math.nan)
+    return None if math.isnan(found) else found
 
 
 def numbers(table: Table, columns: Mapping[str, Sequence[Any]], decimal: str | None) -> np.ndarray:
@@ -56,7 +103,7 @@ def _readings(table: Table, name: str, cells: Sequence[Any]) -> dict[str, np.nda
     row = min(values.values(), key=lambda parsed: parsed.count(None)).index(None)
     raise InputError(
         f"{table.place(row)}: '{name}' is '{cells[row]}', which is not a number like the column's others. "
-        "Correct it, remove the row, or list the column in data.ignore_columns."
+        "Correct it, empty it, or list the column in data.ignore_columns or data.categorical_columns."
     )
 
 
@@ -78,7 +125,9 @@ def _choose(
 
 
 def _is_missing(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and cell.strip().casefold() in _MISSING)
+    if isinstance(cell, str):
+        return cell.strip().casefold() in _MISSING
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _number(cell: Any, mark: str) -> float | None:

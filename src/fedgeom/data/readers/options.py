@@ -2,10 +2,11 @@
 
 import codecs
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from fedgeom.core.schema import Schema
 from fedgeom.utils.settings import Count, Settings
 
 
@@ -51,8 +52,14 @@ class ReadOptions(Settings):
         None, description="Labels that mean no label. By default [the usual ones](data.md#labels), such as `nan`."
     )
     split: Texts | None = Field(None, description="The splits to read, or `all`. By default `train`, if there are any.")
-    feature_columns: list[str] | None = Field(None, description="Learn from these numeric columns only.")
-    ignore_columns: list[str] = Field([], description="Numeric columns that are not features.")
+    feature_columns: list[str] | None = Field(None, description="Learn from these columns of a table only.")
+    ignore_columns: list[str] = Field([], description="Columns of a table that are not features.")
+    categorical_columns: Texts = Field(
+        [], description="Columns to treat as [categories](tables.md#categories), whatever they hold."
+    )
+    numbers_only: bool = Field(
+        False, description="Leave out a table's columns of text and its rows with gaps, instead of encoding them."
+    )
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
         None, description="Of text files that are not Unicode. By default it is guessed, with a warning."
     )
@@ -60,3 +67,7 @@ class ReadOptions(Settings):
         None, description="The decimal mark of files in which `1,234` could be read either way."
     )
     sheet: str | None = Field(None, description="The sheet to read, in workbooks that have several.")
+
+    def for_schema(self, schema: Schema | None) -> Self:
+        """Return the options for reading data that a model with these feature columns, or with none, is to score."""
+        return self.model_copy(update={"feature_columns": schema})

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from fedgeom.core.schema import Schema
 from fedgeom.data.readers import cells
 from fedgeom.data.readers.inputs import VIEW_COLUMNS, Images, Vectors, find_images, read_inputs
 from fedgeom.data.readers.layout.codes import with_names
@@ -51,8 +52,8 @@ class RawDataset:
         return len(self.text["id"])
 
     @property
-    def features(self) -> tuple[str, ...] | None:
-        """The names of the columns if the inputs are a table's numeric features, and otherwise None."""
+    def features(self) -> Schema | None:
+        """The columns if the inputs are a table's features, and otherwise None."""
         return self.inputs.features if isinstance(self.inputs, Vectors) else None
 
     @property

@@ -10,6 +10,7 @@ from fedgeom.core.checkpoint import Ledger
 from fedgeom.core.closing import Closing
 from fedgeom.core.engine import Request
 from fedgeom.core.record import Record, Tensors
+from fedgeom.core.schema import Schema, from_record
 from fedgeom.core.stage import Findings, Judge, State, model_of
 from fedgeom.data import checks
 from fedgeom.data.dataset import Dataset
@@ -52,7 +53,7 @@ class CoordinatorTrainer(Trainer):
     def __init__(
         self, settings: CoordinatorSettings, sites: Sequence[str], agreed: Record, folder: RunFolder, progress: Progress
     ) -> None:
-        run, shape, features = settings.run, tuple(agreed["shape"]), agreed["features"] and tuple(agreed["features"])
+        run, shape, features = settings.run, tuple(agreed["shape"]), from_record(agreed)
         encoder = named_encoder(settings) or (agreed["encoder"] and Encoder.from_record(agreed["encoder"], "run.json"))
         task = Task(
             tuple(sites), settings.classes, shape, run.model, run.train, None, bool(features), run.pixels, encoder
@@ -149,7 +150,7 @@ def named_encoder(settings: CoordinatorSettings) -> Encoder | None:
 
 
 def _load_held_out(
-    run: RunSettings, task: Task, features: tuple[str, ...] | None, progress: Progress
+    run: RunSettings, task: Task, features: Schema | None, progress: Progress
 ) -> tuple[dict[str, Dataset], list[str]]:
     """Read and featurize the coordinator's own data as the sites did theirs, and return it with warnings."""
     sources, warnings = read_held_out(run.data, features, task.classes)

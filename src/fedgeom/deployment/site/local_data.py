@@ -58,7 +58,7 @@ class LocalData:
         invited = {key: value for key, value in invitation.encoder.items() if key in ("name", "image_size", "views")}
         self._folder = folder
         self._tables = tables | {
-            "data": tables.get("data", {}) | {"sites": {self.name: data}},
+            "data": tables.get("data", {}) | {"sites": {self.name: data}, "numbers_only": True},
             "encoder": invited | {key: value for key, value in tables.get("encoder", {}).items() if value is not None},
         }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})

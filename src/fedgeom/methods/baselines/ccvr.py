@@ -44,6 +44,7 @@ class CCVR(AddOn):
     def check(self, task: Task) -> None:
         task.require_one_model()
         require_room(len(task.classes) * task.network.width**2, "CCVR", "Use narrower features.")
+        task.require_covariances(len(task.classes), task.network.width, "CCVR")
         if not task.network.roles[CLASSIFIER[0]].trained:
             raise InputError(f"ccvr needs {self.needs}, and this one's is fixed.")
 

@@ -39,6 +39,9 @@ class Fed3R(Method):
     normalise: bool = Field(True, description="Divide each class's weights and bias by the weights' length.")
     gaussian: bool = Field(False, description="FedCGS instead: class means under the total covariance, plus the ridge.")
 
+    def check(self, task: Task) -> None:
+        task.require_covariances(1, task.network.width, "Fed3R")
+
     def passes(self, task: Task) -> float:
         return 1
 

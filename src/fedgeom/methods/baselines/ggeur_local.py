@@ -38,6 +38,9 @@ class LocalGGEUR(Method):
     ridge: NonNegative = Field(1e-4, description="Added to every eigenvalue.")
     min_class_rows: Count = Field(20, description="A class with fewer rows at a site is not perturbed.")
 
+    def check(self, task: Task) -> None:
+        task.require_covariances(1, task.network.width, self.name)
+
     def stages(self, task: Task) -> list[Stage]:
         return [PerturbedRounds(task, self)]
 

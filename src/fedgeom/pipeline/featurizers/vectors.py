@@ -9,6 +9,9 @@ from fedgeom.data.readers.inputs import Images, Vectors
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.pipeline.featurizers.base import Features, Featurizer
 from fedgeom.utils.errors import InputError
+from fedgeom.utils.lazy import np
+
+_NO_MEANS = "it has a gap, and the model holds no means to fill it with, since model.scaling did not centre its inputs"
 
 
 class StoredEmbeddings(Featurizer):
@@ -27,14 +30,21 @@ class StoredEmbeddings(Featurizer):
 
 
 class TableFeaturizer(Featurizer):
-    """Takes the numeric columns of a table as they are. The reader has already chosen and ordered them."""
+    """Takes a table's rows as the reader encoded them, with NaN for gaps.
+
+    Unless the model `knows_means` with which to fill the gaps, a row that has one cannot be used.
+    """
+
+    def __init__(self, knows_means: bool) -> None:
+        self._knows_means = knows_means
 
     def check(self, raw: RawDataset) -> None:
         if raw.features is None:
             raise InputError(f"{raw.origin} holds images or embeddings, and the model takes numeric features.")
 
     def features(self, raw: RawDataset, rows: Sequence[int]) -> Iterator[Features | str]:
-        return _as_stored(raw, rows)
+        for row in _as_stored(raw, rows):
+            yield row if self._knows_means or not np.isnan(row.views[0]).any() else _NO_MEANS
 
 
 def refuse_table(raw: RawDataset) -> None:
