@@ -11,12 +11,14 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import IO
 
 import pyarrow.parquet as pq
 from common import show
@@ -39,14 +41,14 @@ def main(data: Path, port: int, scratch: Path) -> None:
     classes = write_folders(data / "images/office_caltech10/train.parquet", scratch)
     script = "".join(re.findall(r"```sh\n(.*?)```", HOW_TO.read_text(), re.DOTALL))
     script = script.replace("fed.example.org:8443", f"127.0.0.1:{port}").replace("backpack,bike,mug", ",".join(classes))
-    init, invite, start, join, approve, status = script.splitlines()
+    init, invite, start, fingerprint, _, join, approve, status = script.splitlines()
     environment = os.environ | {"FEDGEOM_CACHE": str(scratch / "cache"), "OMP_NUM_THREADS": "1"}
 
     with ExitStack() as running:
 
-        def launch(line: str, site: str = "north", where: Path = scratch) -> subprocess.Popen[bytes]:
+        def launch(line: str, site: str = "north", where: Path = scratch, out: IO = sys.stderr) -> subprocess.Popen:
             command = [sys.executable, "-m", *shlex.split(line.replace("north", site))]
-            process = running.enter_context(subprocess.Popen(command, cwd=where, env=environment, stdout=sys.stderr))
+            process = running.enter_context(subprocess.Popen(command, cwd=where, env=environment, stdout=out))
             running.callback(process.kill)
             return process
 
@@ -59,11 +61,14 @@ def main(data: Path, port: int, scratch: Path) -> None:
         for site in SITES:
             finish(launch(invite, site))
             (scratch / f"{site}.invitation").rename(scratch / site / f"{site}.invitation")
-        coordinator, sites = launch(start), {site: launch(join, site, scratch / site) for site in SITES}
-        for site, process in sites.items():
-            while not (request := scratch / site / f"{site}.request").exists() and process.poll() is None:
-                time.sleep(0.2)
-            request.rename(scratch / request.name)
+        coordinator = launch(start)
+        with (scratch / "peers.txt").open("ab") as peers:
+            finish(*(launch(fingerprint, site, scratch / site, peers) for site in SITES))
+        for site in SITES:
+            shutil.copy(scratch / "peers.txt", scratch / site)
+            shutil.copy(scratch / site / f"{site}.request", scratch)
+        sites = {site: launch(join, site, scratch / site) for site in SITES}
+        for site in SITES:
             finish(launch(approve, site))
         finish(launch(status), *sites.values(), coordinator)
         seconds = time.monotonic() - began

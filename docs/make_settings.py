@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from fedgeom.config.data import DataSettings
+from fedgeom.config.privacy import PrivacySettings
 from fedgeom.config.report import ReportSettings
 from fedgeom.data.synthetic.noise import NOISES
 from fedgeom.data.synthetic.splits import SPLITS
@@ -69,6 +70,7 @@ print(
     *section("train", TrainSettings),
     *section("pixels", PixelSettings),
     *section("published", Figures),
+    *section("privacy", PrivacySettings),
     *section("decision", DecisionSettings),
     *section("report", ReportSettings),
     *section("federation", FederationSettings),

@@ -4,18 +4,22 @@ import json
 from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric import ec
 from helpers import ANIMALS, blobs, contents, write_table
 
 import fedgeom
+from fedgeom.deployment import certificates
 from fedgeom.deployment.coordinator.home import Home
 from fedgeom.deployment.coordinator.start import coordinate
 from fedgeom.deployment.invitations import Invitation
 from fedgeom.deployment.site.local_data import LocalData, read_site_settings
 from fedgeom.deployment.site.request_handler import RequestHandler
-from fedgeom.engines.remote.engine import Presence
+from fedgeom.engines.remote import engine, messenger
 from fedgeom.engines.remote.messages import parse_message
+from fedgeom.engines.remote.messenger import Presence
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.utils.progress import Progress
 
@@ -24,6 +28,7 @@ CLASSES = ANIMALS[:4].tolist()
 SHORT = {"train.rounds": 4, "method.fedjoint.exchanges": 9, "method.fedjoint.penalties": [1.0]}
 QUIET = Progress(False)
 OPEN = {"policy.min_rows": 1}
+SECURE = {"privacy.secure_sums": True}
 MARK = "patient-"
 """Every id and every file's name has it."""
 
@@ -65,7 +70,10 @@ class Crash(BaseException):
 
 
 class Federation:
-    """It is its own transport. `tamper(site, message, answer)` returns the answers that arrive."""
+    """It is its own transport. `tamper(site, message, answer)` returns the answers that arrive.
+
+    `forge(site, content)` returns the message that a site gets. With `SECURE`, every site lists all as its peers.
+    """
 
     def __init__(self, folder, paths, policy=OPEN, by_site=None, classes=CLASSES, **settings):
         self.folder, self.paths, self.home = folder, paths, Home(folder / "home")
@@ -73,10 +81,14 @@ class Federation:
             self.home.create({"federation.address": "127.0.0.1:1", "federation.classes": list(classes)} | settings)
             for name in paths:
                 self.home.invite(name, folder / f"{name}.invitation")
+        self.keys = {name: ec.generate_private_key(ec.SECP384R1()) for name in paths}
+        self.peers = {name: certificates.fingerprint(certificates.public_text(key)) for name, key in self.keys.items()}
+        policy = policy | ({"policy.peers": self.peers} if settings.get("privacy.secure_sums") else {})
         self.overrides = {name: policy | (by_site or {}).get(name, {}) for name in paths}
         self.invitations = {name: Invitation.read(folder / f"{name}.invitation") for name in paths}
         self.handlers, self.states, self.connections, self.arrived, self.sent = {}, {}, Counter(), [], []
         self.tamper, self.idle = lambda site, message, answer: [answer], 0
+        self.forge = lambda site, content: content
         for name in paths:
             self.restart(name)
 
@@ -84,7 +96,7 @@ class Federation:
         tables, policy = read_site_settings(None, self.overrides[name])
         data = LocalData(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
         (self.folder / name).mkdir(exist_ok=True)
-        self.handlers[name] = RequestHandler(data, RunFolder(self.folder / name), overwrite, QUIET)
+        self.handlers[name] = RequestHandler(data, self.keys[name], RunFolder(self.folder / name), overwrite, QUIET)
         self.connections[name] += 1
 
     def start(self, method="fedjoint", out="run", overwrite=False, **settings):
@@ -95,7 +107,7 @@ class Federation:
         return {name: Presence(self.states.get(name, "connected"), str(self.connections[name])) for name in self.paths}
 
     def send(self, site, content):
-        if answer := self.handlers[site].answer(content):
+        if answer := self.handlers[site].answer(self.forge(site, content)):
             self.sent.append(answer)
             self.arrived += [(site, copy) for copy in self.tamper(site, parse_message(content), answer)]
 
@@ -116,6 +128,17 @@ class Federation:
 
     def awaited(self):
         return json.loads(self.home.status.read_text())["waiting"]
+
+
+def stop_the_clock(monkeypatch):
+    """Give the coordinator a clock that only its pauses move, by a second each."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=lambda _: setattr(clock, "now", clock.now + 1))
+    for module in (engine, messenger):
+        monkeypatch.setattr(module, "time", clock)
+
+
+def crash(answer):
+    raise Crash
 
 
 def at_step(turn, site, act, times=1):

@@ -11,6 +11,7 @@ from fedgeom.deployment.coordinator.home import Home
 from fedgeom.deployment.invitations import Invitation, JoinRequest
 from fedgeom.deployment.settings import FederationSettings
 from fedgeom.deployment.site.local_data import read_site_settings
+from fedgeom.deployment.site.peers import read_peers
 
 BASE = {"federation.address": "127.0.0.1:1", "federation.classes": ["ant", "bee", "cat", "dog"]}
 
@@ -41,6 +42,7 @@ def request_of(home, name, key_name=None):
         ({"methods": "mine.py:Mine"}, "no method from a file"),
         ({"model.name": "mine.py:network"}, "no module from a file"),
         ({"data.train": "x.parquet"}, "no use at a coordinator"),
+        ({"privacy.secure_sums": True, "federation.missing": "quorum"}, "need the reply of every site"),
         ({"noise.kind": "symmetric"}, "Unknown key 'noise'"),
     ],
 )
@@ -109,6 +111,7 @@ def test_a_policy_file_is_checked(tmp_path):
         "min_rows = 11": r"under the line \[policy\]",
         "[policy]\nmin_row = 11": "policy.min_rows",
         "[policy]\nrefuse = ['gguer']": "Did you mean 'ggeur'",
+        "[policy.peers]\nsouth = 'abcd'": "fingerprint of 'south' should be",
         "[train]\nrounds = 1": "Unknown key 'train'",
     }.items():
         path.write_text(text)
@@ -134,6 +137,42 @@ def test_a_site_asks_to_join_and_gives_up_on_a_coordinator_that_is_not_there(tmp
     assert status["sites"][0]["fingerprint"] in approved
     assert status["sites"][0]["fingerprint"] in said
     assert "no coordinator's folder" in cli("coordinator", "revoke", "out", "north", cwd=tmp_path, status=2).stderr
+
+
+def test_class_names_are_one_line_of_csv_and_are_printed_back(tmp_path):
+    init = ("coordinator", "init", "home", "--address", "127.0.0.1:1", "--classes")
+    assert "stray quote" in cli(*init, '"a,b,c', cwd=tmp_path, status=2).stderr
+    assert "2 classes: 'a,b', 'c'" in cli(*init, '"a,b", c', cwd=tmp_path).stdout
+
+
+def test_the_fingerprint_lines_of_the_sites_make_their_list_of_peers(tmp_path):
+    (home := Home(tmp_path / "home")).create(BASE | {"privacy.secure_sums": True})
+    lines = {}
+    for name, file in (("north", "north"), ("Süd 2", "south")):
+        home.invite(name, tmp_path / f"{file}.invitation")
+        lines[name] = cli("fingerprint", f"{file}.invitation", cwd=tmp_path).stdout
+        home.approve(JoinRequest.read(tmp_path / f"{file}.request"))
+    expected = {name: certificates.fingerprint(site["key"]) for name, site in home.sites().items()}
+    path, mailed = (
+        tmp_path / "peers.txt",
+        f"# ours\r\n> {lines['north'].upper().replace('NORTH', 'north')}\n  {lines['Süd 2']}",
+    )
+    for encoding in ("utf-8", "utf-16", "cp1252"):
+        path.write_text(mailed, encoding)
+        assert read_peers(path) == expected
+
+    site = ("site", "north.invitation", "absent.npz", "--out", "out")
+    assert "run `fedgeom fingerprint`" in cli(*site, cwd=tmp_path, status=2).stderr
+    path.write_text(lines["Süd 2"].replace("Süd 2", "north"))
+    assert "whose fingerprint is" in cli(*site, "--peers", path, cwd=tmp_path, status=2).stderr
+    for text, message in {
+        "": "lists no site",
+        lines["north"][1:]: "line 1",
+        path.read_text() + lines["north"]: "two",
+    }.items():
+        path.write_text(text)
+        with pytest.raises(fedgeom.InputError, match=message):
+            read_peers(path)
 
 
 def test_a_proxy_that_cannot_be_used_is_named(home, tmp_path, monkeypatch):

@@ -1,9 +1,9 @@
 """A coordinator and its sites in one process, over a wire that can be made to fail in any way."""
 
+import errno
 import json
 import shutil
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,8 +16,8 @@ from consortium import (
     Crash,
     Federation,
     at_step,
+    crash,
     local_run,
-    site_data,
 )
 from helpers import blobs, contents, rows_of, summary_of, swatches, take, write_table
 from pictures import COLOURS, save_tiny_encoder, site_rows, write_site
@@ -25,11 +25,12 @@ from pictures import COLOURS, save_tiny_encoder, site_rows, write_site
 import fedgeom
 from fedgeom.core.record import decode, encode, map_leaves
 from fedgeom.core.site import Site
-from fedgeom.engines.remote import engine
+from fedgeom.deployment.site import participation
 from fedgeom.engines.remote.messages import parse_message
 from fedgeom.methods.registry import FAMILIES
 from fedgeom.utils.lazy import torch
 
+pytestmark = pytest.mark.usefixtures("stopped_clock")
 QUORUM = {"federation.missing": "quorum", "federation.patience": 5}
 EVERY_METHOD = [
     part.name for family, parts in FAMILIES.items() for part in parts if family != "CLIP" and part.name != "pooled"
@@ -40,17 +41,6 @@ CHEAP = {
     "method.fedclean.private_epochs": 2,
     "method.fedgen.generator_steps": 1,
 }
-
-
-@pytest.fixture(autouse=True)
-def a_clock_that_only_pauses_move(monkeypatch):
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=lambda _: setattr(clock, "now", clock.now + 1))
-    monkeypatch.setattr(engine, "time", clock)
-
-
-@pytest.fixture(scope="module")
-def paths(tmp_path_factory):
-    return site_data(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture
@@ -125,9 +115,6 @@ def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, m
         federation.restart("north")
         return []
 
-    def coordinator_killed(answer):
-        raise Crash
-
     faults = [
         at_step(1, "north", killed),
         at_step(1, "east", spoilt(lambda leaf: leaf * torch.nan)),
@@ -135,9 +122,9 @@ def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, m
         at_step(2, "south", lambda answer: [*delayed, answer, answer]),
         at_step(2, "east", spoilt(lambda leaf: torch.atleast_1d(leaf)[..., :1])),
         at_step(3, "east", lambda answer: [answer[:-9]]),
-        at_step(3, "south", coordinator_killed),
+        at_step(3, "south", crash),
         at_step(0, "north", spoilt(lambda leaf: leaf[None])),
-        at_step({"fedjoint": 8, "scaffold": 5}[method], "south", coordinator_killed),
+        at_step({"fedjoint": 8, "scaffold": 5}[method], "south", crash),
     ]
 
     def tamper(site, message, answer):
@@ -268,6 +255,30 @@ def test_a_revoked_site_ends_the_run_unless_a_quorum_will_do(federation):
     assert np.mean(fedgeom.load(run).predict(test := blobs(200, seed=7)) == test["label"]) > 0.9
 
 
+def test_the_reply_of_a_site_that_is_revoked_before_the_exchange_ends_is_discarded(federation):
+    federation.tamper = at_step(1, "south", lambda answer: federation.states.update(south="revoked") or [answer])
+    run = federation.start("fedavg", **{"federation.missing": "quorum", "train.rounds": 1})
+    assert "without 'south' in 2 of its exchanges" in summary_of(run)["warnings"][-1]
+
+
+def test_a_site_whose_disk_fills_says_so_and_leaves_and_its_restart_carries_on(federation, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device", "state")
+
+    with monkeypatch.context() as patched:
+        federation.tamper = at_step(
+            2, "south", lambda answer: patched.setattr(participation, "write_bytes", full) or [answer]
+        )
+        with pytest.raises(Crash, match="waiting"):
+            federation.start()
+    assert "ran out of disk" in federation.awaited()["east"]
+    assert federation.handlers["east"].error.errno == errno.ENOSPC
+    for name in SITES:
+        federation.restart(name)
+    federation.start()
+    federation.assert_equals_local()
+
+
 def test_divergence_ends_the_run_and_the_sites_take_the_next(federation):
     with pytest.raises(fedgeom.FedgeomError, match=r"diverged at .*learning_rate"):
         federation.start("fedavg", **{"train.learning_rate": 1e30})
@@ -276,9 +287,6 @@ def test_divergence_ends_the_run_and_the_sites_take_the_next(federation):
 
 
 def test_a_site_whose_data_or_state_changed_mid_run_says_so_and_spoils_nothing(federation, tmp_path):
-    def crash(answer):
-        raise Crash
-
     federation.tamper = at_step(3, "south", crash)
     with pytest.raises(Crash):
         federation.start()
@@ -286,12 +294,20 @@ def test_a_site_whose_data_or_state_changed_mid_run_says_so_and_spoils_nothing(f
     kept = shutil.move(tmp_path / "north/.state", tmp_path / "kept")
     for name in SITES:
         federation.restart(name)
+
+    def leave_after_a_fault(site, message, answer):
+        federation.states[site] = "not connected" if "fault" in decode(answer) else "connected"
+        return [answer]
+
+    federation.tamper = leave_after_a_fault
     with pytest.raises(Crash, match="waiting"):
         federation.start()
-    assert [word in federation.awaited()[name] for name, word in (("east", "changed"), ("north", "lost"))] == [True] * 2
-    assert "content of data.sites.east has changed" in str(federation.handlers["east"].refusal)
+    assert [word in federation.awaited()[name] for name, word in (("east", "changed"), ("north", "--out"))] == [
+        True
+    ] * 2
+    assert "content of data.sites.east has changed" in str(federation.handlers["east"].error)
 
-    federation.paths = original
+    federation.paths, federation.states = original, {}
     shutil.move(kept, tmp_path / "north/.state")
     for name in SITES:
         federation.restart(name)
@@ -332,7 +348,7 @@ def test_a_policy_refuses(tmp_path, paths, policy, method, settings, told, kept)
     federation = Federation(tmp_path, paths, by_site={"north": policy})
     with pytest.raises(fedgeom.InputError, match=f"'north' cannot take part: its policy .*{told}"):
         federation.start(method, **settings)
-    assert kept in str(federation.handlers["north"].refusal)
+    assert kept in str(federation.handlers["north"].error)
     assert [field["field"] for field in federation.log("north")[-1]["fields"]] == ["version", "fault"]
 
 
@@ -463,6 +479,9 @@ def test_a_site_with_one_class_or_other_spellings_joins_and_one_with_a_strange_c
     assert {row["label"] for row in rows_of(tmp_path / "a/east/sites/east/audit.csv")} == {"cat"}
     with pytest.raises(fedgeom.InputError, match='--rename-class "catt=cat"'):
         Federation(tmp_path / "b", {"east": only_cats | {"label": ["catt"] * 40}})
+    with pytest.raises(fedgeom.InputError, match="ask the coordinator for a new invitation") as refused:
+        Federation(tmp_path / "d", {"east": only_cats | {"label": ["grade3"] * 40}}, classes=["grade1", "grade2"])
+    assert "rename" not in str(refused.value)
     with pytest.raises(fedgeom.InputError, match="No class here has 5 rows"):
         Federation(tmp_path / "c", {"east": blobs(12)}, policy={})
 

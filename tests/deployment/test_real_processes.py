@@ -8,111 +8,21 @@ import socket
 import socketserver
 import ssl
 import subprocess
-import sys
 import threading
-import time
 from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import pytest
-from consortium import CLASSES, MARK, SHORT, SITES, assert_same_as, local_run, site_data
-from helpers import cli, rows_of, summary_of
+from consortium import MARK, SITES
+from helpers import rows_of, summary_of
+from real_federation import OPEN, until
 
 from fedgeom.deployment import certificates
-from fedgeom.deployment.coordinator.home import Home
-from fedgeom.deployment.coordinator.status import status_of
 from fedgeom.deployment.invitations import JoinRequest
 from fedgeom.engines.remote.flower.site_client import CutOffError, connected
 
 pytestmark = pytest.mark.usefixtures("nginx")
 slow = pytest.mark.slow
-SETTINGS = [word for key, value in SHORT.items() for word in ("--set", f"{key}={value}")]
-OPEN = ("--set", "policy.min_rows=1")
-
-
-def until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "It did not happen in time."
-        time.sleep(0.1)
-    return found
-
-
-class Deployment:
-    def __init__(self, folder, sites):
-        self.folder, self.running = folder, {}
-        self.paths = {name: path for name, path in site_data(folder / "sites").items() if name in sites}
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
-        self.home, self.run = Home(folder / "coordinator/home"), folder / "coordinator/run"
-        self.command("init", "--address", self.address, "--classes", ",".join(CLASSES), *SETTINGS)
-        for name in sites:
-            self.command("invite", name, "--out", folder / "sites" / f"{name}.invitation")
-
-    def command(self, name, *arguments, **options):
-        return cli("coordinator", name, self.home.path, *arguments, **options)
-
-    def launch(self, name, *arguments, program=("-m", "fedgeom"), environment=None):
-        with self.log(name).open("a") as log:
-            command = [sys.executable, *program, *map(str, arguments)]
-            self.running[name] = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (environment or {}))
-
-    def log(self, name):
-        return self.folder / ("coordinator" if name == "coordinator" else "sites") / f"{name}.log"
-
-    def start(self, *arguments):
-        self.launch("coordinator", "coordinator", "start", self.home.path, "--out", self.run, *arguments)
-
-    def site(self, name, *arguments, faults=None, **options):
-        sites = self.folder / "sites"
-        if faults:
-            options["program"] = (Path(__file__).with_name("faulty_site.py"), faults)
-        self.launch(
-            name, "site", sites / f"{name}.invitation", self.paths[name], "--out", sites / name, *arguments, **options
-        )
-
-    def approve(self, *names):
-        requests = [self.folder / "sites" / f"{name}.request" for name in names or self.paths]
-        until(lambda: all(path.exists() for path in requests))
-        self.command("approve", *requests)
-
-    def status(self):
-        return status_of(self.home)
-
-    def until_waiting_for(self, **reasons):
-        until(lambda: self.home.status.exists() and self.status()["waiting_for"] == reasons)
-
-    def ends(self, *names, status=0):
-        for name in names or list(self.running):
-            assert self.running[name].wait(240) == status, self.log(name).read_text()
-            del self.running[name]
-
-    def assert_equals_local(self, method):
-        local = local_run(self.paths, method, self.folder / "local")
-        assert_same_as(local, self.run, {name: self.folder / "sites" / name for name in self.paths})
-
-    def servers(self):
-        """The coordinator's descendants, by their command."""
-        table = subprocess.run(["ps", "-eww", "-o", "pid=,ppid=,args="], capture_output=True, text=True).stdout
-        rows, found = [line.split(None, 2) for line in table.splitlines()], {self.running["coordinator"].pid: ""}
-        for _ in range(3):
-            found |= {int(pid): command for pid, parent, command in rows if int(parent) in found}
-        return {pid: command for pid, command in found.items() if command and "supervisor" not in command}
-
-    def refusal_of(self, key):
-        with pytest.raises(CutOffError) as refused, connected(self.address, self.home.authority.read_bytes(), key):
-            pass
-        return refused.value.cause
-
-
-@pytest.fixture
-def deploy(tmp_path):
-    made = []
-    yield lambda sites=SITES: made.append(Deployment(tmp_path, sites)) or made[0]
-    for process in made[0].running.values():
-        process.kill()
-        process.wait()
 
 
 def is_gone(pid):
@@ -122,8 +32,8 @@ def is_gone(pid):
 def test_from_invitations_to_audits_behind_closed_doors(deploy):
     deployment = deploy(SITES[:2])
     deployment.start()
-    deployment.site("east")
-    deployment.site("north", faults="2=lose,3=nan")
+    deployment.site("east", *OPEN)
+    deployment.site("north", *OPEN, faults="2=lose,3=nan")
     deployment.approve("east")
     deployment.until_waiting_for(north="not approved")
     assert "north  not approved" in deployment.command("status").stdout

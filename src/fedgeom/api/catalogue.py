@@ -49,7 +49,7 @@ def _describe_installed(name: str) -> dict[str, Any]:
 def _describe(name: str, family: str) -> dict[str, Any]:
     part, (host, add_ons) = Registry().part(name), Registry().parts(name)
     recipe = Recipe(host(), tuple(add_on() for add_on in add_ons))
-    task = Task(("a", "b"), ("a", "b"), (1,), recipe.host.head(Head()), TrainSettings())
+    task = Task(("a", "b"), ("a", "b"), (1,), recipe.host.head(Head()), TrainSettings(), domains=("a", "b"))
     stages = recipe.stages(task)
     uploads = {
         (field, *upload): {"stage": stage.name, "field": field, **upload._asdict()}

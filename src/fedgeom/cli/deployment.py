@@ -1,5 +1,6 @@
 """The commands of a real federation. Each imports its parts as it runs, as they need the extra `[flower]`."""
 
+import csv
 import json
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,8 @@ from typer import Argument, Option
 from fedgeom.api.training import Run
 from fedgeom.cli import display, flags
 from fedgeom.config.study import parse_assignments
-from fedgeom.outputs.run_folder import folder_name
+from fedgeom.outputs.run_folder import RunFolder, folder_name
+from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.locks import locked
 from fedgeom.utils.progress import Progress
 from fedgeom.utils.text import printable
@@ -24,6 +26,11 @@ coordinator = typer.Typer(no_args_is_help=True, help="Run a federation whose sit
 Folder = Annotated[Path, Argument(metavar="DIR")]
 SiteName = Annotated[str, Argument(metavar="SITE")]
 Method = Annotated[str | None, Option(metavar="NAME", help="See `fedgeom methods`.", show_default="fedjoint")]
+PolicyFile = Annotated[Path | None, Option(metavar="FILE.toml", help="What may leave this site.")]
+PeersFile = Annotated[Path | None, Option(metavar="FILE", help="Every site's line from `fedgeom fingerprint`.")]
+KeyFile = Annotated[
+    Path | None, Option(metavar="FILE", help="The site's private key.", show_default="beside INVITATION")
+]
 
 
 def _require_flower() -> None:
@@ -43,16 +50,34 @@ def _given(assignments: list[str] | None, shortcuts: dict[str, Any]) -> dict[str
     )
 
 
+def _class_list(text: str) -> list[str]:
+    try:
+        return next(csv.reader([text], skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise InputError(
+            """--classes has a stray quote or line break. Write a name with a comma as '"a,b",c'."""
+        ) from None
+
+
+def _peers(path: Path | None) -> dict[str, Any]:
+    from fedgeom.deployment.site.peers import read_peers
+
+    return {"policy.peers": read_peers(path)} if path else {}
+
+
 @coordinator.command()
 def init(
     folder: Folder,
     address: Annotated[str, Option(metavar="HOST:PORT", help="This machine, as the sites reach it.")],
-    classes: Annotated[str, Option(metavar="A,B,...", help="Every class, with commas between.")],
+    classes: Annotated[str, Option(metavar="A,B,...", help="Every class, as one line of CSV.")],
     method: Method = None,
     model: flags.ModelName = None,
     test: flags.TestData = None,
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
+    secure_sums: Annotated[
+        bool, Option("--secure-sums", help="Have the sites mask their replies, so that only sums are seen here.")
+    ] = False,
     assignments: flags.Set = None,
 ) -> None:
     """Make a coordinator's folder, with its settings and certificates."""
@@ -61,13 +86,15 @@ def init(
 
     shortcuts: dict[str, Any] = {
         "federation.address": address,
-        "federation.classes": classes.split(","),
+        "federation.classes": _class_list(classes),
         "methods": method,
+        "privacy.secure_sums": secure_sums or None,
     }
     shortcuts |= {"model.name": model, "data.test": test, "encoder.name": encoder, "encoder.image_size": image_size}
     home = Home(folder)
-    home.create(_given(assignments, shortcuts))
-    print(f"Made {folder}. Its settings are in {home.settings}.\nNext: fedgeom coordinator invite {folder} SITE")
+    names = home.create(_given(assignments, shortcuts)).classes
+    print(f"Made {folder}, with {len(names):,} classes: {printable(quote_names(names, 30))}.")
+    print(f"Its settings are in {home.settings}.\nNext: fedgeom coordinator invite {folder} SITE")
 
 
 @coordinator.command()
@@ -162,15 +189,14 @@ def site(
     invitation: Path,
     data: Path,
     out: flags.Out,
-    policy: Annotated[Path | None, Option(metavar="FILE.toml", help="What may leave this site.")] = None,
+    policy: PolicyFile = None,
+    peers: PeersFile = None,
     corrections: flags.Corrections = None,
     encoder: Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the encoder, to work offline.")] = None,
     label_column: flags.LabelColumn = "label",
     group_column: flags.GroupColumn = None,
     rename_class: flags.RenameClass = None,
-    key: Annotated[
-        Path | None, Option(metavar="FILE", help="The site's private key.", show_default="beside INVITATION")
-    ] = None,
+    key: KeyFile = None,
     give_up: Annotated[
         float | None,
         Option(min=0, metavar="SECONDS", help="Stop after so long with no coordinator.", show_default="never"),
@@ -195,6 +221,7 @@ def site(
     shortcuts |= {
         "data.label_column": None if label_column == "label" else label_column,
         "data.rename_classes": flags.renamings(rename_class),
+        **_peers(peers),
     }
     options: dict[str, Any] = {"key_file": key, "settings_file": policy, "overwrite": overwrite, "give_up": give_up}
     folder = join(
@@ -202,3 +229,52 @@ def site(
     )
     display.show_run(Run(folder.path))
     print(f"All that left this site: {folder.outgoing}")
+    print(f"In plain words: fedgeom disclosure {invitation} --run {out}")
+
+
+def fingerprint(invitation: Path, key: KeyFile = None) -> None:
+    """Print this site's line for the other sites' --peers file, and make its key if need be.
+
+    INVITATION is the file from the coordinator. Send the line straight to the other sites, never through the
+    coordinator.
+    """
+    _require_flower()
+    from fedgeom.deployment import certificates
+    from fedgeom.deployment.invitations import Invitation
+    from fedgeom.deployment.site.join import site_key
+
+    invited = Invitation.read(invitation)
+    public = certificates.public_text(site_key(invited, invitation, key, Progress(True)))
+    print(certificates.fingerprint(public), printable(invited.site))
+
+
+def disclosure(
+    invitation: Path,
+    policy: PolicyFile = None,
+    peers: PeersFile = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="Describe this method, not the invitation's.")] = None,
+    run: Annotated[Path | None, Option(metavar="DIR", help="The site's --out, to report what did leave.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page instead of printing.")] = None,
+    assignments: flags.Set = None,
+) -> None:
+    """Say what leaves this site, who sees it and what protects it, for a privacy officer.
+
+    INVITATION is the file from the coordinator. No data is read, and no connection is made.
+    """
+    from fedgeom.deployment.invitations import Invitation
+    from fedgeom.deployment.site.disclosure import after_run, before_run
+    from fedgeom.deployment.site.local_data import read_site_settings
+    from fedgeom.deployment.site.outgoing import read_log
+    from fedgeom.reports.statement import as_text, write_statement
+
+    if out and out.suffix != ".html":
+        raise InputError(f"The statement is a web page, so --out should end in .html, unlike {out}.")
+    if run and method:
+        raise InputError("With --run, the statement is on the method that ran. Leave out --method.")
+    invited, rules = Invitation.read(invitation), read_site_settings(policy, _given(assignments, _peers(peers)))[1]
+    statement = (
+        after_run(invited, rules, read_log(RunFolder(run).outgoing)) if run else before_run(invited, rules, method)
+    )
+    if out:
+        write_statement(out, statement)
+    print(f"Wrote {out}." if out else as_text(statement))

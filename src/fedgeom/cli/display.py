@@ -22,7 +22,7 @@ def show_run(run: Run) -> None:
     rows = [
         [
             site["name"],
-            f"{site['samples']:,}",
+            f"{site['samples']:,}" if site["samples"] else "not shared",
             f"{site['flagged']:,}" if "flagged" in site else "-",
             percent(site.get("noise_rate")),
             site.get("trust", {}).get("verdict", "-"),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.config.data import DataSettings, parse_data
+from fedgeom.config.privacy import PrivacySettings
 from fedgeom.config.report import ReportSettings
 from fedgeom.core.record import Record, leaves
 from fedgeom.data.synthetic.noise import NOISES, Noise
@@ -24,7 +25,7 @@ from fedgeom.train.settings import PixelSettings, TrainSettings
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.settings import S, Settings, parse, parse_choice, require_known
 
-SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "decision", "report")
+SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "privacy", "decision", "report")
 MACHINE_KEYS = ("reuse", "device", "tuned")
 """The keys of `[pixels]` that each machine sets for itself. They are not part of a run's identity."""
 
@@ -47,6 +48,7 @@ class RunSettings:
     model: Architecture
     train: TrainSettings
     pixels: PixelSettings
+    privacy: PrivacySettings
     decision: DecisionSettings
     report: ReportSettings
 
@@ -80,6 +82,8 @@ class RunSettings:
             tables["train"] = self.train
         if self.model.from_pixels:
             tables["pixels"] = self.pixels
+        if self.privacy.is_on:
+            tables["privacy"] = self.privacy
         return {
             "methods": [self.method],
             "seeds": [self.seed],
@@ -138,6 +142,7 @@ def resolve(
         model=model,
         train=train,
         pixels=pixels,
+        privacy=parse(PrivacySettings, tables.get("privacy", {}), "privacy"),
         decision=parse(DecisionSettings, tables.get("decision", {}), "decision"),
         report=parse(ReportSettings, tables.get("report", {}), "report"),
     )

@@ -1,7 +1,8 @@
 """How replies are encoded at a site and combined at the coordinator.
 
 The pipeline chooses one `Aggregation` for a run, and gives it to the runner and to every site. Methods never see it:
-a stage only declares, in `uploads`, whether each field is summed, maximised or needed from each site.
+a stage only declares, in `uploads`, whether each field is summed, maximised or needed from each site. This module
+has the plain aggregation, and `secure_sums.py` the masked one.
 """
 
 from __future__ import annotations
@@ -44,14 +45,13 @@ class PlainAggregation:
 
     def encode(self, stage: Stage, request: Request, reply: Record) -> Record:
         """Return the reply unchanged."""
+        require_declared(stage, reply)
         return reply
 
     def add(self, stage: Stage, total: Record, site: str, encoded: Record) -> Record:
-        """Combine each field with the total as the stage declares. An undeclared field raises `TypeError`."""
+        """Combine each field with the total as the stage declares."""
         total = dict(total)
         for name, value in encoded.items():
-            if name not in stage.uploads:
-                raise TypeError(f"Stage '{stage.name}' sent the field '{name}', which its `uploads` do not list.")
             rule = stage.uploads[name].combine
             if rule == "each":
                 total[name] = {**total.get(name, {}), site: value}
@@ -67,6 +67,12 @@ class PlainAggregation:
 
 
 PLAIN: Aggregation = PlainAggregation()
+
+
+def require_declared(stage: Stage, reply: Record) -> None:
+    """At a site, raise `TypeError` if the reply has a field that the stage does not declare, so it never leaves."""
+    if undeclared := [name for name in reply if name not in stage.uploads]:
+        raise TypeError(f"Stage '{stage.name}' sent the field '{undeclared[0]}', which its `uploads` do not list.")
 
 
 def _larger(first: Any, second: Any) -> Any:

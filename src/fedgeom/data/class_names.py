@@ -55,7 +55,7 @@ def suspicious_names(sources: Mapping[str, Counter[str]]) -> list[str]:
     """
     counts = sum(sources.values(), Counter())
     warnings = []
-    for first, second in _alike(in_natural_order(counts)):
+    for first, second in alike(in_natural_order(counts)):
         rarer, commoner = sorted((first, second), key=lambda name: counts[name])
         together = any(held[first] and held[second] for held in sources.values())
         if not together or 5 * counts[rarer] <= counts[commoner] or _bare(first) == _bare(second):
@@ -94,7 +94,7 @@ def _unshared_names(sites: Mapping[str, Counter[str]]) -> Iterator[str]:
         )
 
 
-def _alike(names: list[str]) -> Iterator[tuple[str, str]]:
+def alike(names: list[str]) -> Iterator[tuple[str, str]]:
     """Yield the pairs of names that differ only in punctuation, in how a number is written, or by one typing error."""
     neighbours: dict[str, list[str]] = {}
     for name in names:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -48,8 +48,21 @@ def public_text(key: ec.EllipticCurvePrivateKey) -> str:
 
 def public_pem(text: str) -> bytes:
     """Return a `public_text` in the PEM form that Flower takes. Raise `ValueError` if the text is not a key."""
-    key = ec.EllipticCurvePublicKey.from_encoded_point(_CURVE, base64.b64decode(text, validate=True))
-    return key.public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return _public_key(text).public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def sign(key: ec.EllipticCurvePrivateKey, statement: bytes) -> str:
+    """Return an ECDSA signature of the statement, as base64 text."""
+    return base64.b64encode(key.sign(statement, ec.ECDSA(hashes.SHA384()))).decode()
+
+
+def is_signed(public: str, signature: str, statement: bytes) -> bool:
+    """Return whether `sign` made this signature of the statement with the key whose `public_text` is given."""
+    try:
+        _public_key(public).verify(base64.b64decode(signature), statement, ec.ECDSA(hashes.SHA384()))
+    except (InvalidSignature, ValueError):
+        return False
+    return True
 
 
 def fingerprint(text: str) -> str:
@@ -83,6 +96,10 @@ def make_server(certificate: Path, key_file: Path, host: str, authority: Path, a
     for extension in (names, signed_by, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])):
         builder = builder.add_extension(extension, critical=False)
     write_bytes(certificate, builder.sign(signer, hashes.SHA384()).public_bytes(_PEM))
+
+
+def _public_key(text: str) -> ec.EllipticCurvePublicKey:
+    return ec.EllipticCurvePublicKey.from_encoded_point(_CURVE, base64.b64decode(text, validate=True))
 
 
 def _builder(

@@ -28,14 +28,12 @@ def about(partition: Partition, rows: int) -> Record:
 
 
 def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Record:
-    """At the coordinator, return each site's rows and the shape, features and encoder that all have in common.
+    """At the coordinator, return each site's rows, or None, and the shape, features and encoder common to all.
 
     A site that differs from the `expected` encoder, or else from most other sites, is named in an `InputError`.
     """
     for site, description in descriptions.items():
-        if not (
-            description.keys() >= {"rows", "shape", "features", "encoder"} and isinstance(description["rows"], int)
-        ):
+        if not (description.keys() >= {"shape", "features", "encoder"} and isinstance(description.get("rows", 0), int)):
             raise InputError(f"The site '{site}' gave no proper account of itself. Install fedgeom there again.")
     encoders = {
         site: each["encoder"] and Encoder.from_record(each["encoder"], f"The answer of '{site}'")
@@ -56,7 +54,7 @@ def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Recor
     first = next(iter(descriptions.values()))
     # A site that works offline knows the encoder only as a folder. Its name on the hub serves the model better.
     encoder = expected or max(encoders.values(), key=lambda each: bool(each and each.revision))
-    rows = {site: each["rows"] for site, each in descriptions.items()}
+    rows = {site: each.get("rows") for site, each in descriptions.items()}
     return {
         "rows": rows,
         "shape": first["shape"],

@@ -15,12 +15,12 @@ from fedgeom.utils.errors import InputError
 from fedgeom.utils.files import parse_versioned, write_bytes
 from fedgeom.utils.settings import Settings, parse
 
-FORMAT = 1
 _LARGEST = 2**20
 
 
 class _Document(Settings):
     kind: ClassVar[str]
+    format: ClassVar[int]
 
     site: str
     ticket: str
@@ -30,7 +30,7 @@ class _Document(Settings):
         """Write the file so that only its owner can read it."""
         if path.exists():
             self.read(path)  # Only a file of this kind may be replaced.
-        content = {"format": FORMAT, "kind": self.kind, **self.model_dump()}
+        content = {"format": self.format, "kind": self.kind, **self.model_dump()}
         write_bytes(path, (json.dumps(content, indent=2) + "\n").encode(), secret=True)
 
     @classmethod
@@ -38,7 +38,7 @@ class _Document(Settings):
         """Read the file. Raise an `InputError` if it is damaged or of another kind."""
         try:
             with path.open("rb") as file:
-                content = parse_versioned(file.read(_LARGEST), path, FORMAT)
+                content = parse_versioned(file.read(_LARGEST), path, Invitation.format)
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         if content.get("kind") == cls.kind:
@@ -47,16 +47,26 @@ class _Document(Settings):
         raise InputError(f"{path} is no {cls.kind}, or is damaged. Have it sent again, as an attachment.")
 
 
+class Plan(Settings):
+    """A method, and the tables of settings that the coordinator decides for every site."""
+
+    method: str
+    tables: dict[str, dict[str, Any]]
+
+
 class Invitation(_Document):
     """The file that tells a site how to embed its images before the run, and how to recognise its coordinator."""
 
     kind = "invitation"
+    format = 2
 
     address: AddressText
     authority: str
     classes: ClassNames
     encoder: dict[str, Any]
     model: dict[str, Any]
+    plan: Plan | None = None
+    """The run that the coordinator intends. Invitations of format 1 do not say."""
 
     @field_validator("authority")
     @classmethod
@@ -69,6 +79,7 @@ class JoinRequest(_Document):
     """The file with which an invited site asks the coordinator to accept its key."""
 
     kind = "request to join"
+    format = 1
 
     key: str
     """The public half of the site's key."""

@@ -1,22 +1,24 @@
 """The plan: the settings that the coordinator decides for every site. They can name no file and no code."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedgeom.config.run import MACHINE_KEYS, RunSettings, resolve
 from fedgeom.core.record import Record
+from fedgeom.methods.base import Task
 from fedgeom.methods.registry import Registry
 from fedgeom.models.architectures import UserModule
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.settings import require_known
 
-SHARED_SECTIONS = ("model", "train", "pixels", "method")
+SHARED_SECTIONS = ("model", "train", "pixels", "method", "privacy")
 
 
 def shared_tables(tables: Mapping[str, Any]) -> Record:
     """Return the tables of settings that go to the sites. Each machine keeps its own choice of device."""
-    shared = {name: tables.get(name, {}) for name in SHARED_SECTIONS}
+    shared = {name: tables.get(name, {}) for name in SHARED_SECTIONS if name != "privacy" or name in tables}
     return shared | {"pixels": {key: value for key, value in shared["pixels"].items() if key not in MACHINE_KEYS}}
 
 
@@ -35,3 +37,10 @@ def settings_of(method: str, seed: int, shared: Record, local: Record, folder: P
     if run.recipe.host.pools:
         raise InputError(f"{method} puts all data in one place, which only a simulation can.")
     return run
+
+
+def example_tasks(run: RunSettings, sites: Sequence[str], classes: Sequence[str]) -> list[Task]:
+    """Return a task for each kind of data that sites could bring, so that a run's stages can be seen beforehand."""
+    shape = (run.image_size, run.image_size, 3) if run.image_size else (1,)
+    task = Task(tuple(sites), tuple(classes), shape, run.model, run.train, pixels=run.pixels)
+    return [task] if task.from_pixels else [task, replace(task, mixed_units=True, has_gaps=True)]

@@ -15,6 +15,8 @@ from fedgeom.engines.remote.engine import MissingRule
 from fedgeom.methods.registry import Registry
 from fedgeom.utils.settings import Count, Settings
 
+FINGERPRINT = "[0-9a-f]{4}(?:-[0-9a-f]{4}){5}"
+
 
 class Address(NamedTuple):
     """A host and a port."""
@@ -53,6 +55,15 @@ def _class_names(names: list[str | int]) -> list[str]:
 
 def _known_methods(names: list[str]) -> list[str]:
     return [Registry().part(name).name for name in names]
+
+
+def _peers(fingerprints: dict[str, str]) -> dict[str, str]:
+    peers = {tidy(name): text.strip().lower() for name, text in fingerprints.items()}
+    if odd := [name for name, text in peers.items() if not re.fullmatch(FINGERPRINT, text)]:
+        raise ValueError(f"the fingerprint of '{odd[0]}' should be six groups of four characters, joined by hyphens")
+    if len(set(peers.values())) < len(peers):
+        raise ValueError("two sites have the same fingerprint, and each needs a key of its own")
+    return peers
 
 
 AddressText = Annotated[str, AfterValidator(lambda text: str(Address.of(text)))]
@@ -94,6 +105,13 @@ class Policy(Settings):
         False, description="Let the coordinator's report show the noise rate and the flags' count."
     )
     share_class_counts: bool = Field(False, description="Let it show how many rows each class has here.")
+    peers: Annotated[dict[str, str], AfterValidator(_peers)] = Field(
+        {}, description="The other sites' fingerprints by name. A site that has any takes part only under secure sums."
+    )
+
+    def others_than(self, site: str) -> dict[str, str]:
+        """Return `peers` without this site, so that all sites can use the same list."""
+        return {name: fingerprint for name, fingerprint in self.peers.items() if name != site}
 
     def permits(self, parts: list[str]) -> bool:
         """Return whether the site takes part in a run of the method and add-ons with these names."""

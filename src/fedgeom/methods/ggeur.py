@@ -91,8 +91,9 @@ class Filling(Stage):
             "totals": Upload("sum", "count and sum of each class"),
             "holders": Upload("sum", "whether the site holds each class"),
             "pooled": Upload("sum", "count, sum and sum of outer products of each class"),
-            "means": Upload("each", "count and sum of each class, for Step 2 or coverage below 1 only"),
         }
+        if self.step_two or settings.coverage < 1:
+            self.uploads["means"] = Upload("each", "count and sum of each class, for Step 2 or coverage below 1 only")
         require_room(len(task.sites) * self.classes * self.width**2, "GGEUR", "Use fewer sites, or narrower inputs.")
         task.require_covariances(self.classes, self.width, "GGEUR")
 

@@ -21,7 +21,7 @@ from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.identity import identify
 from fedgeom.pipeline.local_trainer import LocalTrainer
 from fedgeom.pipeline.partition import Partition, Partitions
-from fedgeom.pipeline.train import Trainer, check_run
+from fedgeom.pipeline.train import Trainer, cautions_for, check_run
 from fedgeom.pipeline.write import RunWriter
 from fedgeom.utils import resources
 from fedgeom.utils.errors import DivergedError, InputError
@@ -81,7 +81,7 @@ def prepare(study: Study, runs: Sequence[RunSettings], out: Path, options: RunOp
         if (kind := repr((run.model, run.pixels))) not in built:
             task.network.initial_weights(Key(run.seed))
             built.add(kind)
-        for warning in (*partition.warnings, *run.recipe.cautions(task)):
+        for warning in (*partition.warnings, *cautions_for(run, task, partition.train.x)):
             options.progress.warn(warning)
     return partitions
 

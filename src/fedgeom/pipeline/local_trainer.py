@@ -24,7 +24,7 @@ from fedgeom.pipeline.partition import Partition
 from fedgeom.pipeline.result import Result
 from fedgeom.pipeline.stage_cache import StageCache
 from fedgeom.pipeline.summary import detection_scores, review_counts, site_entry, summarise
-from fedgeom.pipeline.train import Trainer
+from fedgeom.pipeline.train import Trainer, cautions_for
 from fedgeom.utils.lazy import np
 from fedgeom.utils.progress import Progress
 
@@ -52,7 +52,7 @@ class LocalTrainer(Trainer):
         samples = {site: partition.samples(site) for site in partition.rows}
         self.engine = make_engine(samples, self.stages, run.seed, folder.checkpoint, run.train.stack, self.aggregation)
         self.cache = StageCache(self.task, samples, run.seed, progress) if run.pixels.reuse else None
-        self._warnings = [*partition.warnings, *run.recipe.cautions(self.task)]
+        self._warnings = [*partition.warnings, *cautions_for(run, self.task, partition.train.x)]
         self._local_weights: dict[str, tuple[Versions, Tensors]] = {}
 
     def report_data(self) -> Record:

@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 from fedgeom.config.data import DataSettings
 from fedgeom.core.schema import Schema
 from fedgeom.data import columns, limits
-from fedgeom.data.class_names import suspicious_names, unify
+from fedgeom.data.class_names import alike, suspicious_names, unify
 from fedgeom.data.names import in_natural_order, loosely, tidy
 from fedgeom.data.public import load_public
 from fedgeom.data.readers.raw_dataset import LABEL_ROLES, ColumnSpec, RawDataset
 from fedgeom.data.readers.table import plain
 from fedgeom.pipeline.agreement import Reader, labels_in, read_together, with_borrowed_names, without_missing_labels
-from fedgeom.utils.errors import InputError, nearest, quote_names
+from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.lazy import np
 from fedgeom.utils.progress import Progress
 
@@ -102,10 +102,13 @@ def require_classes(labels: Iterable[str], classes: Sequence[str]) -> None:
     """Refuse labels outside a federation's `classes`, or, if there is no such list, fewer than two classes."""
     names = set(labels)
     if classes and (unknown := in_natural_order(names - set(classes))):
-        old, new = unknown[0], nearest(unknown[0], classes)
+        old = unknown[0]  # Renaming it to a class that is merely the nearest would corrupt its labels.
+        close = [second for first, second in alike([old, *classes]) if first == old]
+        hint = f" If '{old}' is only a misspelling, add --rename-class \"{old}={close[0]}\"." if len(close) == 1 else ""
         raise InputError(
-            f"The federation has no class {quote_names(unknown)}. It has {quote_names(classes, 30)}. If '{old}' is "
-            f"'{new}', add --rename-class \"{old}={new}\". Otherwise remove those rows, or ask for a new invitation."
+            f"The federation has no class {quote_names(unknown)}. It has {quote_names(classes, 30)}. If its classes "
+            "have changed since this invitation was made, ask the coordinator for a new invitation. Otherwise remove "
+            f"those rows.{hint}"
         )
     if len(names) < 2 and not classes:
         raise InputError(

@@ -17,21 +17,28 @@ from fedgeom.core.engine import Engine
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.runner import ResultCache, Runner
 from fedgeom.core.schema import Schema
+from fedgeom.core.secure_sums import Keys, SecureSums
 from fedgeom.core.stage import State
 from fedgeom.data.dataset import Dataset
 from fedgeom.evaluation.evaluator import Evaluator
 from fedgeom.methods.base import Task
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.pipeline.privacy import check_privacy, privacy_cautions, smallest_cohorts, uses_masks
 from fedgeom.pipeline.result import Result
 from fedgeom.utils.errors import FedgeomError
 from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.progress import Progress
 
 
-def aggregation_for(run: RunSettings) -> Aggregation:
-    """Return how the run's replies are encoded and combined. The coordinator and every site each ask this."""
-    return PLAIN
+def aggregation_for(run: RunSettings, task: Task, keys: Keys | None = None) -> Aggregation:
+    """Return how the run's replies are encoded and combined. The coordinator and every site each ask this.
+
+    A real site passes the `keys` that it has exchanged. A simulation gets new ones, and a coordinator uses none.
+    """
+    if not uses_masks(run):
+        return PLAIN
+    return SecureSums(keys or Keys.simulated(task.sites), smallest_cohorts(task, run.recipe.stages(task)))
 
 
 class Trainer(ABC):
@@ -62,7 +69,7 @@ class Trainer(ABC):
         self.run, self.task, self.held_out, self.folder, self.progress = run, task, held_out, folder, progress
         self.stages = run.recipe.stages(task)
         self.planned_exchanges = sum(stage.length for stage in self.stages)
-        self.aggregation = aggregation_for(run)
+        self.aggregation = aggregation_for(run, task)
         self.evaluator = Evaluator(task.classes, held_out)
         self._untrained = Classifier(task.classes, run.model, task.network, {}, features, task.encoder)
 
@@ -137,7 +144,13 @@ class Trainer(ABC):
 
 
 def check_run(run: RunSettings, task: Task, held_out: Mapping[str, Dataset]) -> None:
-    """Raise an `InputError` if the method or the decision settings cannot work in this task."""
+    """Raise an `InputError` if the method, the privacy settings or the decision settings cannot work in this task."""
     run.recipe.check(task)
+    check_privacy(run, task)
     validation = held_out.get("validation")
     run.decision.check(task.classes, None if validation is None else list(validation.text["label"]))
+
+
+def cautions_for(run: RunSettings, task: Task, x: np.ndarray | None = None) -> list[str]:
+    """Return the warnings that the method and the privacy settings give in this task, with inputs `x` if at hand."""
+    return [*run.recipe.cautions(task), *privacy_cautions(run, task, x)]

@@ -150,7 +150,7 @@ def doubts(facts: RunFacts) -> Iterator[str]:
             yield "This method's scores put the labels in order, but are no probabilities."
         yield from verdicts(sites)
         unjudged = [site for site in sites if "trust" not in site and site.get("flagged", True)]
-        if small := [quoted(site["name"]) for site in unjudged if site["samples"] < SMALL_SITE]:
+        if small := [quoted(site["name"]) for site in unjudged if 0 < (site["samples"] or 0) < SMALL_SITE]:
             yield f"The flags at {series(small)}: with under {SMALL_SITE} rows, right labels look wrong more often."
         yield "A flag is a suspicion. Hard cases get flagged too, and a mistake that is made every time is not."
     if "note" in scores:

@@ -56,6 +56,8 @@ for command in (
     catalogue.methods,
     catalogue.presets,
     deployment.site,
+    deployment.fingerprint,
+    deployment.disclosure,
 ):
     app.command()(command)
 app.add_typer(deployment.coordinator, name="coordinator", cls=StrictGroup)

@@ -13,10 +13,11 @@ from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.data.names import in_natural_order, loosely, tidy
 from fedgeom.deployment import certificates
-from fedgeom.deployment.invitations import Invitation, JoinRequest
-from fedgeom.deployment.plan import SHARED_SECTIONS, settings_of, shared_tables
+from fedgeom.deployment.invitations import Invitation, JoinRequest, Plan
+from fedgeom.deployment.plan import SHARED_SECTIONS, example_tasks, settings_of, shared_tables
 from fedgeom.deployment.settings import FederationSettings
 from fedgeom.models.encoder_files import is_hub_name
+from fedgeom.pipeline.privacy import check_privacy
 from fedgeom.reports.run_page import study_file
 from fedgeom.utils.errors import InputError, unknown
 from fedgeom.utils.files import read_json, remove_partial_copies, require_writable, write_bytes, write_json
@@ -50,6 +51,20 @@ class CoordinatorSettings:
         local["data"] = local["data"] | {"sites": {"elsewhere": Path()}}
         self.shared = shared_tables(tables)
         self.run: RunSettings = settings_of(methods[0], seeds[0], self.shared, local, study.folder)
+        if self.run.privacy.secure_sums and self.federation.missing == "quorum":
+            raise InputError(
+                'Secure sums need the reply of every site that is asked. Set federation.missing to "wait" or "stop".'
+            )
+
+    def plan(self, sites: Sequence[str]) -> Record:
+        """Return what every message of a run with these sites carries."""
+        about = {"sites": sites, "classes": self.classes, "image_size": self.run.image_size}
+        return {"method": self.run.method, "seed": self.run.seed, "tables": self.shared, **about}
+
+    def check_privacy(self, sites: Sequence[str]) -> None:
+        """Raise an `InputError` if these sites could not make the run under `[privacy]`, before any is asked."""
+        if self.run.privacy.is_on:
+            check_privacy(self.run, example_tasks(self.run, sites, self.classes)[0])
 
     @property
     def encoder(self) -> Record:
@@ -132,6 +147,7 @@ class Home:
                 classes=[*settings.classes],
                 encoder=settings.encoder,
                 model=settings.shared["model"],
+                plan=Plan(method=settings.run.method, tables=settings.shared),
             )
             if path.exists() and Invitation.read(path).site != name:
                 raise InputError(f"{path} is another site's invitation. Choose another --out.")

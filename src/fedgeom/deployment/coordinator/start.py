@@ -12,7 +12,7 @@ from fedgeom.deployment import handshake
 from fedgeom.deployment.coordinator.home import CoordinatorSettings, Home
 from fedgeom.deployment.coordinator.status import StatusFile
 from fedgeom.deployment.coordinator.trainer import CoordinatorTrainer, named_encoder
-from fedgeom.engines.remote.engine import Messenger, Transport
+from fedgeom.engines.remote.messenger import Messenger, Transport
 from fedgeom.models.encoders import Encoder
 from fedgeom.outputs.run_folder import RunFolder, refusal
 from fedgeom.outputs.study_folder import StudyFolder
@@ -22,6 +22,8 @@ from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.files import require_writable
 from fedgeom.utils.locks import locked
 from fedgeom.utils.progress import Progress
+
+_UNMASKED = "This coordinator sees each site's reply. To see only their sum, set privacy.secure_sums = true."
 
 
 def coordinate(
@@ -42,13 +44,16 @@ def coordinate(
             progress.say(f"{out} is already done.")
             return folder
         sites, encoder = resumed.task.sites if resumed else home.active_sites(), named_encoder(settings)
+        settings.check_privacy(sites)
         with transport as link:
             progress.say(
                 f"Listening on {settings.federation.listening}. Sites connect to {settings.federation.address}."
             )
             status = StatusFile(home, out, settings.run.method, link, progress)
-            run_id = resumed.agreed["id"] if resumed else secrets.token_hex(16)
-            messenger = Messenger(link, run_id, _plan(settings, sites), status.waiting)
+            if not settings.run.privacy.secure_sums:
+                progress.say(_UNMASKED)
+            agreed: Record = resumed.agreed if resumed else {"id": secrets.token_hex(16)}
+            messenger = Messenger(link, agreed["id"], agreed.get("plan", settings.plan(sites)), status.waiting)
             try:
                 trainer = resumed or _begin(settings, sites, encoder, messenger, folder, progress)
                 trainer.connect(messenger, status)
@@ -83,9 +88,11 @@ def _begin(
     folder: RunFolder,
     progress: Progress,
 ) -> CoordinatorTrainer:
-    trainer = CoordinatorTrainer(
-        settings, sites, handshake.agree(messenger.handshake(sites), encoder) | {"id": messenger.run}, folder, progress
-    )
+    descriptions = messenger.handshake(sites)
+    agreed = handshake.agree(descriptions, encoder) | {"id": messenger.run}
+    if settings.run.privacy.is_on:  # The sites have signed this very plan, so a resumed run must repeat it.
+        agreed |= {"plan": messenger.plan, "keys": {site: about.get("key") for site, about in descriptions.items()}}
+    trainer = CoordinatorTrainer(settings, sites, agreed, folder, progress)
     folder.clear()  # Only now, so that a failed handshake replaces nothing.
     trainer.claim()
     return trainer
@@ -105,9 +112,3 @@ def _require_ready(home: Home, settings: CoordinatorSettings, folder: RunFolder)
     for source in (settings.run.data.test, settings.run.data.validation):
         if isinstance(source, Path) and not source.exists():
             raise InputError(f"{source} does not exist.")
-
-
-def _plan(settings: CoordinatorSettings, sites: Sequence[str]) -> Record:
-    run = settings.run
-    about = {"sites": sites, "classes": settings.classes, "image_size": run.image_size}
-    return {"method": run.method, "seed": run.seed, "tables": settings.shared, **about}

@@ -9,13 +9,14 @@ from pathlib import Path
 from fedgeom.core.record import Record
 from fedgeom.deployment import certificates
 from fedgeom.deployment.coordinator.home import FORMAT, Home
-from fedgeom.engines.remote.engine import Transport
+from fedgeom.engines.remote.messenger import Transport
 from fedgeom.utils.files import read_json, write_json
 from fedgeom.utils.locks import is_locked
 from fedgeom.utils.progress import Progress
 
 _QUIET_SECONDS = 30
-"""A site that is merely at work is not worth a line any sooner."""
+"""A site that is merely busy is not worth a line any sooner."""
+_BUSY = ("working", "uploading")
 
 
 class StatusFile:
@@ -40,7 +41,7 @@ class StatusFile:
         self.update(waiting=dict(reasons), since=since, connected=connected)
         long = time.time() - since > _QUIET_SECONDS
         if (
-            news := describe_waiting({site: why for site, why in reasons.items() if long or why != "working"})
+            news := describe_waiting({site: why for site, why in reasons.items() if long or why not in _BUSY})
         ) != self._last_printed:
             self._last_printed = news
             if news:

@@ -15,10 +15,11 @@ from fedgeom.core.stage import Findings, Judge, State, model_of
 from fedgeom.data import checks
 from fedgeom.data.dataset import Dataset
 from fedgeom.data.names import in_natural_order
+from fedgeom.deployment.consent import reportable, site_entries
 from fedgeom.deployment.coordinator.home import CoordinatorSettings
 from fedgeom.deployment.coordinator.status import StatusFile
-from fedgeom.deployment.disclosure import reportable, site_entries
-from fedgeom.engines.remote.engine import Messenger, RemoteEngine
+from fedgeom.engines.remote.engine import RemoteEngine
+from fedgeom.engines.remote.messenger import Messenger
 from fedgeom.evaluation.evaluator import Evaluator
 from fedgeom.methods.base import Task
 from fedgeom.methods.stages.alone import Alone
@@ -31,7 +32,7 @@ from fedgeom.pipeline.identity import identify
 from fedgeom.pipeline.read import read_held_out
 from fedgeom.pipeline.result import Result
 from fedgeom.pipeline.summary import summarise
-from fedgeom.pipeline.train import Trainer, check_run
+from fedgeom.pipeline.train import Trainer, cautions_for, check_run
 from fedgeom.pipeline.write import RunWriter
 from fedgeom.utils.errors import DivergedError, InputError, quote_names
 from fedgeom.utils.lazy import np
@@ -62,7 +63,7 @@ class CoordinatorTrainer(Trainer):
         check_run(run, task, held_out)
         super().__init__(run, task, features, held_out, folder, progress)
         self.agreed, self._federation = agreed, settings.federation
-        self._warnings = [*warnings, *run.recipe.cautions(task)]
+        self._warnings = [*warnings, *cautions_for(run, task)]
         has_local = any(role.policy == "local" for role in task.network.roles.values())
         self._has_model = not (has_local or any(isinstance(stage, Alone) for stage in self.stages))
         if not self._has_model:
@@ -79,7 +80,7 @@ class CoordinatorTrainer(Trainer):
         """Reach the sites through `messenger`, and report progress to `status`."""
         ledger, self._status = self.checkpoint.ledger, status
         self.engine = RemoteEngine(
-            messenger, self.stages, self._federation, ledger, self.folder.checkpoint, self._ending
+            messenger, self.stages, self._federation, ledger, self.folder.checkpoint, self._attachments
         )
         status.update(exchanges=ledger.exchanges, planned=self.planned_exchanges)
 
@@ -117,14 +118,17 @@ class CoordinatorTrainer(Trainer):
     def _final(self, weights: Tensors) -> Classifier:
         return self.finalize(self.classifier(weights), np.array(self.task.classes))
 
+    def _attachments(self, request: Request) -> Record:
+        """Every message carries any signed keys, so that a restarted site needs nothing else."""
+        keys = {"keys": self.agreed["keys"]} if self.run.privacy.secure_sums else {}
+        return keys | ({"ending": self._ending(request)} if request.stage == Closing.name else {})
+
     def _ending(self, request: Request) -> Record:
         """With the final model, each site gets its threshold, its scores, and which classes it has learnt."""
-        if request.stage != Closing.name:
-            return {}
         model = self._final(request.message["model"])
         scores = self.evaluator.final_scores({None: model}, self.checkpoint.ledger.rounds)
         learnt = [count >= _LEARNT_FROM for count in self._label_counts() or [0] * len(self.task.classes)]
-        return {"ending": {"threshold": model.decision, "scores": scores, "learnt": learnt}}
+        return {"threshold": model.decision, "scores": scores, "learnt": learnt}
 
     def _gaps(self) -> Iterator[str]:
         """Yield a warning for the sites and classes that training went without."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -12,9 +13,9 @@ from fedgeom.deployment import certificates
 from fedgeom.deployment.coordinator.home import Home
 from fedgeom.deployment.coordinator.servers import Servers
 from fedgeom.deployment.settings import FederationSettings
-from fedgeom.engines.remote.engine import Presence
 from fedgeom.engines.remote.flower.coordinator_client import CoordinatorClient, LinkError
 from fedgeom.engines.remote.flower.proxies import require_usable_proxies
+from fedgeom.engines.remote.messenger import Presence
 from fedgeom.utils.errors import FedgeomError
 from fedgeom.utils.progress import Progress
 
@@ -54,7 +55,9 @@ class FlowerTransport:
         self._restarting_on_failure(lambda: self._client.send(site, content))
 
     def receive(self) -> Iterable[tuple[str, bytes | None]]:
-        return self._restarting_on_failure(lambda: list(self._client.receive())) or ()
+        if answers := self._restarting_on_failure(lambda: list(self._client.receive())):
+            self._checked = -math.inf  # The messenger must learn of any revocation before it accepts these.
+        return answers or ()
 
     def _open(self) -> None:
         with ExitStack() as closing:
@@ -80,11 +83,12 @@ class FlowerTransport:
             "revoked": Presence("revoked"),
             "approved": Presence("not connected"),
         }
-        connected = {name: Presence("connected", connection) for name, connection in self._client.connections().items()}
-        self._presence, self._checked = (
-            {name: absent[site["state"]] for name, site in sites.items()} | connected,
-            time.monotonic(),
-        )
+        uploading = self._client.uploading()
+        self._presence = {name: absent[site["state"]] for name, site in sites.items()} | {
+            name: Presence("connected", connection, name in uploading)
+            for name, connection in self._client.connections().items()
+        }
+        self._checked = time.monotonic()
 
     def _restarting_on_failure(self, call: Callable[[], T]) -> T | None:
         """Return the call's result, or None after a restart. Sites then reconnect, and get their messages again."""

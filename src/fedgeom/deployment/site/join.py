@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
 from fedgeom.deployment import certificates
 from fedgeom.deployment.invitations import Invitation, JoinRequest
+from fedgeom.deployment.settings import Policy
 from fedgeom.deployment.site.local_data import LocalData, read_site_settings
 from fedgeom.deployment.site.request_handler import RequestHandler
 from fedgeom.engines.remote.flower.proxies import require_usable_proxies
@@ -64,7 +65,13 @@ def join(
             raise InputError(f"{out} holds the output of another command. Choose another --out.")
         if earlier is None:
             folder.require_free([invitation.site])
-        key = _read_or_make_key(invitation, key_file or invitation_file.with_suffix(".key"), progress)
+        key = site_key(invitation, invitation_file, key_file, progress)
+        ours = certificates.fingerprint(certificates.public_text(key))
+        progress.say(
+            f"This site's fingerprint is {ours}, and the coordinator's "
+            f"{certificates.fingerprint(invitation.authority)}.\n"
+        )
+        _check_peers(invitation, policy, ours)
         local_data = LocalData(
             invitation, data, tables, settings_file.parent if settings_file else Path(), policy, progress
         )
@@ -80,26 +87,43 @@ def join(
             if not (folder.state / earlier["deployment"]).exists():
                 return folder
             progress.say("The coordinator has not confirmed that yet, so this site will stay in reach for a while.")
-        handler = RequestHandler(local_data, folder, overwrite, progress)
+        handler = RequestHandler(local_data, key, folder, overwrite, progress)
         _serve(handler, invitation, key, math.inf if give_up is None else give_up, progress)
     if not handler.finished:
         raise FedgeomError("The run ended without this site, so it has no model and no audit from it.")
     return folder
 
 
-def _read_or_make_key(invitation: Invitation, path: Path, progress: Progress) -> EllipticCurvePrivateKey:
-    """Return the site's key, and write its request to join, so that approval can come during the embedding."""
+def site_key(
+    invitation: Invitation, invitation_file: Path, key_file: Path | None, progress: Progress
+) -> EllipticCurvePrivateKey:
+    """Return the site's key, and write its request to join, so that approval can come during the embedding.
+
+    The key is in `key_file`, or by default beside the invitation. If it does not exist yet, it is made.
+    """
+    path = key_file or invitation_file.with_suffix(".key")
     key = certificates.read_key(path) if path.exists() else certificates.new_key(path)
     request = JoinRequest(site=invitation.site, ticket=invitation.ticket, key=certificates.public_text(key))
     file = path.with_suffix(".request")
     if not (file.exists() and JoinRequest.read(file) == request):
         request.write(file)
         progress.say(f"Send {file} to the coordinator. Keep {path} secret, and keep a copy.")
-    progress.say(
-        f"This site's fingerprint is {certificates.fingerprint(request.key)}, and the coordinator's "
-        f"{certificates.fingerprint(invitation.authority)}.\n"
-    )
     return key
+
+
+def _check_peers(invitation: Invitation, policy: Policy, ours: str) -> None:
+    """Refuse, before the long embedding, a list of fingerprints with which no run could begin."""
+    if policy.peers.get(invitation.site, ours) != ours:
+        raise InputError(
+            f"The peers list {policy.peers[invitation.site]} for '{invitation.site}', whose fingerprint is {ours}. "
+            "Send the other sites the right line, or name the right --key."
+        )
+    is_masked = invitation.plan and invitation.plan.tables.get("privacy", {}).get("secure_sums")
+    if (is_masked or policy.peers) and not policy.others_than(invitation.site):
+        raise InputError(
+            "Secure sums need the other sites' fingerprints. Have every site run `fedgeom fingerprint` and send its "
+            "line straight to the others. Put the lines in a file, and name it with --peers."
+        )
 
 
 def _serve(
@@ -117,7 +141,7 @@ def _serve(
     def is_over() -> bool:
         return (
             handler.dismissed
-            or bool(handler.refusal)
+            or bool(handler.error)
             or (handler.finished and time.monotonic() - last_message > _LINGER_SECONDS)
         )
 
@@ -145,5 +169,5 @@ def _serve(
                 raise FedgeomError(f"{reason}.") from None
             say(f"{reason}. Trying again.")
             time.sleep(min(_IDLE_POLL_SECONDS + (time.monotonic() - last_contact) / 20, _LONGEST_PAUSE))
-    if handler.refusal:
-        raise handler.refusal
+    if handler.error:
+        raise handler.error

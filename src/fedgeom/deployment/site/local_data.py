@@ -10,12 +10,13 @@ from typing import Any
 from fedgeom.config.run import MACHINE_KEYS, RunSettings
 from fedgeom.config.study import Study
 from fedgeom.core.record import Record
-from fedgeom.core.samples import NO_DUPLICATE, Audit
+from fedgeom.core.samples import NO_DUPLICATE, Audit, Samples
 from fedgeom.core.trust import Doubt
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.deployment.invitations import Invitation
 from fedgeom.deployment.plan import settings_of
 from fedgeom.deployment.settings import Policy
+from fedgeom.methods.fedjoint.folds import with_thin_folds_merged
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.identity import Identity
 from fedgeom.pipeline.identity import identify
@@ -55,6 +56,7 @@ class LocalData:
     ) -> None:
         """Relative paths in `tables` start at `folder`."""
         self.name, self.policy, self.classes = invitation.site, policy, tuple(map(str, invitation.classes))
+        self.peers = policy.others_than(self.name)
         invited = {key: value for key, value in invitation.encoder.items() if key in ("name", "image_size", "views")}
         self._folder = folder
         self._tables = tables | {
@@ -83,6 +85,10 @@ class LocalData:
     def settings(self, method: str, seed: int, shared: Record) -> RunSettings:
         """Return this site's settings for a run, given the plan's method, seed and `shared` tables."""
         return settings_of(method, seed, shared, self._tables, self._folder)
+
+    def training_samples(self) -> Samples:
+        """Return the rows that stages see. No label has fewer than `policy.min_rows` of them, in all or in a fold."""
+        return with_thin_folds_merged(self.trained.samples(self.name), self.policy.min_rows)
 
     def identity(self, run: RunSettings) -> Identity:
         """Return the identity of the site's part in a run, which includes `policy.min_rows`."""

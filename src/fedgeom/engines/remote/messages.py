@@ -16,14 +16,20 @@ FAULTS = {
     "classes": "its invitation lists other classes. Invite it again",
     "model": "its invitation names another model or image size. Invite it again",
     "settings": "it cannot run these settings, for a reason that its own terminal gives",
+    "unmasked": "it lists its peers, and so insists on privacy.secure_sums",
+    "peers": "the run's sites or their keys are not those whose fingerprints it has. It must correct its --peers",
+    "repeated": "it was asked anew for a step that it has passed. Start again with --overwrite",
     "data": "its data, corrections or policy have changed since the run began",
-    "memory": "it has lost its part of this run's state",
+    "memory": "it was started with another --out, or has lost its part of this run's state",
+    "resources": "it ran out of disk or memory, or could not use a file",
     "diverged": "its training diverged",
     "failed": "it met an error, which its own terminal shows",
 }
 """All that a site can say of a fault. Being fixed, these words can give away no file name and no label."""
-TRANSIENT_FAULTS = ("data", "memory", "diverged", "failed")
-"""Faults that may pass, or that the site can mend. Any other is a refusal, and ends the run."""
+FAULTS_TO_RETRY = ("diverged", "failed")
+"""Faults that may pass, so the site is asked again."""
+FAULTS_TO_MEND = ("data", "memory", "resources")
+"""Faults on which the site leaves, and the run waits for it. Any fault in neither list ends the run."""
 
 
 def parse_message(content: bytes) -> Record | None:

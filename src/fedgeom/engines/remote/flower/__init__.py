@@ -14,7 +14,7 @@ os.environ |= {  # Flower reads these as it is imported, and its processes inher
     "FLWR_TRACING_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-    "FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE": str(2**20),  # A chunk must arrive within three minutes, on a slow line too.
+    "FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE": str(2**17),  # Two chunks must arrive within three minutes, on any line.
 }
 
 require_extra("flower")

@@ -1,8 +1,8 @@
 """A site's client of the SuperLink. It takes the place of a SuperNode, and only ever connects outwards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
@@ -28,6 +28,13 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from fedgeom.engines.remote.flower.heartbeat import heartbeats
 from fedgeom.engines.remote.flower.messages import pack, unpack
 
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
+
+_TIMEOUT = httpx.Timeout(170, connect=30)
+"""On a slow line, every call queues behind the chunks in flight. Flower drops an upload that stalls for 180 s."""
+_CHUNK_TRIES = 5
+
 
 class CutOffError(Exception):
     """The connection failed or was lost, for one of four causes."""
@@ -35,6 +42,24 @@ class CutOffError(Exception):
     def __init__(self, cause: Literal["certificate", "clock", "key", "network"], detail: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
+
+
+class _PatientFleetClient(FleetHttpClient):
+    def _unary_unary(self, **call: Any) -> Any:
+        call["timeout"] = _TIMEOUT  # Flower's own are 30 s, and 5 s for a heartbeat.
+        return super()._unary_unary(**call)
+
+
+def _retried(call: Callable[[Sent], Received]) -> Callable[[Sent], Received]:
+    """Return a call that is repeated if the line breaks, so that one lost chunk does not cost the whole message."""
+
+    def retrying(request: Sent) -> Received:
+        for _ in range(_CHUNK_TRIES - 1):
+            with suppress(httpx.NetworkError, httpx.RemoteProtocolError):
+                return call(request)
+        return call(request)
+
+    return retrying
 
 
 class SiteClient:
@@ -51,7 +76,7 @@ class SiteClient:
             run, tree = waiting.messages_list[0].metadata.run_id, waiting.message_object_trees[0]
             self._latest = pull_and_inflate_object_from_tree(
                 tree,
-                calls.make_pull_object_fn_protobuf(self._client.PullObject, self._node, run),
+                calls.make_pull_object_fn_protobuf(_retried(self._client.PullObject), self._node, run),
                 calls.make_confirm_message_received_fn_protobuf(self._client.ConfirmMessageReceived, self._node, run),
                 return_type=Message,
             )
@@ -70,7 +95,7 @@ class SiteClient:
             )
             taken = self._client.PushMessages(request)
             push = calls.make_push_object_fn_protobuf(
-                self._client.PushObject, self._node, reply.metadata.run_id, taken.session_id
+                _retried(self._client.PushObject), self._node, reply.metadata.run_id, taken.session_id
             )
             push_objects(get_all_nested_objects(reply), push, object_ids_to_push=set(taken.objects_to_push))
 
@@ -82,7 +107,7 @@ def connected(address: str, authority: bytes, key: EllipticCurvePrivateKey) -> I
     The coordinator sends its message again on the next connection.
     """
     public, interval, node = key.public_key(), HEARTBEAT_MIN_INTERVAL, None
-    with FleetHttpClient.from_server_address(
+    with _PatientFleetClient.from_server_address(
         address, False, authority, [NodeAuthHttpInterceptor(key, public)]
     ) as client:
         try:

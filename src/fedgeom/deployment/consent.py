@@ -13,21 +13,21 @@ from fedgeom.utils.lazy import np
 
 
 def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None) -> Record:
-    """At a site, return the figures that its policy shares. `labels` are those of the rows that it trained on."""
-    figures: Record = {"shares_noise": policy.share_noise_rate}
-    if policy.share_class_counts:
-        figures["labels"] = np.column_stack(np.unique(labels, return_counts=True)).tolist()
-    if policy.share_noise_rate and audit is not None:
+    """At a site, return its figures, given the labels that it trained on. `declarations.py` decides which leave."""
+    figures: Record = {"shares_noise": policy.share_noise_rate, "samples": len(labels)}
+    figures["labels"] = np.column_stack(np.unique(labels, return_counts=True)).tolist()
+    if audit is not None:
         figures["flagged"] = int(audit.flagged.sum())
         if audit.calibrated:
             figures["noise_rate"] = round(float(audit.p_wrong.mean()), 6)
     return figures
 
 
-def site_entries(rows: Mapping[str, int], figures: Mapping[str, Record], classes: int) -> list[Record]:
+def site_entries(rows: Mapping[str, int | None], figures: Mapping[str, Record], classes: int) -> list[Record]:
     """At the coordinator, return the summary's entry for each site, from its number of rows and its shared figures.
 
-    A malformed figure is left out, so that one site cannot cost everyone the report.
+    Under `[privacy]`, `samples` is None unless the site shares it. A malformed figure is left out, so that one site
+    cannot cost everyone the report.
     """
 
     def is_count_of_a_class(pair: Any) -> bool:
@@ -35,6 +35,7 @@ def site_entries(rows: Mapping[str, int], figures: Mapping[str, Record], classes
 
     checks: dict[str, Callable[[Any], bool]] = {
         "labels": lambda pairs: isinstance(pairs, list) and all(map(is_count_of_a_class, pairs)),
+        "samples": lambda count: type(count) is int and count > 0,
         "flagged": lambda count: type(count) is int,
         "noise_rate": lambda rate: type(rate) is float and 0 <= rate <= 1,
     }

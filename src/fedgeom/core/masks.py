@@ -1,0 +1,56 @@
+"""The arithmetic of secure sums: fixed-point numbers modulo 2¹²⁸, and the random masks that are added to them.
+
+A number is held as two unsigned 64-bit words, the low one first, so `words` is always shaped (numbers, 2).
+`secure_sums.py` calls this.
+"""
+
+from __future__ import annotations
+
+from fedgeom.utils.lazy import np
+
+_SCALE, _WORD = 2.0**48, 2.0**64
+LARGEST_SUM = 2.0**78
+"""Half of what the words can hold. A sum beyond it shows that masks did not cancel."""
+
+
+def to_words(values: np.ndarray) -> np.ndarray:
+    """Return round(v·2⁴⁸) in two's complement, for a flat array of float64 values v within `LARGEST_SUM`."""
+    scaled = np.rint(values * _SCALE)
+    high = np.rint(scaled / _WORD)
+    low = scaled - high * _WORD  # This is exact, and lies within ±2⁶³.
+    words = np.empty((len(values), 2), np.int64)
+    words[:, 0] = np.where(low == _WORD / 2, -low, low)
+    words[:, 1] = high.astype(np.int64) - (low < 0)
+    return words.view(np.uint64)
+
+
+def from_words(words: np.ndarray) -> np.ndarray:
+    """Return the float64 values that these words stand for. It is the inverse of `to_words`."""
+    low, high = words.view(np.int64).T
+    return ((high + (low < 0)) * _WORD + low) / _SCALE
+
+
+def add_into(total: np.ndarray, words: np.ndarray) -> None:
+    """Add `words` to `total` in place, modulo 2¹²⁸."""
+    total += words
+    total[:, 1] += total[:, 0] < words[:, 0]
+
+
+def subtract_from(total: np.ndarray, words: np.ndarray) -> None:
+    """Subtract `words` from `total` in place, modulo 2¹²⁸."""
+    total[:, 1] -= total[:, 0] < words[:, 0]
+    total -= words
+
+
+def mask(secret: bytes, context: bytes, numbers: int) -> np.ndarray:
+    """Return uniformly random words that only the holders of `secret` can compute, and that differ for each `context`.
+
+    They are the ChaCha20 stream, with a zero nonce, of the key that HKDF-SHA256 derives from the two.
+    """
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+    from cryptography.hazmat.primitives.hashes import SHA256
+    from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+    key = HKDF(SHA256(), length=32, salt=None, info=context).derive(secret)
+    stream = Cipher(algorithms.ChaCha20(key, nonce=bytes(16)), mode=None).encryptor().update(bytes(16 * numbers))
+    return np.frombuffer(stream, "<u8").reshape(numbers, 2)
