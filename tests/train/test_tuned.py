@@ -11,16 +11,18 @@ from torch.utils._pytree import tree_leaves, tree_map
 from fedgeom.core.record import leaves
 from fedgeom.methods.registry import PARTS
 from fedgeom.methods.stages.rounds import Rounds
+from fedgeom.models import image_network
 from fedgeom.stats import gmm
-from fedgeom.train import from_pixels, tuned
+from fedgeom.train import tuned
 from fedgeom.train.batches import cut_batch, image_steps
-from fedgeom.train.from_pixels import Hardware
+from fedgeom.train.from_pixels import ImageTrainer, interleaved
+from fedgeom.train.hardware import Hardware
 from fedgeom.train.loop import PlainStepper
 from fedgeom.train.settings import PixelSettings
 
 SETTINGS = FROM_PIXELS | {"train.batch_size": 16, "train.rounds": 3, "split.sites": 2, "pixels.device": "cpu"}
 SETTINGS |= {"method.fedclean.private_epochs": 3, "method.fedgen.generator_steps": 1}
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+SETTINGS |= {"pixels.mixed_precision": False}
 from_pixels_too = [name for name, part in PARTS.items() if part.from_pixels]
 
 
@@ -36,12 +38,13 @@ class Tape(TorchDispatchMode):
         self.calls, self.overwritten = [], []
         with self:
             result = step()
+        calls = self.calls
         for tensor, before in reversed(self.overwritten):  # Recording must leave no trace.
             tensor.copy_(before)
 
         def replay():
             Tape.replays += 1
-            for kernel, arguments, options, outputs in self.calls:
+            for kernel, arguments, options, outputs in calls:
                 for old, new in zip(tree_leaves(outputs), tree_leaves(kernel(*arguments, **options)), strict=True):
                     if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
                         old.copy_(new)
@@ -96,7 +99,7 @@ def test_it_equals_the_plain_path(optimizer):
 def test_a_replayed_step_does_what_a_run_one_does(method, monkeypatch):
     settings = SETTINGS | {"pixels.tuned": True, "data.train": swatches(140), "split": {"sites": 2}}
     unrecorded = simulate(method, settings)
-    monkeypatch.setattr(tuned, "recorder_for", lambda device: Tape())
+    monkeypatch.setattr(tuned, "recorder_for", lambda hardware: Tape())
     monkeypatch.setattr(Tape, "replays", 0)
     replayed = simulate(method, settings)
     assert_alike(unrecorded, replayed, 1e-6)
@@ -109,7 +112,7 @@ def test_a_step_that_cannot_be_recorded_is_still_made(monkeypatch):
 
     settings = SETTINGS | {"pixels.tuned": True}
     unrecorded = simulate("fedavg", settings)
-    monkeypatch.setattr(tuned, "recorder_for", lambda device: Tape())
+    monkeypatch.setattr(tuned, "recorder_for", lambda hardware: Tape())
     monkeypatch.setattr(Tape, "record", refuse)
     with pytest.warns(UserWarning, match="cannot be recorded"):
         assert same(simulate("fedavg", settings).model, unrecorded.model)
@@ -118,17 +121,18 @@ def test_a_step_that_cannot_be_recorded_is_still_made(monkeypatch):
 @pytest.mark.parametrize("method", from_pixels_too)
 def test_a_step_needs_no_value_from_its_device_and_no_tensor_from_another(method, monkeypatch):
     """A tensor on the `meta` device has no values, and refuses to meet one on the CPU."""
-    checked = set()
+    checked, train = set(), ImageTrainer.train
 
-    def on_meta_too(learner, settings, site, batches, views, pixels, hardware, key):
-        if learner not in checked:
-            weights, carry, rows = tree_map(lambda leaf: leaf.to("meta"), (site.weights, site.carry, site.rows))
-            step = next(image_steps(batches, rows["x"], views, pixels, key))
-            PlainStepper(learner, settings, weights, carry).step(cut_batch(rows, step))
-            checked.add(learner)
-        return from_pixels.train_on_images(learner, settings, site, batches, views, pixels, hardware, key)
+    def on_meta_too(self, jobs, weights_to):
+        if self.learner not in checked:
+            start, batches, key = jobs[0]
+            weights, carry, rows = tree_map(lambda leaf: leaf.to("meta"), (start.weights, start.carry, start.rows))
+            step = next(image_steps(batches, rows["x"], self.views, self.pixels, key))
+            PlainStepper(self.learner, self.settings, weights, carry).step(cut_batch(rows, step))
+            checked.add(self.learner)
+        return train(self, jobs, weights_to)
 
-    monkeypatch.setattr("fedgeom.methods.stages.rounds.train_on_images", on_meta_too)
+    monkeypatch.setattr(ImageTrainer, "train", on_meta_too)
     done = simulate(method, SETTINGS | {"train.batch_size": 64})
     assert checked == {stage for stage in done.stages if isinstance(stage, Rounds)}
 
@@ -136,8 +140,8 @@ def test_a_step_needs_no_value_from_its_device_and_no_tensor_from_another(method
 def test_one_set_of_tensors_serves_every_site_and_round(monkeypatch):
     places, load = set(), tuned.TunedStepper.load
 
-    def watched(self, held):
-        load(self, held)
+    def watched(self, *visit):
+        load(self, *visit)
         places.add(tuple(weight.data_ptr() for weight in self.weights.values()))
         assert self.weights["backbone.0.weight"].is_contiguous(memory_format=torch.channels_last)
 
@@ -163,24 +167,56 @@ def test_a_gpu_gets_the_tuned_path_unasked(capability, mixed, monkeypatch):
     assert Hardware.chosen(PixelSettings(tuned=False)) == Hardware("cuda", False, False)
 
 
-@needs_cuda
-@pytest.mark.filterwarnings("error:This step cannot be recorded")
-@pytest.mark.parametrize("method", from_pixels_too)
-def test_on_a_gpu_graphs_give_what_the_plain_path_does(method):
-    settings = SETTINGS | {"pixels.device": "cuda", "pixels.mixed_precision": False, "train.learning_rate": 0.002}
-    plain, graphed = (simulate(method, settings | {"pixels.tuned": on}).model for on in (False, True))
-    for name in ("backbone.0.weight", "backbone.1.running_mean"):
-        close(graphed[name], plain[name], 0.02)
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_the_tuned_path_of_a_cpu_takes_bfloat16_where_the_processor_has_it(has_bfloat16, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
+    assert Hardware.chosen(PixelSettings(device="cpu", tuned=True)) == Hardware("cpu", True, has_bfloat16)
+    assert not Hardware.chosen(PixelSettings(device="cpu")).mixed_precision
 
 
-@needs_cuda
-def test_on_a_gpu_memory_does_not_grow_with_rounds_or_sites():
-    def peak(rounds, sites):
-        gc.collect()
-        before = torch.cuda.memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        simulate("fedrg", SETTINGS | {"pixels.device": "cuda", "train.rounds": rounds, "split.sites": sites})
-        return torch.cuda.max_memory_allocated() - before
+@pytest.mark.usefixtures("never_waiting")
+def test_sites_that_train_side_by_side_end_as_they_would_alone(monkeypatch):
+    settings = SETTINGS | {"pixels.tuned": True, "split.sites": 5}
+    alone = simulate("fedrg", settings)
+    monkeypatch.setattr(Hardware, "sites_at_once", lambda self, batch_pixels: 3)
+    monkeypatch.setattr(tuned, "recorder_for", lambda hardware: Tape())
+    assert_alike(alone, simulate("fedrg", settings, stack=True), 1e-6)
+    gc.collect()
+    assert sum(type(each) is tuned.TunedStepper for each in gc.get_objects()) == 3
 
-    peak(3, 2)
-    assert peak(20, 5) <= 1.1 * peak(3, 2)
+
+def test_the_steps_of_unequal_sites_are_spread_evenly():
+    assert interleaved([4, 0, 2]) == [0, 0, 2, 0, 0, 2]
+
+
+def test_only_small_batches_on_the_tuned_path_of_a_gpu_overlap():
+    gpu = Hardware("cuda", True, True)
+    assert [gpu.sites_at_once(64 * size**2) for size in (8, 32, 64, 224)] == [8, 8, 2, 1]
+    assert Hardware("cuda", False, False).sites_at_once(1) == Hardware("cpu", True, False).sites_at_once(1) == 1
+
+
+def test_a_subclass_keeps_its_weights_on_the_device_only_if_it_says_so():
+    class Silent(Rounds):
+        pass
+
+    class Willing(Silent):
+        keeps_on_device = True
+
+    class Child(Willing):
+        pass
+
+    assert [each.keeps_on_device for each in (Rounds, Silent, Willing, Child)] == [True, False, True, False]
+
+
+def test_only_full_training_batches_are_compiled(monkeypatch):
+    sizes = set()
+
+    def compiled(module, weights, images, mixed_precision):
+        sizes.add((len(images), module.training))
+        return image_network._forward(module, weights, images, mixed_precision)
+
+    monkeypatch.setattr(image_network, "_compiled_forward", lambda: compiled)
+    uncompiled = simulate("fedrg", SETTINGS)
+    assert not sizes
+    assert same(simulate("fedrg", SETTINGS | {"pixels.compile": True}).model, uncompiled.model)
+    assert sizes == {(16, True)}

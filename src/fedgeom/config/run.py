@@ -26,7 +26,7 @@ from fedgeom.utils.errors import InputError
 from fedgeom.utils.settings import S, Settings, parse, parse_choice, require_known
 
 SECTIONS = ("data", "encoder", "split", "noise", "model", "train", "pixels", "method", "privacy", "decision", "report")
-MACHINE_KEYS = ("reuse", "device", "tuned")
+MACHINE_KEYS = ("reuse", "device", "tuned", "compile")
 """The keys of `[pixels]` that each machine sets for itself. They are not part of a run's identity."""
 
 

@@ -13,7 +13,7 @@ from fedgeom.core.stage import Stage
 from fedgeom.models.encoders import Encoder
 from fedgeom.models.heads import Head
 from fedgeom.models.network import Architecture, Network, Placement
-from fedgeom.train.from_pixels import Hardware
+from fedgeom.train.hardware import Hardware
 from fedgeom.train.settings import PixelSettings, TrainSettings
 from fedgeom.utils import resources
 from fedgeom.utils.errors import InputError
@@ -56,7 +56,8 @@ class Task:
     @cached_property
     def network(self) -> Network:
         """The model's architecture, built for this task's inputs and classes."""
-        placement = Placement(self.hardware.device, self.hardware.mixed_precision)
+        compiled_batch = self.train.batch_size if self.pixels.compile else None
+        placement = Placement(self.hardware.device, self.hardware.mixed_precision, compiled_batch)
         return self.model.build(self.shape, len(self.classes), placement)
 
     @property

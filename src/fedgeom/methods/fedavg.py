@@ -31,5 +31,7 @@ class FedAvg(Method):
 class DoubleSoftmaxRounds(Rounds):
     """FedAvg with a softmax before the cross-entropy's own, as in GGEUR's official code."""
 
+    keeps_on_device = True
+
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return cross_entropy(logits.softmax(-1), y)

@@ -79,6 +79,7 @@ class GeometryRounds(SCERounds, Judge):
     """
 
     settings: FedRG
+    keeps_on_device = True
     undecayed = frozenset({"transition"})
     rewritten = ("disagreement", "p_clean", "loss")
 

@@ -1,10 +1,10 @@
 """A PyTorch module as a `Network`. One copy of the module is reused, with whatever weights are passed in."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -68,9 +68,12 @@ class ImageNetwork(Network):
         self._set_mode(training)
         backbone = {name.removeprefix(_PREFIX): weight for name, weight in weights.items() if name.startswith(_PREFIX)}
         images = rescale(weights, x).permute(0, 3, 1, 2)  # This leaves them channels-last, the faster layout.
-        mixed = self.placement.mixed_precision
-        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False) if mixed else nullcontext():
-            return torch.func.functional_call(self.module, backbone, (images,)).flatten(1).float()
+        forward = _compiled_forward() if len(x) == self.placement.compiled_batch else _forward
+        return forward(self.module, backbone, images, self.placement.mixed_precision)
+
+    def classify(self, weights: Tensors, features: torch.Tensor) -> torch.Tensor:
+        """Classify where the features are. A scan leaves them on the CPU, even while the weights stay on a device."""
+        return super().classify({name: weights[name].to(features.device) for name in CLASSIFIER}, features)
 
     @property
     def stage_widths(self) -> Sequence[int]:
@@ -92,7 +95,7 @@ class ImageNetwork(Network):
 
     def tapped_features(self, weights: Tensors, x: torch.Tensor, tap: Tap) -> torch.Tensor:
         places = {layer: place for place, layer in enumerate(self._stages)}
-        with ExitStack() as hooks:
+        with ExitStack() as hooks, self._placed(compiled_batch=None):  # Compiled code would not see the hooks.
             for layer in places:
                 hooks.enter_context(layer.register_forward_hook(lambda part, _, output: tap(places[part], output)))
             return self.features(weights, x)
@@ -101,11 +104,8 @@ class ImageNetwork(Network):
         """Scan in single precision even if training is in bfloat16, so that a model is scored as it will be shipped."""
         for training in (True, False):  # Some timm models keep values made from the last weights until then.
             self._set_mode(training)
-        placement, self.placement = self.placement, self.placement._replace(mixed_precision=False)
-        try:
+        with self._placed(mixed_precision=False, compiled_batch=None):
             return super().scan(weights, x)
-        finally:
-            self.placement = placement
 
     def standalone(self, weights: Tensors) -> torch.nn.Module:
         """Return a backbone on the CPU that holds these weights itself, for export."""
@@ -117,6 +117,14 @@ class ImageNetwork(Network):
     def rescaled(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
         """Return the images unchanged, since `features` normalises them on the device."""
         return x
+
+    @contextmanager
+    def _placed(self, **changes: Any) -> Iterator[None]:
+        usual, self.placement = self.placement, self.placement._replace(**changes)
+        try:
+            yield
+        finally:
+            self.placement = usual
 
     def _set_mode(self, training: bool) -> None:
         if training != self._training:
@@ -138,6 +146,16 @@ class ImageNetwork(Network):
                 # Only a layer with no momentum reads its count, which is then averaged like its statistics.
                 layer.num_batches_tracked = layer.num_batches_tracked.float() if layer.momentum is None else None
         return module.eval()
+
+
+def _forward(module: torch.nn.Module, weights: Tensors, images: torch.Tensor, mixed_precision: bool) -> torch.Tensor:
+    with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False) if mixed_precision else nullcontext():
+        return torch.func.functional_call(module, weights, (images,)).flatten(1).float()
+
+
+@cache
+def _compiled_forward() -> Callable[..., torch.Tensor]:
+    return torch.compile(_forward, dynamic=False)
 
 
 def _tensors(module: torch.nn.Module) -> Tensors:

@@ -32,6 +32,8 @@ class Placement(NamedTuple):
 
     device: str = "cpu"
     mixed_precision: bool = False
+    compiled_batch: int | None = None
+    """Batches of this size go through `torch.compile`. Others do not, as each size would be compiled anew."""
 
 
 class Network(ABC):

@@ -6,7 +6,8 @@ FedRG and several baselines use it to divide a site's rows into clean and noisy 
 from __future__ import annotations
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from fedgeom.utils.lazy import np, torch
@@ -15,7 +16,8 @@ _VARIANCE_FLOOR = 1e-6
 _TOLERANCE = 1e-3
 _MOST_ITERATIONS = 100
 _GPU_ITERATIONS = 20
-"""Asking a GPU whether the fit has settled would stall it, so it always makes this many."""
+"""Asking a GPU whether the fit has settled would stall it, so without the Triton kernel it always makes this many."""
+_MOST_KERNEL_VALUES = 1024
 
 
 def low_posterior(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -52,12 +54,31 @@ def _fit(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     mask = mask.to(precision)
     x = values.to(precision) - (values * mask).sum(-1, keepdim=True) / mask.sum(-1, keepdim=True)
     low, separable = _two_means(x, mask)
-    arrays = (torch.stack([torch.ones_like(x), x, x * x], -2), mask, low.to(precision), ~separable)
-    if _can_wait(values):  # The arrays are tiny, and a call of NumPy costs a fraction of one of PyTorch.
-        log_odds = torch.from_numpy(_expectation_maximisation(np, True, *(array.numpy() for array in arrays)))
-    else:
-        log_odds = _expectation_maximisation(torch, False, *arrays)
+    log_odds = _log_odds(x, mask, low.to(precision), separable)
     return torch.where(separable, log_odds.sigmoid(), 1).to(values.dtype)
+
+
+def _log_odds(x: torch.Tensor, mask: torch.Tensor, first: torch.Tensor, separable: torch.Tensor) -> torch.Tensor:
+    """Run EM from the posteriors `first`, in the way that is quickest on the values' device."""
+    if x.is_cuda and x.shape[-1] <= _MOST_KERNEL_VALUES and (kernel := _triton_kernel(x.device)):
+        return kernel(x, mask, first)
+    arrays = (torch.stack([torch.ones_like(x), x, x * x], -2), mask, first, ~separable)
+    if _can_wait(x):  # The arrays are tiny, and a call of NumPy costs a fraction of one of PyTorch.
+        return torch.from_numpy(_expectation_maximisation(np, True, *(array.numpy() for array in arrays)))
+    return _expectation_maximisation(torch, False, *arrays)
+
+
+@cache
+def _triton_kernel(device: torch.device) -> Callable[..., torch.Tensor] | None:
+    """Return EM as one kernel, or None if Triton is missing or has no compiler, which only an attempt can tell."""
+    try:
+        from fedgeom.stats.gmm_kernel import log_odds
+
+        kernel = partial(log_odds, floor=_VARIANCE_FLOOR, tolerance=_TOLERANCE, iterations=_MOST_ITERATIONS)
+        kernel(*torch.ones(3, 2, dtype=torch.float64, device=device))
+    except Exception:
+        return None
+    return kernel
 
 
 def _can_wait(values: torch.Tensor) -> bool:

@@ -26,14 +26,32 @@ class Stepper(Protocol):
         """Train on one batch, and return its new values for the columns that the learner rewrites."""
 
 
+class Loop:
+    """One site's training on its `rows`, a step at a time, so that several sites can take turns."""
+
+    def __init__(self, learner: Learner, stepper: Stepper, rows: Tensors) -> None:
+        self._stepper, self._rows = stepper, rows
+        # The spare last row, which the padding names, takes the padding's values.
+        self._rewritten = {name: torch.cat([rows[name], rows[name][:1]]) for name in learner.rewritten}
+        self._columns = rows | self._rewritten
+
+    def step(self, step: Tensors) -> None:
+        """Train on the rows that the step names."""
+        for name, values in self._stepper.step(cut_batch(self._columns, step)).items():
+            self._rewritten[name][step["numbers"]] = values
+
+    def result(self) -> Local:
+        """Return the weights, rows and carry as they stand."""
+        rows = self._rows | {name: column[:-1] for name, column in self._rewritten.items()}
+        return Local(self._stepper.weights, rows, self._stepper.carry)
+
+
 def train(learner: Learner, stepper: Stepper, rows: Tensors, steps: Iterable[Tensors]) -> Local:
     """Make one site's `steps` on its `rows`, and return its trained weights, rewritten rows and carry."""
-    # The spare last row, which the padding names, takes the padding's values.
-    columns = rows | {name: torch.cat([rows[name], rows[name][:1]]) for name in learner.rewritten}
+    loop = Loop(learner, stepper, rows)
     for step in steps:
-        for name, values in stepper.step(cut_batch(columns, step)).items():
-            columns[name][step["numbers"]] = values
-    return Local(stepper.weights, rows | {name: columns[name][:-1] for name in learner.rewritten}, stepper.carry)
+        loop.step(step)
+    return loop.result()
 
 
 def train_stacked(

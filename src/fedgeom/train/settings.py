@@ -59,5 +59,10 @@ class PixelSettings(Settings):
         None, description="Update weights in place with a fused optimizer, in CUDA graphs. By default on with CUDA."
     )
     mixed_precision: bool | None = Field(
-        None, description="Train in bfloat16. By default on the tuned path, if the GPU has that type."
+        None, description="Train in bfloat16. By default on the tuned path, if the GPU or processor has that type."
+    )
+    compile: bool = Field(
+        False,
+        description="Train through `torch.compile`. It needs a C++ compiler and takes a minute or so, which pays in "
+        "long runs on a GPU.",
     )

@@ -1,82 +1,97 @@
-"""The tuned path: one set of tensors stays on the device for every site and round, and is updated in place.
+"""The tuned path: a few sets of tensors stay on the device for every site and round, and are updated in place.
 
-A step therefore touches the same memory each time, and on CUDA is recorded once and replayed as a graph.
+A step therefore touches the same memory each time, so on CUDA it is recorded once and replayed as a graph.
+`from_pixels` uses it if `pixels.tuned` is on.
 """
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import torch
 
 from fedgeom.core.record import Record, Tensors, leaves, map_leaves
-from fedgeom.train.learner import Learner
+from fedgeom.train.graphs import CudaGraphs, kernel_choices
+from fedgeom.train.hardware import Hardware
+from fedgeom.train.learner import Learner, Local
 from fedgeom.train.loop import batch_gradients
 from fedgeom.train.settings import TrainSettings
 
-_WARM_UP_STEPS = 3
+_WARM_UP_STEPS = 2
 """Before a recording, cuDNN must choose its kernels and the optimizer must make its state."""
 
-# Short batches run outside the graph, by design.
+# Warm-up steps run outside the graph, by design.
 warnings.filterwarnings("ignore", message=".*capturable=True.*without (CUDA )?graph capture")
 
 
 def tuned_stepper(
-    learner: Learner, settings: TrainSettings, weights: Tensors, carry: Record, device: str
+    learner: Learner, settings: TrainSettings, start: Local, hardware: Hardware, rank: int
 ) -> "TunedStepper":
-    """Return a stepper that holds these weights and this carry. It is the last visit's if the shapes are the same."""
-    held = {"weights": weights, "carry": carry}
-    stepper = _resident(learner, settings.model_dump_json(), device, _structure(held))
-    stepper.load(held)
-    return stepper
+    """Return a stepper that holds `start`, reusing an earlier visit's. Sites side by side must differ in `rank`."""
+    held = {"weights": start.weights, "carry": start.carry}
+    steppers = _resident(learner, settings.model_dump_json(exclude={"learning_rate"}), hardware, _structure(held))
+    if rank not in steppers:
+        steppers[rank] = TunedStepper(learner, settings, hardware, held)
+    steppers[rank].load(held, settings.learning_rate)
+    return steppers[rank]
 
 
-@lru_cache(maxsize=1)  # Only the latest is kept, so memory does not grow with sites, stages or runs.
-def _resident(learner: Learner, settings: str, device: str, structure: object) -> "TunedStepper":
-    return TunedStepper(learner, TrainSettings.model_validate_json(settings), device)
+@lru_cache(maxsize=1)  # Only the latest are kept, so memory does not grow with sites, stages or runs.
+def _resident(learner: Learner, settings: str, hardware: Hardware, structure: object) -> "dict[int, TunedStepper]":
+    return {}
+
+
+@dataclass
+class _Recording:
+    """The step for batches of one shape, which it reads from `batch`."""
+
+    batch: Tensors
+    warm_ups: int = 0
+    replay: Callable[[], Tensors] | None = None
 
 
 class TunedStepper:
-    """A stepper that updates its tensors in place, with channels-last weights and a fused optimizer."""
+    """A stepper that updates its tensors in place, with channels-last weights and a fused optimizer.
 
-    def __init__(self, learner: Learner, settings: TrainSettings, device: str) -> None:
-        self._learner, self._settings, self._device = learner, settings, device
-        self.weights: Tensors = {}
-        self.carry: Record = {}
-        self._recorder = recorder_for(device) if learner.fixed_shapes else None
-        self._full_steps = 0
-        self._replay: Callable[[], Tensors] | None = None
-        self._batch: Tensors = {}
+    `held` gives the shapes of the `weights` and the `carry`. On CUDA, every step must be made on the same side stream.
+    """
 
-    def load(self, held: Record) -> None:
+    def __init__(self, learner: Learner, settings: TrainSettings, hardware: Hardware, held: Record) -> None:
+        self._learner, self._settings, self._hardware = learner, settings, hardware
+        self.weights: Tensors = map_leaves(self._place_for, held["weights"])
+        self.carry: Record = map_leaves(self._place_for, held["carry"])
+        # A graph would freeze a plain number, but it reads a tensor anew at each replay.
+        self._rate = torch.tensor(settings.learning_rate, device=hardware.device)
+        self._optimizer = self._new_optimizer()
+        self._recorder = recorder_for(hardware) if learner.fixed_shapes else None
+        self._recordings: dict[object, _Recording] = {}
+
+    def load(self, held: Record, learning_rate: float) -> None:
         """Begin a visit: copy in its `weights` and `carry`, and reset the optimizer."""
-        if not self.weights:
-            self.weights, self.carry = (map_leaves(self._place_for, held[name]) for name in ("weights", "carry"))
-            self._optimizer = self._new_optimizer()
         map_leaves(torch.Tensor.copy_, {"weights": self.weights, "carry": self.carry}, held)
+        self._rate.fill_(learning_rate)
         for state in self._optimizer.state.values():
             for tensor in filter(torch.is_tensor, state.values()):
                 tensor.zero_()
 
     def step(self, batch: Tensors) -> Tensors:
-        """A short batch comes once an epoch, and is not worth a recording of its own."""
-        if self._recorder is None or len(batch["mask"]) != self._settings.batch_size:
+        """Train on one batch. Each shape has a recording, since a site's last batch is as short at every visit."""
+        if self._recorder is None:
             return self._step(batch)
-        if _structure(batch) != _structure(self._batch):
-            self._batch, self._full_steps, self._replay = map_leaves(torch.empty_like, batch), 0, None
-        map_leaves(torch.Tensor.copy_, self._batch, batch)
-        step = partial(self._step, self._batch)
-        self._full_steps += 1
-        if self._full_steps <= _WARM_UP_STEPS:
-            return self._recorder.warm_up(step)
-        if self._replay is None:
-            try:
-                self._replay = self._recorder.record(step)
-            except RuntimeError as error:
-                warnings.warn(f"This step cannot be recorded as a CUDA graph, so it runs slower: {error}", stacklevel=1)
-                self._replay = step
-        return self._replay()
+        if (shape := _structure(batch)) not in self._recordings:
+            self._recordings[shape] = _Recording(map_leaves(torch.empty_like, batch))
+        recording = self._recordings[shape]
+        map_leaves(torch.Tensor.copy_, recording.batch, batch)
+        if recording.replay is None:
+            step = partial(self._step, recording.batch)
+            # Timing cuDNN's kernels for every short batch would cost more than it saves.
+            with kernel_choices(len(batch["mask"]) == self._settings.batch_size, self._hardware.mixed_precision):
+                if recording.warm_ups < _WARM_UP_STEPS:
+                    recording.warm_ups += 1
+                    return self._recorder.warm_up(step)
+                recording.replay = _recorded(self._recorder, step)
+        return recording.replay()
 
     def _step(self, batch: Tensors) -> Tensors:
         learner, weights = self._learner, self.weights
@@ -93,7 +108,7 @@ class TunedStepper:
 
     def _place_for(self, tensor: torch.Tensor) -> torch.Tensor:
         layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
-        return torch.empty_like(tensor, device=self._device, memory_format=layout)
+        return torch.empty_like(tensor, device=self._hardware.device, memory_format=layout)
 
     def _new_optimizer(self) -> torch.optim.Optimizer:
         settings, trained = self._settings, self._learner.trained(self.weights)
@@ -103,64 +118,24 @@ class TunedStepper:
             for decay in sorted(set(decays.values()))
         ]
         if settings.optimizer == "sgd":
-            return torch.optim.SGD(groups, settings.learning_rate, settings.momentum, fused=True)
-        (first, second), on_cuda = settings.betas, self._device.startswith("cuda")
+            return torch.optim.SGD(groups, self._rate, settings.momentum, fused=True)
+        first, second = settings.betas
         return torch.optim.Adam(
-            groups, settings.learning_rate, (first, second), settings.epsilon, fused=True, capturable=on_cuda
+            groups, self._rate, (first, second), settings.epsilon, fused=True, capturable=self._hardware.is_cuda
         )
 
 
-class CudaGraphs:
-    """Records steps as CUDA graphs, which saves launching their kernels one by one."""
-
-    def __init__(self, device: str) -> None:
-        self._device = device
-        self._stream = torch.cuda.Stream(device)
-        self._waits = False
-
-    def warm_up(self, step: Callable[[], Tensors]) -> Tensors:
-        """Make a real step on the stream that will be recorded, and note whether it waits for the device."""
-        self._stream.wait_stream(torch.cuda.current_stream(self._device))
-        usual = torch.cuda.get_sync_debug_mode()
-        with torch.cuda.stream(self._stream), _fastest_kernels(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-            try:
-                result = step()
-            finally:
-                torch.cuda.set_sync_debug_mode(usual)
-        self._waits = any("called a synchronizing" in str(each.message) for each in caught)
-        torch.cuda.synchronize(self._device)  # The other stream is about to use what this one allocated.
-        return result
-
-    def record(self, step: Callable[[], Tensors]) -> Callable[[], Tensors]:
-        """Record the step without making it, and return its replay, which always returns the same tensors."""
-        if self._waits:  # A recording that fails halfway leaves CUDA's generator and allocator unusable.
-            raise RuntimeError("the network reads a value back from the device")
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream), _fastest_kernels():
-            result = step()
-
-        def replay() -> Tensors:
-            graph.replay()
-            return result
-
-        return replay
-
-
-def recorder_for(device: str) -> CudaGraphs | None:
+def recorder_for(hardware: Hardware) -> CudaGraphs | None:
     """Return a recorder of steps for this device, or None if it has no graphs."""
-    return CudaGraphs(device) if device.startswith("cuda") else None
+    return CudaGraphs() if hardware.is_cuda else None
 
 
-@contextmanager
-def _fastest_kernels() -> Iterator[None]:
-    """Only for the recorded shape: timing kernels for every short batch would cost more than it saves."""
-    usual, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+def _recorded(recorder: CudaGraphs, step: Callable[[], Tensors]) -> Callable[[], Tensors]:
     try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = usual
+        return recorder.record(step)
+    except RuntimeError as error:
+        warnings.warn(f"This step cannot be recorded as a CUDA graph, so it runs slower: {error}", stacklevel=1)
+        return step
 
 
 def _structure(record: Record) -> object:

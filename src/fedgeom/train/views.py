@@ -79,8 +79,11 @@ def apply_chosen(
 
 
 def to_device_of(draws: np.ndarray | torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """Copy draws to a tensor's device. Only CUDA may return early: MPS would read the array after it is gone."""
-    return torch.as_tensor(draws).to(tensor.device, non_blocking=tensor.is_cuda)
+    """Copy draws to a tensor's device. They are pinned for CUDA, which would otherwise wait for its stream first."""
+    draws = torch.as_tensor(draws)
+    if tensor.is_cuda and draws.is_cpu:
+        return draws.contiguous().pin_memory().to(tensor.device, non_blocking=True)
+    return draws.to(tensor.device)
 
 
 def _with_grey_square(planes: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:

@@ -30,6 +30,8 @@ class SCE(Method):
 class SCERounds(Rounds):
     """Rounds whose loss is α·CE + β·RCE."""
 
+    keeps_on_device = True
+
     def __init__(self, task: Task, settings: SCE) -> None:
         super().__init__(task)
         self.settings = settings

@@ -21,6 +21,8 @@ class FineTuning(Rounds):
     logits are shifted from the pooled class shares to the site's, and long gradients are clipped.
     """
 
+    keeps_on_device = True
+
     def __init__(self, task: Task, fit: JointFit) -> None:
         super().__init__(task)
         self._fit = fit

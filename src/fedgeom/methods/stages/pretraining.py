@@ -25,6 +25,7 @@ class Pretraining(Rounds):
     """Rounds of SimCLR on the backbone and a projector, which is dropped after the last round."""
 
     name = "pretrain"
+    keeps_on_device = True
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)

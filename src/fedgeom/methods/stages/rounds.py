@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
-from typing import Self
+from itertools import chain, groupby, islice, starmap
+from typing import Any, Self
 
 from fedgeom.core.random import Key
-from fedgeom.core.record import Record, Tensors, leaves, map_leaves
+from fedgeom.core.record import Record, Tensors, leaves, map_leaves, on_cpu
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, local_weights, merge, with_stages
 from fedgeom.methods.base import Task
 from fedgeom.models.heads import Linear
 from fedgeom.models.network import CLASSIFIER
 from fedgeom.train.batches import each_step, shuffled_batches
-from fedgeom.train.from_pixels import train_on_images
+from fedgeom.train.from_pixels import ImageTrainer, SiteJob
 from fedgeom.train.learner import Learner, Local
 from fedgeom.train.loop import PlainStepper, train, train_stacked
 from fedgeom.train.losses import cross_entropy, masked_mean
@@ -47,8 +48,14 @@ class Rounds(Stage, Learner):
     name = "train"
     tolerates_absence = True
     fields_shaped_as_sent = ("weights",)
+    keeps_on_device = True
+    """Whether the weights stay on the GPU between rounds. It is not inherited, since a slot may expect the CPU."""
     _local_policies: tuple[str, ...] = ("local",)
     """The policies of the tensors that a site keeps as its personal model."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.keeps_on_device = vars(cls).get("keeps_on_device", False)
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -235,25 +242,37 @@ class Rounds(Stage, Learner):
 
     def site_step(self, visit: Visit) -> Outcome:
         """Put one site through `begin`, the training loop and `end`."""
-        task, start, settings = self.task, self.begin(visit), self.optimizer(visit)
-        batches = self.batches(visit, start)
-        if task.from_pixels:
-            trained = train_on_images(self, settings, start, batches, self.views, task.pixels, task.hardware, visit.key)
-        else:
-            stepper = PlainStepper(self, settings, start.weights, start.carry)
-            trained = train(self, stepper, start.rows, each_step(batches))
-        return self.end(visit, trained)
+        if self.task.from_pixels:
+            return next(self._steps_on_images([visit], weights_to="cpu"))
+        start, settings = self.begin(visit), self.optimizer(visit)
+        stepper = PlainStepper(self, settings, start.weights, start.carry)
+        return self.end(visit, train(self, stepper, start.rows, each_step(self.batches(visit, start))))
 
     def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
-        """Train heads whose sites have the same optimizer settings as one computation."""
-        if self.task.from_pixels or not self.fixed_shapes:
-            yield from super().stacked_steps(visits)
-            return
-        for settings, alike in groupby(visits, self.optimizer):
-            for stack in _stacks((visit, self.begin(visit)) for visit in alike):
-                stacked, starts = zip(*stack, strict=True)
-                batches = [*map(self.batches, stacked, starts)]
-                yield from map(self.end, stacked, train_stacked(self, settings, starts, batches))
+        """Train sites that have the same optimizer settings together: heads as one computation, networks in streams."""
+        if not self.fixed_shapes or (self.task.from_pixels and type(self).site_step is not Rounds.site_step):
+            return super().stacked_steps(visits)
+        together = self._side_by_side if self.task.from_pixels else self._as_stacks
+        return chain.from_iterable(starmap(together, groupby(visits, self.optimizer)))
+
+    def _as_stacks(self, settings: TrainSettings, visits: Iterator[Visit]) -> Iterator[Outcome]:
+        for stack in _stacks((visit, self.begin(visit)) for visit in visits):
+            stacked, starts = zip(*stack, strict=True)
+            batches = [*map(self.batches, stacked, starts)]
+            yield from map(self.end, stacked, train_stacked(self, settings, starts, batches))
+
+    def _side_by_side(self, settings: TrainSettings, visits: Iterator[Visit]) -> Iterator[Outcome]:
+        hardware = self.task.hardware
+        at_once = hardware.sites_at_once(settings.batch_size * math.prod(self.task.shape[:2]))
+        while group := list(islice(visits, at_once)):
+            yield from self._steps_on_images(group, hardware.device if self.keeps_on_device else "cpu")
+
+    def _steps_on_images(self, visits: Sequence[Visit], weights_to: str) -> Iterator[Outcome]:
+        task, starts = self.task, zip(visits, map(self.begin, visits), strict=True)
+        jobs = [SiteJob(start, self.batches(visit, start), visit.key) for visit, start in starts]
+        trainer = ImageTrainer(self, self.optimizer(visits[0]), self.views, task.pixels, task.hardware)
+        for reply, memory in map(self.end, visits, trainer.train(jobs, weights_to)):
+            yield Outcome(reply, memory and on_cpu(memory))
 
 
 def size_of(visit: Visit, task: Task) -> int:

@@ -1,0 +1,47 @@
+"""What `[pixels]` comes to on this machine. Each `Task` works it out once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fedgeom.train.settings import PixelSettings
+from fedgeom.utils.devices import choose_device
+from fedgeom.utils.lazy import torch
+
+_MOST_STREAMS = 8
+_PIXELS_AT_ONCE = _MOST_STREAMS * 64 * 32**2
+"""Batches with this many pixels in all keep a large GPU busy. More would only take memory."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The device that trains, whether it takes the tuned path, and whether the network runs in bfloat16."""
+
+    device: str
+    tuned: bool
+    mixed_precision: bool
+
+    @classmethod
+    def chosen(cls, settings: PixelSettings) -> Hardware:
+        """Fill in what the settings leave open. CUDA gets the tuned path, and that takes bfloat16 where it is fast."""
+        device = choose_device(settings.device, "pixels.device")
+        tuned = device.startswith("cuda") if settings.tuned is None else settings.tuned
+        if settings.mixed_precision is None:
+            return cls(device, tuned, tuned and _has_bfloat16(device))
+        return cls(device, tuned, settings.mixed_precision)
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether the device has CUDA's streams and graphs."""
+        return self.device.startswith("cuda")
+
+    def sites_at_once(self, batch_pixels: int) -> int:
+        """Return how many sites should train side by side, if one batch has this many pixels."""
+        return min(max(1, _PIXELS_AT_ONCE // batch_pixels), _MOST_STREAMS) if self.tuned and self.is_cuda else 1
+
+
+def _has_bfloat16(device: str) -> bool:
+    """Return whether the device has instructions for bfloat16. Emulating them is slower than single precision."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
