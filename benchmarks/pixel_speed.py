@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torchvision.transforms.v2 import RandAugment
 
 from fedgeom.config.study import Study
 from fedgeom.core.checkpoint import Checkpoint
 from fedgeom.core.record import size_in_bytes
 from fedgeom.core.runner import Runner
-from fedgeom.data.strong_view import OPERATIONS
 from fedgeom.engines.local import LocalEngine
 from fedgeom.pipeline.partition import Partitions
 from fedgeom.train import views
@@ -86,18 +86,14 @@ def bare_loop(like: Federated) -> Callable[[], None]:
 
 
 def augmenters(like: Federated) -> dict[str, Callable[[], Any]]:
-    """Pillow is given decoded images and ready draws, and is spared the grey square, the flip and the crop."""
+    """torchvision's RandAugment is given decoded images, and is spared the grey square, the flip and the crop."""
     images, rng = torch.cat([site.x for site in like.samples.values()])[:1344], np.random.default_rng(0)
     pictures, placed = [Image.fromarray(image) for image in images.numpy()], images.to(like.task.hardware.device)
-    draws = [[(OPERATIONS[rng.integers(len(OPERATIONS))], rng.random()) for _ in range(3)] for _ in pictures]
-
-    def with_pillow() -> None:
-        for picture, steps in zip(pictures, draws, strict=True):
-            for operation, strength in steps:
-                picture = operation(picture, strength)
-            np.asarray(picture)
-
-    return {"pillow": with_pillow, "batched": lambda: views.strong(placed, like.task.pixels, rng).contiguous()}
+    augment = RandAugment(num_ops=3)
+    return {
+        "pillow": lambda: [np.asarray(augment(picture)) for picture in pictures],
+        "batched": lambda: views.strong(placed, like.task.pixels, rng).contiguous(),
+    }
 
 
 def interleaved(works: Mapping[str, Callable[[], Any]]) -> dict[str, list[float]]:
@@ -137,7 +133,7 @@ def main(data: Path, model: str, rows: int, device: str) -> None:
     weights = size_in_bytes(fedavg.checkpoint.state["train"])
     print(f"Bytes kept at a site beside a model of {weights:,}: FedAvg {fedavg.kept()}, FedRG {fedrg.kept()}")
     seconds = interleaved(augmenters(fedavg))
-    show("Batched strong views against Pillow's, in speed", seconds["pillow"], seconds["batched"])
+    show("Batched strong views against torchvision's on Pillow, in speed", seconds["pillow"], seconds["batched"])
     if fedavg.task.hardware.device.startswith("cuda"):
         seconds = interleaved({"plain": fedavg, "tuned": Federated(partitions, tables, "fedavg")})
         show("The tuned path against the plain one, in speed", seconds["plain"], seconds["tuned"])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pillow_views import OPERATIONS, strong_view
 from torchvision.transforms.v2 import functional as vision
 
-from fedgeom.data.strong_view import OPERATIONS, strong_view
 from fedgeom.train import views
 from fedgeom.train.image_operations import JITTERS, STRONG_OPERATIONS
 from fedgeom.train.settings import PixelSettings
@@ -108,6 +108,13 @@ def test_the_strong_view_is_distributed_as_pillows():
     assert len({view.tobytes() for view in ours}) > 1490
     assert np.abs(ours.mean(0) - theirs.mean(0)).mean() < 3
     assert np.abs(ours.std(0) - theirs.std(0)).mean() < 2
+
+
+def test_one_images_strong_view_follows_its_generator():
+    image = photos(8, 21, 40)[7].numpy()
+    first, again, other = (views.strong_of_one(image, rng(seed)) for seed in (0, 0, 1))
+    assert first.shape == image.shape
+    assert first.tobytes() == again.tobytes() != other.tobytes()
 
 
 def test_the_images_are_left_as_they_were():

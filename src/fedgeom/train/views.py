@@ -36,6 +36,11 @@ def strong(images: torch.Tensor, settings: PixelSettings, rng: np.random.Generat
     return _shifted(planes, settings, rng).permute(0, 2, 3, 1)
 
 
+def strong_of_one(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the strong view of one image at the default settings, which is an encoder's second view."""
+    return strong(torch.tensor(image)[None], PixelSettings(), rng)[0].contiguous().numpy()
+
+
 @dataclass(frozen=True)
 class OfFirst:
     """A view that is made from the batch's view `x`, and not from the original images."""

@@ -10,7 +10,6 @@ from pictures import encoded, picture
 from PIL import Image, PngImagePlugin
 
 from fedgeom.data.images.decoding import UnusableImageError, decode, has_false_alpha
-from fedgeom.data.strong_view import OPERATIONS, strong_view
 
 COLOUR = picture()
 GREY = COLOUR.convert("L")
@@ -172,13 +171,6 @@ def test_a_corrupted_file_is_a_picture_or_is_skipped(form, place, damage):
         assert decode(content[:place] + damage + content[place + len(damage) :]).mode == "RGB"
     except UnusableImageError as error:
         assert str(error).startswith(("it ", "at ", "one side"))
-
-
-def test_the_strong_view_has_fourteen_operations_and_follows_its_generator():
-    assert len({operation(COLOUR, 0.3).tobytes() for operation in OPERATIONS}) == 14
-    first, again, other = (strong_view(COLOUR, np.random.default_rng(seed)) for seed in (0, 0, 1))
-    assert first == again != other
-    assert first.size == COLOUR.size
 
 
 def test_a_png_with_megabytes_of_metadata_is_read():

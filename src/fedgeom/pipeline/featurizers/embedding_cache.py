@@ -15,7 +15,7 @@ from typing import Any
 from fedgeom.utils.files import cache_folder
 from fedgeom.utils.lazy import np
 
-FORMAT = 1
+FORMAT = 2
 """Raise it whenever decoding or the second view changes what an image's embedding would be."""
 
 _SCHEMA = """

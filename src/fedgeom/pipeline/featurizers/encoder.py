@@ -76,7 +76,7 @@ class EncoderFeaturizer(Featurizer):
 
     def _prepare(self, cache: EmbeddingCache, source: Any) -> _Pending | str:
         from fedgeom.data.images.decoding import UnusableImageError, decode, file_digest, pixel_digest, read_file
-        from fedgeom.data.strong_view import strong_view
+        from fedgeom.train.views import strong_of_one
 
         def looked_up(file: bytes | None, image: bytes) -> _Pending:
             return _Pending(file, image, [cache.embedding(image, view) for view in range(self._settings.views)])
@@ -96,7 +96,7 @@ class EncoderFeaturizer(Featurizer):
         if lacking := [view for view, vector in enumerate(pending.vectors) if vector is None]:
             fitted = self.encoder.preprocessing.fit(picture)
             for view in lacking:
-                shown = strong_view(fitted, Key("view", pending.image.hex()).rng()) if view else fitted
+                shown = strong_of_one(np.asarray(fitted), Key("view", pending.image.hex()).rng()) if view else fitted
                 pending.pixels[view] = np.asarray(shown)
         return pending
 

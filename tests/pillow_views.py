@@ -1,4 +1,4 @@
-"""FedRG's strong augmentation of one image, for the second view that its consistency term compares."""
+"""FedRG's strong view of one image with Pillow, as the reference for the batched one."""
 
 from collections.abc import Callable
 
