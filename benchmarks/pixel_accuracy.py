@@ -1,9 +1,9 @@
 """FedRG's protocol from pixels: accuracy, what Stage I learns, and whether the detector does anything.
 
-    python benchmarks/pixel_accuracy.py DATA [--out DIR] [--full]
+    python benchmarks/pixel_accuracy.py DATA [--out DIR]
 
 DATA holds images/cifar10; docs/results.md says how to build it. This takes about three hours on one core,
-and resumes. --full runs the paper's scale on images/cifar10_full instead, which needs a GPU.
+and resumes. pixel_full_size.py runs the paper's scale.
 """
 
 import argparse
@@ -31,8 +31,8 @@ def percent(share: float) -> str:
     return f"{100 * share:.1f}"
 
 
-def main(data: Path, out: Path, full: bool) -> None:
-    preset, images = ("fedrg-cifar10", "cifar10_full") if full else ("fedrg-cifar10-cpu", "cifar10")
+def main(data: Path, out: Path) -> None:
+    preset, images = "fedrg-cifar10-cpu", "cifar10"
     common = {"data.folder": data / "images" / images, "noise.scope": "global"}
     runs: dict[tuple[str, str], dict[str, Any]] = {}
     for title, (name, method, settings) in VARIANTS.items():
@@ -56,7 +56,7 @@ def main(data: Path, out: Path, full: bool) -> None:
 
     lines = []
     for noise in NOISES:
-        history = [each["detection"] for each in runs["fedrg", noise]["rounds"]]
+        history = [each["detection"] for each in runs["fedrg", noise]["rounds"] if "detection" in each]
         middle = len(history) // 2 - 5
         for detector in ("geometry", "small_loss"):
             spans = (history[:10], history[middle : middle + 10], history[-10:])
@@ -73,5 +73,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("benchmark-output"))
-    parser.add_argument("--full", action="store_true")
     main(**vars(parser.parse_args()))

@@ -2,8 +2,8 @@
 
     python benchmarks/pixel_speed.py DATA [--model NAME] [--rows N] [--device NAME]
 
-DATA holds images/cifar10/train.parquet; docs/results.md says how to build it. The last ratio needs CUDA:
-for it, pass --model resnet18 --rows 10000.
+DATA holds images/cifar10/train.parquet; docs/results.md says how to build it. On a GPU, pass
+--model resnet18 --rows 10000.
 """
 
 import argparse
@@ -41,7 +41,7 @@ class Federated:
         self.task = partition.task(run)
         self.samples = {site: partition.samples(site) for site in self.task.sites}
         self.stages = run.recipe.stages(self.task)
-        self.engine = LocalEngine(self.samples, self.stages, 0, NEVER_WRITTEN, stack=False)
+        self.engine = LocalEngine(self.samples, self.stages, 0, NEVER_WRITTEN, stack=True)
         self.checkpoint = Checkpoint(NEVER_WRITTEN)
         self.runner = Runner(self.stages, self.task.sites, 0, self.engine, self.checkpoint, self, float("inf"))
         while not self.checkpoint.ledger.rounds:
@@ -126,19 +126,16 @@ def main(data: Path, model: str, rows: int, device: str) -> None:
     }
     partitions = Partitions(Progress(False))
     fedavg, fedrg = (Federated(partitions, tables, method, tuned=False) for method in ("fedavg", "fedrg"))
-    seconds = interleaved({"bare": bare_loop(fedavg), "fedavg": fedavg, "fedrg": fedrg})
-    show("A FedAvg round against a bare loop, in time", seconds["fedavg"], seconds["bare"])
+    tuned = Federated(partitions, tables, "fedavg", tuned=True)
+    seconds = interleaved({"bare": bare_loop(fedavg), "fedavg": fedavg, "tuned": tuned, "fedrg": fedrg})
+    show("A FedAvg round against a bare float32 loop, in speed", seconds["bare"], seconds["fedavg"])
+    show(f"The same with {tuned.task.hardware}", seconds["bare"], seconds["tuned"])
     show("A round of FedRG's Stage II against FedAvg's, in time", seconds["fedrg"], seconds["fedavg"])
     print(f"The same, in traffic: {fedrg.traffic() / fedavg.traffic():.2f}")
     weights = size_in_bytes(fedavg.checkpoint.state["train"])
     print(f"Bytes kept at a site beside a model of {weights:,}: FedAvg {fedavg.kept()}, FedRG {fedrg.kept()}")
     seconds = interleaved(augmenters(fedavg))
     show("Batched strong views against torchvision's on Pillow, in speed", seconds["pillow"], seconds["batched"])
-    if fedavg.task.hardware.device.startswith("cuda"):
-        seconds = interleaved({"plain": fedavg, "tuned": Federated(partitions, tables, "fedavg")})
-        show("The tuned path against the plain one, in speed", seconds["plain"], seconds["tuned"])
-    else:
-        print("The tuned path was not timed: it needs CUDA.")
 
 
 if __name__ == "__main__":

@@ -174,7 +174,9 @@ def test_the_run_reports_detection_by_round_neighbours_and_the_last_rounds(tmp_p
     (row,) = fedgeom.run(study(), out=tmp_path, settings=settings)
     folder = tmp_path / "runs" / row["run"]
     rounds = [json.loads(line) for line in (folder / "rounds.jsonl").read_text().splitlines()]
-    assert [each["round"] for each in rounds] == [*range(7, 21)]
+    assert [each["round"] for each in rounds] == [*range(1, 21)]
+    assert [each["round"] for each in rounds if "accuracy" in each] == [*range(7, 21)]
+    assert rounds[5]["loss"] < rounds[0]["loss"]
     assert rounds[-1]["detection"].keys() == {"geometry", "small_loss"}
     assert rounds[-1]["detection"]["small_loss"]["auc"] > 0.95
     last = [each["accuracy"] for each in rounds[-10:]]

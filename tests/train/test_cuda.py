@@ -29,6 +29,7 @@ def assert_same_training(first, second):
     for name in ("backbone.0.weight", "backbone.1.running_mean", "classifier.weight"):
         moved = (first.model[name] - first.state["scaling"]["weights"][name]).norm()
         assert (first.model[name] - second.model[name]).norm() <= 0.1 * moved, name
+    close(*([line.get("loss", 0) for line in run.ledger.rounds] for run in (first, second)), 0.05)
 
 
 def devices_in(record):
@@ -46,6 +47,7 @@ def test_graphs_in_streams_give_what_the_plain_path_does(method):
     "changes",
     [
         {"train.optimizer": "adam"},
+        {"train.learning_rate_schedule": "step"},
         {"method.fedrg.detector": "pooled"},
         {"method.fedrg.shared_transition": True},
         {"model.local": ["classifier.*"]},
@@ -91,7 +93,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
         return fedgeom.load(out / "runs" / row["run"], module=with_batchnorm)._classifier.weights
 
     def interrupt(self, ledger):
-        if len(ledger.rounds) == 1:
+        if len(ledger.rounds) == 3:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

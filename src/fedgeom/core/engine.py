@@ -44,6 +44,8 @@ class Engine(Protocol):
 
     seconds: Mapping[str, float]
     """How long each site of the latest exchange worked."""
+    training_loss: float | None
+    """The mean loss over all batches of the latest exchange. It is None without training, and for real sites."""
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response | None]:
         """Run one stage's site step on a whole cohort, and yield the responses in the order of the requests.

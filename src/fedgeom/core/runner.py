@@ -36,10 +36,10 @@ class ResultCache(Protocol):
     """Keeps the results of reusable stages from one run for another."""
 
     def find(self, stage: Stage) -> Record | None:
-        """Return the stage's final `record` and its `costs` if an earlier run left them, and otherwise None."""
+        """Return the stage's final `record`, `costs` and `rounds` if an earlier run left them, and otherwise None."""
 
     def keep(self, stage: Stage, result: Record) -> None:
-        """Store the finished stage's `record` and `costs`, if it is reusable."""
+        """Store the finished stage's `record`, `costs` and `rounds`, if it is reusable."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,8 @@ class Runner:
                 self.checkpoint.update(stage.name, on_cpu(state[stage.name]))
             if self.cache:
                 costs = map_leaves(operator.sub, ledger.costs(), ledger.costs_before)
-                self.cache.keep(stage, {"record": state[stage.name], "costs": costs})
+                rounds = [line for line in ledger.rounds if line["stage"] == stage.name]
+                self.cache.keep(stage, {"record": state[stage.name], "costs": costs, "rounds": rounds})
             self._finish(stage)
             return
 
@@ -110,9 +111,10 @@ class Runner:
         ledger.exchanges += 1
         self.checkpoint.update(stage.name, record)
         if exchange.round is not None:
-            scores = self.observer.score(model_of(self.stages, self.state))
+            scores = self.observer.score(model_of(self.stages, self.state)) if exchange.scored else {}
+            loss = {} if self.engine.training_loss is None else {"loss": self.engine.training_loss}
             traffic = {"bytes_up": ledger.bytes_up, "bytes_down": ledger.bytes_down}
-            ledger.rounds.append({"stage": stage.name, "round": exchange.round, **traffic, **scores})
+            ledger.rounds.append({"stage": stage.name, "round": exchange.round, **traffic, **loss, **scores})
 
     def _take_from_cache(self, stage: Stage) -> bool:
         """Finish the stage with a cached result if there is one, and return whether there was.
@@ -123,6 +125,7 @@ class Runner:
             return False
         self.checkpoint.update(stage.name, result["record"])
         self.checkpoint.ledger.charge(result["costs"])
+        self.checkpoint.ledger.rounds += result.get("rounds", [])  # Older entries have none.
         self._finish(stage)
         return True
 

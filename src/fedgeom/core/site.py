@@ -45,6 +45,8 @@ class Site:
         self._samples, self._aggregation, self._memory_mapped = samples, aggregation, memory_mapped
         self._stages = {stage.name: stage for stage in stages}
         self._key = Key(seed)
+        self.log: Record = {}
+        """The `log` of the latest visit."""
         self._latest_view: tuple[list[str], Samples] = ([], samples)
 
     def answer(self, request: Request) -> Response:
@@ -57,7 +59,8 @@ class Site:
         earlier = takewhile(lambda stage: stage.name != request.stage, self._stages.values())
         handouts = StageRecords(earlier, {name: stored.get(handout_name(name)) for name in self._stages})
         key = self._key.child(request.stage, request.number, self.name)
-        return Visit(self._view(handouts), request.message, StageRecords(self._stages.values(), stored), handouts, key)
+        memory, self.log = StageRecords(self._stages.values(), stored), {}
+        return Visit(self._view(handouts), request.message, memory, handouts, key, request.number, self.log)
 
     def finish(self, request: Request, outcome: Outcome) -> Response:
         """Keep the step's memory, and return its encoded reply."""

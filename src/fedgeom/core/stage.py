@@ -45,6 +45,8 @@ class Exchange:
     """Additions to the message for single sites, by site name."""
     round: int | None = None
     """If set, the model is evaluated after this exchange, and the scores are recorded under this number."""
+    scored: bool = True
+    """If false, the round is recorded without an evaluation, because there is no classifier yet."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class Visit:
     """What each finished stage left with this site, by stage name."""
     key: Key
     """The source of randomness for this stage, exchange and site."""
+    number: int = 0
+    """The exchange's place in its stage, counted from 0."""
+    log: Record = field(default_factory=dict)
+    """Where the step may note its mean training `loss` and its number of `batches`. No real site sends them."""
 
 
 class Outcome(NamedTuple):

@@ -1,5 +1,6 @@
 """The engine that runs every site in this process. `fit` and `run` use it."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -35,6 +36,7 @@ class LocalEngine:
         self._stack = stack
         self._samples = samples
         self.seconds: Mapping[str, float] = {}
+        self.training_loss: float | None = None
         deduplicator, mapped = Deduplicator(), scratch.is_large(sum(rows.x.nbytes for rows in samples.values()))
         self._sites = {
             name: Site(name, rows, stages, seed, Store(folder / f"site-{number}", deduplicator), aggregation, mapped)
@@ -53,6 +55,7 @@ class LocalEngine:
             per_row = sum(seconds.values()) / sum(len(self._samples[site]) for site in seconds)
             seconds = {site: per_row * len(self._samples[site]) for site in seconds}
         self.seconds = seconds
+        self.training_loss = _mean_loss([self._sites[site].log for site in seconds])
 
     def _answers(self, requests: Sequence[Request]) -> Iterator[Response]:
         if not self._stack or len(requests) < 2:
@@ -89,3 +92,10 @@ class LocalEngine:
     def visit(self, site: str, stage: str, versions: Versions) -> Visit:
         """Return what the stage would be given at the site, with no message. A simulation's figures use it."""
         return self._sites[site].receive(Request(site, stage, 0, versions, message={}, handouts={}))
+
+
+def _mean_loss(logs: Sequence[Record]) -> float | None:
+    """Return the mean loss over the batches of these visits, or None if there were none or it is not finite."""
+    batches = sum(log.get("batches", 0) for log in logs)
+    total = sum(log["loss"] * log["batches"] for log in logs if log.get("batches"))
+    return total / batches if batches and math.isfinite(total) else None

@@ -47,6 +47,7 @@ class Evaluator:
     def final_scores(self, models: Mapping[str | None, Classifier], rounds: Sequence[Record]) -> Record:
         """Return all the figures of summary.json by role. `rounds` holds the `round_scores` of the whole run."""
         scores = {role: self._scores(models, role) for role in self._held_out}
+        rounds = [entry for entry in rounds if entry.keys() & _ROUND_SCORES.values()]  # Stage I has none.
         for role, figures in scores.items():
             key = _ROUND_SCORES[role]
             history = [entry[key] for entry in rounds]

@@ -89,6 +89,12 @@ def _curves(rounds: Sequence[Record]) -> Iterator[Lines]:
     if series:
         measure = f"{series[0].name.capitalize()} accuracy" if len(series) == 1 else "Accuracy"
         yield Lines(name="learning", title="Learning curve", x_label="Round", y_label=f"{measure}, %", series=series)
+    losses = {
+        stage: [(each["round"], each["loss"]) for each in rounds if each["stage"] == stage and "loss" in each]
+        for stage in stages
+    }
+    if series := [Series.through(stage, points) for stage, points in losses.items() if points]:
+        yield Lines(name="loss", title="Training loss", x_label="Round", y_label="Mean loss of a batch", series=series)
     if rounds:
         numbers = [each["round"] for each in rounds]
         ways = {"to the sites": "bytes_down", "from the sites": "bytes_up"}

@@ -44,6 +44,7 @@ class ImageTrainer:
                 _copied(result.weights, weights_to),
                 job.start.rows | _copied({name: result.rows[name] for name in self.learner.rewritten}, "cpu"),
                 _copied(result.carry, "cpu"),
+                result.log,
             )
             for job, result in zip(jobs, results, strict=True)
         ]

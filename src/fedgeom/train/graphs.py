@@ -12,7 +12,7 @@ from functools import cache
 
 import torch
 
-from fedgeom.core.record import Tensors
+from fedgeom.train.loop import StepResult
 
 _HIGHEST_PRIORITY = -3
 
@@ -24,7 +24,7 @@ class CudaGraphs:
         self._pool = torch.cuda.graph_pool_handle()
         self._synchronizes = False
 
-    def warm_up(self, step: Callable[[], Tensors]) -> Tensors:
+    def warm_up(self, step: Callable[[], StepResult]) -> StepResult:
         """Make a real step, and note whether it waits for the device."""
         usual = torch.cuda.get_sync_debug_mode()
         with warnings.catch_warnings(record=True) as caught:
@@ -37,7 +37,7 @@ class CudaGraphs:
         self._synchronizes = any("called a synchronizing" in str(each.message) for each in caught)
         return result
 
-    def record(self, step: Callable[[], Tensors]) -> Callable[[], Tensors]:
+    def record(self, step: Callable[[], StepResult]) -> Callable[[], StepResult]:
         """Record the step without making it, and return its replay, whose result lasts until the next one of any."""
         if self._synchronizes:  # A recording that fails halfway leaves CUDA's generator and allocator unusable.
             raise RuntimeError("the network reads a value back from the device")
@@ -49,7 +49,7 @@ class CudaGraphs:
             finally:
                 graph.capture_end()
 
-        def replay() -> Tensors:
+        def replay() -> StepResult:
             graph.replay()
             return result
 

@@ -20,6 +20,8 @@ class Local:
     """Columns with an entry for each sample, from which the batches are cut."""
     carry: Record = field(default_factory=dict)
     """Tensors that pass from batch to batch without a gradient."""
+    log: Record = field(default_factory=dict)
+    """After the loop, the mean `loss` of its batches and the number of `batches`."""
 
 
 class Learner(ABC):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.train.batches import cut_batch
@@ -16,14 +16,22 @@ from fedgeom.train.stack import Stack
 from fedgeom.utils.lazy import torch
 
 
+class StepResult(NamedTuple):
+    """What a step leaves besides the new weights and carry."""
+
+    loss: torch.Tensor
+    rewritten: Tensors
+    """The batch's new values for the columns that the learner rewrites."""
+
+
 class Stepper(Protocol):
     """Holds the weights, the carry and the optimizer's state while the loop runs."""
 
     weights: Tensors
     carry: Record
 
-    def step(self, batch: Tensors) -> Tensors:
-        """Train on one batch, and return its new values for the columns that the learner rewrites."""
+    def step(self, batch: Tensors) -> StepResult:
+        """Train on one batch."""
 
 
 class Loop:
@@ -34,16 +42,20 @@ class Loop:
         # The spare last row, which the padding names, takes the padding's values.
         self._rewritten = {name: torch.cat([rows[name], rows[name][:1]]) for name in learner.rewritten}
         self._columns = rows | self._rewritten
+        self._total_loss: torch.Tensor | float = 0.0
+        self._steps = 0
 
     def step(self, step: Tensors) -> None:
         """Train on the rows that the step names."""
-        for name, values in self._stepper.step(cut_batch(self._columns, step)).items():
+        loss, rewritten = self._stepper.step(cut_batch(self._columns, step))
+        self._total_loss, self._steps = self._total_loss + loss, self._steps + 1
+        for name, values in rewritten.items():
             self._rewritten[name][step["numbers"]] = values
 
     def result(self) -> Local:
         """Return the weights, rows and carry as they stand."""
         rows = self._rows | {name: column[:-1] for name, column in self._rewritten.items()}
-        return Local(self._stepper.weights, rows, self._stepper.carry)
+        return Local(self._stepper.weights, rows, self._stepper.carry, _log(self._total_loss, self._steps))
 
 
 def train(learner: Learner, stepper: Stepper, rows: Tensors, steps: Iterable[Tensors]) -> Local:
@@ -72,14 +84,21 @@ def train_stacked(
 
     stepper = PlainStepper(learner, settings, **map_leaves(lambda *parts: torch.stack(parts), *starts), lift=lift)
 
-    trained = list(sites)
+    trained, losses = list(sites), torch.zeros(len(sites))
     for number in range(max(steps) + 1):
         remaining = sum(steps[site] > number for site in active)
         for place, (weights, carry) in enumerate(stepper.release(len(active) - remaining), remaining):
-            trained[active[place]] = Local(weights, sites[active[place]].rows | stack.rewritten_rows(place), carry)
+            rows = sites[active[place]].rows | stack.rewritten_rows(place)
+            trained[active[place]] = Local(weights, rows, carry, _log(losses[place], number))
         if active := active[:remaining]:
-            stack.rewrite(number, stepper.step(stack.batch(number, remaining)))
+            result = stepper.step(stack.batch(number, remaining))
+            losses[:remaining].add_(result.loss.flatten())
+            stack.rewrite(number, result.rewritten)
     return trained
+
+
+def _log(total_loss: torch.Tensor | float, steps: int) -> Record:
+    return {"loss": float(total_loss) / steps, "batches": steps} if steps else {}
 
 
 class PlainStepper:
@@ -102,9 +121,9 @@ class PlainStepper:
         self._moments = map_leaves(partial(initial_moments, settings), trained)
         self._count = 0
 
-    def step(self, batch: Tensors) -> Tensors:
+    def step(self, batch: Tensors) -> StepResult:
         learner, settings, weights = self._learner, self._settings, dict(self.weights)
-        gradients, self.carry, rewritten = batch_gradients(learner, weights, self.carry, batch, self._lift)
+        gradients, self.carry, result = batch_gradients(learner, weights, self.carry, batch, self._lift)
         self._count += 1
         for name, gradient in gradients.items():  # Elementwise, and so the same for a stack.
             weight, moments = weights[name], self._moments[name]
@@ -112,7 +131,7 @@ class PlainStepper:
                 gradient = gradient.add(weight, alpha=settings.weight_decay)
             weights[name], self._moments[name] = descend(settings, weight, gradient, moments, self._count)
         self.weights = self._lift(learner.project)(weights) if learner.overrides("project") else weights
-        return rewritten
+        return result
 
     def release(self, count: int) -> list[tuple[Tensors, Record]]:
         """Remove the last sites of a stack, and return the weights and carry of each."""
@@ -127,23 +146,23 @@ class PlainStepper:
 
 def batch_gradients(
     learner: Learner, weights: Tensors, carry: Record, batch: Tensors, lift: Callable[[Any], Any] = lambda slot: slot
-) -> tuple[Tensors, Record, Tensors]:
-    """Return the gradients to follow on one batch, the new carry, and the batch's rewritten columns."""
+) -> tuple[Tensors, Record, StepResult]:
+    """Return the gradients to follow on one batch, the new carry, and the batch's loss and rewritten columns."""
 
-    def differentiate(at: Tensors) -> tuple[Tensors, Record]:
+    def differentiate(at: Tensors) -> tuple[Tensors, Record, torch.Tensor]:
         tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(at).items()}
         with torch.enable_grad():
             loss, after = lift(learner.loss)(at | tracked, carry, batch)
             # Sites share no weights, so the gradient of the sum is each site's own.
             derivatives = torch.autograd.grad(loss.sum(), list(tracked.values()), materialize_grads=True)
-        return dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, after)
+        return dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, after), loss.detach()
 
-    gradients, after = differentiate(weights)
+    gradients, carry_after, loss = differentiate(weights)
     if learner.overrides("probe"):  # On copies of the running statistics, so that a batch moves them once.
         copies = {name: weight.clone() for name, weight in weights.items() if name not in gradients}
-        gradients, _ = differentiate(lift(learner.probe)(gradients, weights) | copies)
-    carry = after
+        gradients, _, _ = differentiate(lift(learner.probe)(gradients, weights) | copies)
+    carry = carry_after
     rewritten = {name: carry.pop(name) for name in learner.rewritten}
     if learner.overrides("correct"):
         gradients, carry = lift(learner.correct)(gradients, weights, carry)
-    return gradients, carry, rewritten
+    return gradients, carry, StepResult(loss, rewritten)

@@ -1,6 +1,7 @@
 """The `[train]` and `[pixels]` tables. The defaults are those of FedRG's protocol."""
 
-from typing import Annotated, Literal
+import math
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -18,7 +19,15 @@ class TrainSettings(Settings):
     epochs: Annotated[int, Field(ge=1, le=10_000)] = Field(1, description="Passes over a site's data in each round.")
     batch_size: Count = Field(64, description="Rows in a batch. The last, shorter batch is kept.")
     optimizer: Literal["sgd", "adam"] = Field("sgd", description="Made anew at each visit to a site.")
-    learning_rate: Positive = Field(0.01, description="Constant over the run.")
+    learning_rate: Positive = Field(0.01, description="In the first round. By default it stays so.")
+    learning_rate_schedule: Literal["constant", "cosine", "exponential", "step"] = Field(
+        "constant",
+        description="How the rate falls over the rounds. `step` drops it after half and after three quarters of them. "
+        "Stage I has a fall of its own.",
+    )
+    learning_rate_floor: Annotated[float, Field(gt=0, le=1)] = Field(
+        0.01, description="The share of `learning_rate` to which a schedule falls."
+    )
     momentum: Annotated[float, Field(ge=0, lt=1)] = Field(0.9, description="For SGD only.")
     betas: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=2, max_length=2)] = Field(
         [0.9, 0.999], description="For Adam only: the decay of its two moments."
@@ -37,6 +46,18 @@ class TrainSettings(Settings):
     stack: bool = Field(
         True, description="Train a round's sites as one computation. It changes results by rounding only."
     )
+
+    def scheduled(self, progress: float) -> Self:
+        """Return the settings with the learning rate that is due once this share of the rounds has passed."""
+        if self.learning_rate_schedule == "constant":
+            return self
+        floor, progress = self.learning_rate_floor, min(progress, 1)
+        factors = {
+            "cosine": floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2,
+            "exponential": floor**progress,
+            "step": math.sqrt(floor) ** ((progress >= 0.5) + (progress >= 0.75)),
+        }
+        return self.model_copy(update={"learning_rate": self.learning_rate * factors[self.learning_rate_schedule]})
 
 
 class PixelSettings(Settings):

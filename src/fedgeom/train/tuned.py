@@ -15,7 +15,7 @@ from fedgeom.core.record import Record, Tensors, leaves, map_leaves
 from fedgeom.train.graphs import CudaGraphs, kernel_choices
 from fedgeom.train.hardware import Hardware
 from fedgeom.train.learner import Learner, Local
-from fedgeom.train.loop import batch_gradients
+from fedgeom.train.loop import StepResult, batch_gradients
 from fedgeom.train.settings import TrainSettings
 
 _WARM_UP_STEPS = 2
@@ -48,7 +48,7 @@ class _Recording:
 
     batch: Tensors
     warm_ups: int = 0
-    replay: Callable[[], Tensors] | None = None
+    replay: Callable[[], StepResult] | None = None
 
 
 class TunedStepper:
@@ -75,7 +75,7 @@ class TunedStepper:
             for tensor in filter(torch.is_tensor, state.values()):
                 tensor.zero_()
 
-    def step(self, batch: Tensors) -> Tensors:
+    def step(self, batch: Tensors) -> StepResult:
         """Train on one batch. Each shape has a recording, since a site's last batch is as short at every visit."""
         if self._recorder is None:
             return self._step(batch)
@@ -93,9 +93,9 @@ class TunedStepper:
                 recording.replay = _recorded(self._recorder, step)
         return recording.replay()
 
-    def _step(self, batch: Tensors) -> Tensors:
+    def _step(self, batch: Tensors) -> StepResult:
         learner, weights = self._learner, self.weights
-        gradients, carry, rewritten = batch_gradients(learner, weights, self.carry, batch)
+        gradients, carry, result = batch_gradients(learner, weights, self.carry, batch)
         for name, gradient in gradients.items():
             weight = weights[name]  # The fused kernel pairs numbers by their place in memory.
             weight.grad = gradient if _laid_out_alike(gradient, weight) else torch.empty_like(weight).copy_(gradient)
@@ -104,7 +104,7 @@ class TunedStepper:
         map_leaves(_assign, self.carry, carry)
         if learner.overrides("project"):
             map_leaves(_assign, weights, learner.project(weights))
-        return rewritten
+        return result
 
     def _place_for(self, tensor: torch.Tensor) -> torch.Tensor:
         layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
@@ -130,7 +130,7 @@ def recorder_for(hardware: Hardware) -> CudaGraphs | None:
     return CudaGraphs() if hardware.is_cuda else None
 
 
-def _recorded(recorder: CudaGraphs, step: Callable[[], Tensors]) -> Callable[[], Tensors]:
+def _recorded(recorder: CudaGraphs, step: Callable[[], StepResult]) -> Callable[[], StepResult]:
     try:
         return recorder.record(step)
     except RuntimeError as error:

@@ -50,7 +50,8 @@ class WorkerEngine(LocalEngine):
         for request, (reply, versions) in zip(requests, self._answers(requests), strict=True):
             is_new = versions.get(request.stage) == request.number
             memory = self._sites[request.site].store.checkout(versions)[request.stage] if is_new else None
-            outcomes[request.site], holds[request.site] = {"reply": reply, "memory": memory}, versions
+            outcomes[request.site] = {"reply": reply, "memory": memory, "log": self._sites[request.site].log}
+            holds[request.site] = versions
         return encode({"outcomes": outcomes, "holds": holds})
 
 
@@ -115,6 +116,7 @@ class RayEngine(LocalEngine):
             for request in batch:
                 site, outcome = self._sites[request.site], outcomes.pop(request.site)
                 site.checkout(request)
+                site.log = outcome["log"]
                 yield Response(seal(outcome["reply"]), site.remember(request, outcome["memory"]))
 
     def _work(self, requests: Sequence[Request]) -> Record:

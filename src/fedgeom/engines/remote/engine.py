@@ -62,6 +62,7 @@ class RemoteEngine:
         """What each site that reached the closing exchange lets the report show."""
         self._forms: dict[str, str] = kept.get("forms", {})
         self.seconds: Mapping[str, float] = {}
+        self.training_loss: float | None = None
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Response | None]:
         by_site, stage = {request.site: request for request in requests}, self._stages[requests[0].stage]

@@ -97,6 +97,9 @@ class Sweeps(EditedRounds):
         private = {site: {"flagged": flag} for site, flag in zip(sites, flags, strict=True)}
         return Exchange(sites, message, private, round=self.rounds_before + sweep + 1)
 
+    def _progress(self, visit: Visit) -> float:
+        return visit.number // (len(self.task.sites) + 1) / self.task.rounds
+
     def apply(self, state: State, number: int, replies: Record) -> Record:
         server = state[self.name]["server"]
         if "noise" in replies:

@@ -67,8 +67,8 @@ class SharpnessRounds(Rounds):
         return state[self.name].get("server") or super().model(state)
 
     def optimizer(self, visit: Visit) -> TrainSettings:
-        rate = visit.message.get("rate", self.task.train.learning_rate)
-        return self.task.train.model_copy(update={"learning_rate": rate})
+        settings = super().optimizer(visit)
+        return settings.model_copy(update={"learning_rate": visit.message.get("rate", settings.learning_rate)})
 
     def probe(self, gradients: Tensors, weights: Tensors) -> Tensors:
         def stretched(tensors: Tensors) -> Tensors:

@@ -29,7 +29,7 @@ class Pretraining(Rounds):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.length = task.pretraining_rounds
+        self.length, self.rounds_before = task.pretraining_rounds, 0
         self.views = {"x": views.weak, "strong": views.strong}
         if not task.train.restart:
             raise InputError("Stage I trains one shared network. Set pixels.pretrain = 0, or train.restart = true.")
@@ -37,10 +37,12 @@ class Pretraining(Rounds):
     def reusable_as(self) -> Record | None:
         if any(role.policy == "local" and name not in CLASSIFIER for name, role in self.task.network.roles.items()):
             return None  # Part of its result is then at the sites.
+        is_constant = self.task.train.learning_rate_schedule == "constant"
+        idle = {"learning_rate_schedule", "learning_rate_floor"} if is_constant else set()
         return {
             "rounds": self.length,
             "model": self.task.model.model_dump(exclude={"image_size"}),
-            "train": self.task.train.model_dump(exclude={"rounds", "stack"}),
+            "train": self.task.train.model_dump(exclude={"rounds", "stack", *idle}),
             "pixels": self.task.pixels.model_dump(include={"flip", "shift", "cutout", "temperature"}),
         }
 
@@ -57,7 +59,7 @@ class Pretraining(Rounds):
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
         exchange = super().plan(state, number, key)
-        return exchange and replace(exchange, round=None)  # There is no classifier to score yet.
+        return exchange and replace(exchange, scored=False)
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
         record = super().apply(state, number, replies)
@@ -73,6 +75,9 @@ class Pretraining(Rounds):
     def begin(self, visit: Visit) -> Local:
         weights = {name: weight for name, weight in self.received(visit).items() if name not in CLASSIFIER}
         return Local(weights, rows={"x": visit.samples.x})
+
+    def _progress(self, visit: Visit) -> float:
+        return visit.number / self.length
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         first, second = (_projected(weights, self.task.network.features(weights, batch[view])) for view in self.views)

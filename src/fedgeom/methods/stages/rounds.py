@@ -151,8 +151,12 @@ class Rounds(Stage, Learner):
         return Local(self.received(visit), rows={"x": visit.samples.x, "y": visit.samples.y})
 
     def optimizer(self, visit: Visit) -> TrainSettings:
-        """Return the settings of this visit's local training. By default they are `[train]`."""
-        return self.task.train
+        """Return the settings of this visit's local training. By default they are `[train]`, at the scheduled rate."""
+        return self.task.train.scheduled(self._progress(visit))
+
+    def _progress(self, visit: Visit) -> float:
+        """Return the share of the learning rate's schedule that has passed. A method's stages share one schedule."""
+        return (self.rounds_before - self.task.pretraining_rounds + visit.number) / self.task.rounds
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
         """Return each step's row `numbers`, shaped (step, row). Random draws added beside them reach the batch."""
@@ -180,7 +184,7 @@ class Rounds(Stage, Learner):
             weight, bias = (weights[name] for name in CLASSIFIER)
             logits = torch.baddbmm(bias[..., None], weight, batch["x"].mT).transpose(0, 1).flatten(1).T
             shares = batch["mask"] / batch["mask"].sum(1, keepdim=True).clamp(min=1)
-            return self.row_losses(logits, batch["y"].flatten()) @ shares.flatten(), carry
+            return (self.row_losses(logits, batch["y"].flatten()).view_as(shares) * shares).sum(1), carry
 
         return loss
 
@@ -246,7 +250,7 @@ class Rounds(Stage, Learner):
             return next(self._steps_on_images([visit], weights_to="cpu"))
         start, settings = self.begin(visit), self.optimizer(visit)
         stepper = PlainStepper(self, settings, start.weights, start.carry)
-        return self.end(visit, train(self, stepper, start.rows, each_step(self.batches(visit, start))))
+        return self._ended(visit, train(self, stepper, start.rows, each_step(self.batches(visit, start))))
 
     def stacked_steps(self, visits: Iterable[Visit]) -> Iterator[Outcome]:
         """Train sites that have the same optimizer settings together: heads as one computation, networks in streams."""
@@ -255,11 +259,15 @@ class Rounds(Stage, Learner):
         together = self._side_by_side if self.task.from_pixels else self._as_stacks
         return chain.from_iterable(starmap(together, groupby(visits, self.optimizer)))
 
+    def _ended(self, visit: Visit, trained: Local) -> Outcome:
+        visit.log.update(trained.log)
+        return self.end(visit, trained)
+
     def _as_stacks(self, settings: TrainSettings, visits: Iterator[Visit]) -> Iterator[Outcome]:
         for stack in _stacks((visit, self.begin(visit)) for visit in visits):
             stacked, starts = zip(*stack, strict=True)
             batches = [*map(self.batches, stacked, starts)]
-            yield from map(self.end, stacked, train_stacked(self, settings, starts, batches))
+            yield from map(self._ended, stacked, train_stacked(self, settings, starts, batches))
 
     def _side_by_side(self, settings: TrainSettings, visits: Iterator[Visit]) -> Iterator[Outcome]:
         hardware = self.task.hardware
@@ -271,7 +279,7 @@ class Rounds(Stage, Learner):
         task, starts = self.task, zip(visits, map(self.begin, visits), strict=True)
         jobs = [SiteJob(start, self.batches(visit, start), visit.key) for visit, start in starts]
         trainer = ImageTrainer(self, self.optimizer(visits[0]), self.views, task.pixels, task.hardware)
-        for reply, memory in map(self.end, visits, trainer.train(jobs, weights_to)):
+        for reply, memory in map(self._ended, visits, trainer.train(jobs, weights_to)):
             yield Outcome(reply, memory and on_cpu(memory))
 
 
