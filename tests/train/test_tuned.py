@@ -220,3 +220,18 @@ def test_only_full_training_batches_are_compiled(monkeypatch):
     assert not sizes
     assert same(simulate("fedrg", SETTINGS | {"pixels.compile": True}).model, uncompiled.model)
     assert sizes == {(16, True)}
+
+
+@pytest.mark.slow
+def test_in_tritons_interpreter_the_kernel_fits_the_gaussians_that_the_cpu_does(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    pytest.importorskip("triton")
+    if torch.cuda.is_available():
+        pytest.skip("test_cuda.py runs the kernel itself")
+    from fedgeom.stats.gmm_kernel import log_odds
+
+    values = torch.rand(12, 37, generator=torch.Generator().manual_seed(0)) ** 3
+    mask = (torch.arange(37) < 30).float().expand_as(values)
+    expected = gmm.low_posterior(values, mask)
+    monkeypatch.setattr(gmm, "_log_odds", lambda x, mask, first, separable: log_odds(x, mask, first, 1e-6, 1e-3, 100))
+    close(gmm.low_posterior(values, mask) * mask, expected * mask)
