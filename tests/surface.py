@@ -56,10 +56,10 @@ PUBLIC = {
         "Method": f"{METHOD_OR_ADD_ON} stages train_defaults pretrain scales_inputs",
         "Network": "width classes initial_weights features classify logits scan scores",
         "Outcome": "__init__ reply memory",
-        "PixelSettings": "flip shift cutout pretrain temperature reuse device tuned mixed_precision",
+        "PixelSettings": "flip shift cutout pretrain temperature reuse device tuned mixed_precision compile",
         "Record": "",
         "Rounds": f"""
-            {STAGE} __init__ task lasting views rewritten undecayed fixed_shapes
+            {STAGE} __init__ task lasting views rewritten undecayed fixed_shapes keeps_on_device
             candidates broadcast private means update
             received memory begin optimizer batches trained parameters report keep share end
             loss row_losses probe correct project
@@ -75,7 +75,8 @@ PUBLIC = {
         """,
         "Tensors": "",
         "TrainSettings": """
-            rounds fraction epochs batch_size optimizer learning_rate momentum betas epsilon weight_decay
+            rounds fraction epochs batch_size optimizer learning_rate learning_rate_schedule learning_rate_floor
+            momentum betas epsilon weight_decay
             weighting restart stack
         """,
         "Upload": "__init__ combine content ragged",
