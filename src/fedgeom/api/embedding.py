@@ -62,7 +62,13 @@ def embed(
         raise InputError(f"{raw.origin} has no images to embed. It can be given to `fit` as it is.")
     for warning in raw.warnings:
         reporter.warn(warning)
-    raw = replace(raw, text={"id": raw.text["id"], **dict(_other_columns(raw.table, raw.inputs.column))})
+    # Labels that were found under another name, such as Label Studio's `choice`, also get the usual one.
+    labels = (
+        {options.label_column: raw.text["label"]}
+        if "label" in raw.text and not raw.table.find(options.label_column)
+        else {}
+    )
+    raw = replace(raw, text={"id": raw.text["id"], **labels, **dict(_other_columns(raw.table, raw.inputs.column))})
     featurizer = EncoderFeaturizer(Encoder.named(chosen.name or DEFAULT_ENCODER, chosen.image_size), chosen, reporter)
     skipped: list[tuple[str, str]] = []
 

@@ -219,4 +219,4 @@ def _name_and_path(source: str | os.PathLike[str]) -> tuple[str, Path]:
     if name and equals and rest and not path.exists():
         return name, Path(rest)
     whole = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
-    return whole.name if whole.is_dir() else whole.stem, path
+    return whole.name if whole.is_dir() else whole.stem.removesuffix(".tar"), path

@@ -7,6 +7,7 @@ import io
 import json
 import pickle
 import re
+import tarfile
 import zipfile
 
 import numpy as np
@@ -78,6 +79,14 @@ def zipped(name, files):
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for member, data in files.items():
             archive.writestr(member, data)
+    return {name: content.getvalue()}
+
+
+def tarred(name, files):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as archive:
+        for path, data in files.items():
+            (member := tarfile.TarInfo(path)).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
     return {name: content.getvalue()}
 
 
@@ -311,6 +320,15 @@ READ = {
         zipped("s.zip", images("d/train/{c}/{n}.png") | strays("d/test/{c}/{n}.png") | strays("__MACOSX/d/._{n}.png")),
         "s.zip",
     ),
+    "a tar archive": (tarred("s.tar.gz", images("./d/{c}/{n}.png") | strays("./d/../ant/x{n}.png")), "s.tar.gz"),
+    "a table in a folder with a figure": (
+        images("i/{n}.png") | {"labels/l.csv": LISTED["s.csv"], "labels/a.png": STRAY},
+        "labels/l.csv",
+    ),
+    "batches of one class each": (
+        images("s/{c}_day/{n}.png") | table("s/metadata.csv", "file,label", "{n}.png,{c}"),
+        "s",
+    ),
     "an archive from Windows": (zipped("s.zip", images("{c}\\{n}.png")), "s.zip"),
     "an archive with a table": (zipped("s.zip", LISTED), "s.zip"),
     "minus one beside codes": (images("{n}.png") | table("s.csv", "image,label", "{n}.png,{k}\n{n}.png,-1"), "s.csv"),
@@ -455,6 +473,8 @@ REFUSED = {
         "per_site.t.class_names=cat,bee,ant or .*=ant,bee,cat",
     ),
     "detections": (images("{n}.png") | as_json("s.json", coco((n, n + 1) for n in ROWS)), "s.json", "several labels"),
+    "sites with different classes": (images("s/site {c}/{c}{b}x/{n}.png"), "s", "either level"),
+    "a damaged tar archive": ({"s.tgz": b"\x1f\x8b"}, "s.tgz", "cannot be unpacked"),
     "a damaged archive": ({"s.zip": b"PK"}, "s.zip", "cannot be read as a zip"),
     "a misspelt site": (FOLDERS, "s per_site.x.split=all", "Unknown site in data.per_site 'x'"),
 }
@@ -517,6 +537,7 @@ WARNED = {
     "test images among the classes": (FOLDERS | strays("s/test/{n}.png"), "s", "'test' are taken as classes"),
     "a broken table": (FOLDERS | {"s/metadata.csv": b'a,b\n"x'}, "s", "The folders give the labels"),
     "a table in another language": (FOLDERS | table("s/l.csv", "image,label", "{n}.png,{c}o"), "s", "label_file"),
+    "a table with no known column": (FOLDERS | table("s/t.csv", "image,kind", "{n}.png,x"), "s", "--label-column"),
     "a column of splits": (table("s.csv", "x,split,label", "{n},train,{c}\n{n},test,{c}"), "s.csv", "split=train"),
     "images that are nowhere": (table("s.csv", "image_id,age,label", "a{n},{age},{c}"), "s.csv", "no image files"),
     "numbers beside embeddings": (table("s.csv", "embedding,age,label", "[{n}],{age},{c}"), "s.csv", "'age' are not"),
@@ -563,6 +584,15 @@ def test_one_path_gives_its_training_split_its_test_split_or_all(tmp_path, files
     assert_right({"train": sources["sites.s"]})
     assert_right({"test": sources["test"]}, range(6))
     assert len(read_dataset(tmp_path / source, "", ReadOptions(), {})) == 18
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "nearby"),
+    [("id,x,label", "{n},{age},{c}", range(60)), ("image_count,x,label", "{k},{age},{c}", ROWS)],
+)
+def test_unrelated_images_nearby_do_not_replace_a_tables_features(tmp_path, header, line, nearby):
+    (raw,) = read(tmp_path, strays("digits/{n}.png", nearby) | table("s.csv", header, line), "s.csv")[0].values()
+    assert "x" in raw.features
 
 
 def test_ids_are_paths_from_the_site_or_rows_of_the_file(tmp_path):

@@ -1,4 +1,4 @@
-"""Lists the files in a folder or a zip archive by their relative names, for the readers.
+"""Lists the files in a folder or an archive by their relative names, for the readers.
 
 Names are plain strings with forward slashes, because a `Path` for each of 100,000 files would cost seconds.
 """
@@ -6,7 +6,9 @@ Names are plain strings with forward slashes, because a `Path` for each of 100,0
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import tarfile
 import tempfile
 import zipfile
 from collections import deque
@@ -21,7 +23,9 @@ from fedgeom.data.names import tidy
 from fedgeom.utils.errors import InputError
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.(gz|bz2|xz))?)$")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
+_UNPACK = "Unpack the archive yourself, and give the folder."
 
 
 class FileTree:
@@ -69,13 +73,13 @@ class ZipTree(FileTree):
     def file(self, name: str) -> Path:
         """Unpack one file into a temporary folder, which lasts as long as the process."""
         member, subject = self._members[name], str(self.root / name)
-        limits.require_within(member.file_size, limits.NPZ_BYTES, subject, "bytes", "Unpack the archive first.")
+        limits.require_within(member.file_size, limits.ARCHIVE_BYTES, subject, "bytes", _UNPACK)
         path = Path(tempfile.mkdtemp(dir=_scratch().name), name.rpartition("/")[2])
         try:
             with zipfile.ZipFile(self._absolute) as archive, archive.open(member) as packed, path.open("wb") as file:
                 shutil.copyfileobj(packed, file)
         except Exception as error:  # Each kind of compression raises its own errors.
-            raise InputError(f"{subject} cannot be unpacked ({error}). Unpack the archive first.") from None
+            raise InputError(f"{subject} cannot be unpacked ({error}). {_UNPACK}") from None
         return path
 
     def read(self, names: Iterable[str | None]) -> Iterator[bytes | None]:
@@ -83,14 +87,46 @@ class ZipTree(FileTree):
             yield from (_content(archive, self._members[name]) if name else None for name in names)
 
 
+class TarTree(FileTree):
+    """The files in a tar archive. It can only be read in order, so it is unpacked into a temporary folder."""
+
+    is_archive = True
+
+    def __init__(self, root: Path) -> None:
+        folder, size = Path(tempfile.mkdtemp(dir=_scratch().name)), 0
+        try:
+            with tarfile.open(root) as archive:
+                for member in archive:
+                    parts = [part for part in member.name.split("/") if part not in ("", ".")]
+                    # Links are left out, and so is any path with "..", which counts as hidden.
+                    is_safe = all(_is_content(part) and Path(part).name == part for part in parts)
+                    if member.isfile() and is_safe and (packed := archive.extractfile(member)):
+                        size += member.size
+                        limits.require_within(size, limits.ARCHIVE_BYTES, str(root), "bytes or more", _UNPACK)
+                        folder.joinpath(*parts[:-1]).mkdir(parents=True, exist_ok=True)
+                        with folder.joinpath(*parts).open("wb") as file:
+                            shutil.copyfileobj(packed, file)
+        except InputError:
+            raise
+        except Exception as error:  # Each kind of compression raises its own errors.
+            raise InputError(f"{root} cannot be unpacked ({str(error).splitlines()[0]}). {_UNPACK}") from None
+        super().__init__(root, walk(folder))
+        self._absolute = folder
+
+    def file(self, name: str) -> Path:
+        return self._absolute / name
+
+
 def is_tree(path: Path) -> bool:
-    """Return whether a path is a folder or a zip archive."""
-    return path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())
+    """Return whether a path is a folder, or a zip or tar archive."""
+    return path.is_dir() or (bool(_ARCHIVE.search(path.name)) and path.is_file())
 
 
 def open_tree(path: Path) -> FileTree:
-    """List a folder or a zip archive. A subfolder that cannot be read raises an `InputError`."""
-    return FileTree(path, walk(path)) if path.is_dir() else ZipTree(path)
+    """List a folder or an archive. A subfolder that cannot be read raises an `InputError`."""
+    if path.is_dir():
+        return FileTree(path, walk(path))
+    return ZipTree(path) if path.suffix.lower() == ".zip" else TarTree(path)
 
 
 def walk(root: Path, most: int | None = None) -> list[str]:

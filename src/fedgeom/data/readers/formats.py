@@ -70,6 +70,6 @@ def _open_file(path: Path, options: ReadOptions, expected: Collection[str], labe
 
         return Npz(path)
     raise InputError(
-        f"{path} is in no form that fedgeom reads. Give a folder or a .zip of images (unpack any other archive), or "
+        f"{path} is in no form that fedgeom reads. Give a folder, a .zip or a .tar of images, or "
         "save the table as .csv, .tsv, .xlsx, .jsonl, .parquet or .npz."
     )

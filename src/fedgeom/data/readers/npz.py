@@ -50,7 +50,7 @@ class Npz(Table):
         except _DAMAGE as error:
             raise InputError(f"{path} cannot be read as .npz ({error}). Save it with numpy.savez.") from None
         self.names = [name for name, shape in self._shapes.items() if shape]
-        self._arrays = {name: name for name in self.names}
+        self._arrays, self._labels = {name: name for name in self.names}, "label"
 
     def part(self, arrays: Mapping[str, str], label_column: str) -> Npz:
         """Return a table of only these arrays, which are given by their names without any split's, as `images` is.
@@ -58,7 +58,7 @@ class Npz(Table):
         The names that NumPy's users give to inputs and labels, such as `x` and `y`, become fedgeom's.
         """
         part = copy.copy(self)
-        part._arrays = {}
+        part._arrays, part._labels = {}, label_column
         for name, array in arrays.items():
             if plain(name) in _LABEL_ARRAYS and plain(label_column) not in map(plain, arrays):
                 name = label_column
@@ -78,7 +78,7 @@ class Npz(Table):
         return max(map(self._shapes.__getitem__, self._arrays.values()), key=math.prod, default=(0,))[0]
 
     def cells(self, name: str, rows: int) -> Any:
-        is_input, name = plain(name).startswith("embedding"), self._arrays[name]
+        is_label, name = name == self._labels or plain(name) in _LABEL_ARRAYS, self._arrays[name]
         if self._shapes[name][0] != len(self):
             raise InputError(f"{self.origin}: '{name}' has {self._shapes[name][0]:,} rows, not {len(self):,}.")
         try:
@@ -86,7 +86,7 @@ class Npz(Table):
                 column = archive[name][:rows]
             if column.dtype.kind == "U":  # NumPy takes any number for a character, and Python then fails on it.
                 column.astype(column.dtype.newbyteorder("<")).tobytes().decode("utf-32-le", "surrogatepass")
-            return column if is_input else _flattened(column)
+            return _flattened(column) if is_label else column
         except _DAMAGE as error:
             cause = f"is damaged ({error})."
             if "allow_pickle" in str(error):

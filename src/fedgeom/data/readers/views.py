@@ -75,7 +75,10 @@ class Concatenation(View):
         super().__init__(first := parts[0])
         for part in parts[1:]:
             if unshared := sorted(set(map(plain, first.names)) ^ set(map(plain, part.names))):
-                raise InputError(f"Only one of {first.origin} and {part.origin} has {quote_names(unshared)}.")
+                raise InputError(
+                    f"Only one of {first.origin} and {part.origin} has {quote_names(unshared)}, so they cannot be read "
+                    "as one table. Give one of them, or choose a split with data.split."
+                )
             if (part.class_names, part.provenance) != (first.class_names, first.provenance):
                 raise InputError(f"{first.origin} and {part.origin} differ in their class names or their encoder.")
         self.origin, self._parts = origin, [part for part in parts if len(part)]

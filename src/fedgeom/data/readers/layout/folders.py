@@ -20,6 +20,9 @@ _NUMBERED = re.compile(
     r"(?i)(?:^|[\W_])(?:batch|part|images?|imgs?|fold|folder|chunk|shard|set|subset|upload|patient|pat|pt|p|subject|sub"
     r"|case|study|series|visit|session|scan|slide|video|camera|cam|day|run|lot|id)(?:[\W_].*)?\d|^\d{4}-\d\d"
 )
+_NAMED = re.compile(
+    r"(?i)(?:patient|subject|study|visit|session|batch|site|hospital|clinic|cent(?:er|re)|client)[\W_\d]"
+)
 
 
 class NoClassFoldersError(UnclearLabelsError):
@@ -27,8 +30,10 @@ class NoClassFoldersError(UnclearLabelsError):
 
 
 def is_no_class(name: str) -> bool:
-    """Return whether a folder is named as a container (`images`), a batch or a subject (`patient_3`), not a class."""
-    return bool(_CONTAINER.fullmatch(name) or _NUMBERED.search(name)) or splits.is_only_a_split(name)
+    """Return whether a folder is named as a container (`images`), a batch, a site or a subject (`patient_3`)."""
+    return bool(_CONTAINER.fullmatch(name) or _NUMBERED.search(name) or _NAMED.match(name)) or splits.is_only_a_split(
+        name
+    )
 
 
 class Folders:

@@ -162,7 +162,13 @@ class LabelFiles:
                 return listings
         labels = {image: label for listing in listings for image, label in listing.labels.items() if label}
         pairs = {(folder_of[image], label): image for image, label in labels.items() if folder_of[image] in folders}
-        if 2 * len(labels) < len(folder_of) and not any(Path(each.name).stem == "metadata" for each in listings):
+        is_metadata = any(Path(listing.name).stem == "metadata" for listing in listings)  # As Hugging Face has it.
+        if listings and not labels:
+            self.warnings.append(
+                f"{self._root}: {listings[0].name} lists its images, but has no column '{options.label_column}', so "
+                "the folders give the labels. If the table has them, name their column with --label-column."
+            )
+        if 2 * len(labels) < len(folder_of) and not is_metadata:
             return []
         differing = [image for (folder, label), image in pairs.items() if loosely(folder) != loosely(label)]
         is_renaming = len(pairs) == len({folder for folder, _ in pairs}) == len({label for _, label in pairs})
@@ -173,7 +179,7 @@ class LabelFiles:
         disagreement = (
             f"{self._root}: '{example}' is '{folder_of[example]}' by its folder, but '{labels[example]}' in {name}."
         )
-        if is_renaming and not shares_names:
+        if is_renaming and not shares_names and not (is_metadata and listings[0].is_labelled):
             self.warnings.append(f"{disagreement} The folders' names are used. For the table's, set data.label_file.")
             return []
         if shares_names or not listings[0].is_labelled:

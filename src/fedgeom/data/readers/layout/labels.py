@@ -25,8 +25,12 @@ _BINARY = {"0": 0, "0.0": 0, "false": 0, "": 0, "1": 1, "1.0": 1, "true": 1}
 _MOSTLY = 0.9
 _HEAD = 20
 
-_NO_LABEL = re.compile(r"nan|NaN|NAN|<NA>|#N/A|(?i:[\W_]*(?:no[\W_]?labels?|(?:un|not[\W_]?)label?led)(?:[\W_].*)?)")
-_PERHAPS_NO_LABEL = re.compile(r"NA|None|[-?.]|(?i:n/a|null|undefined|unsorted|unclassified|uncategori[sz]ed|todo)")
+_NO_LABEL = re.compile(
+    r"nan|NaN|NAN|<NA>|#N/A|(?i:[\W_]*(?:no[\W_]?labels?|(?:un|not[\W_]?)(?:label?led|annotated))(?:[\W_].*)?)"
+)
+_PERHAPS_NO_LABEL = re.compile(
+    r"NA|None|[-?.]|-9+|\\N|(?i:n/a|null|todo|un(?:known|defined|sorted|assigned|classified|categori[sz]ed))"
+)
 
 
 def named_column(table: Table, request: Request) -> str | None:

@@ -24,6 +24,8 @@ IMAGE_COLUMNS = (
 )
 _IDENTIFIERS = {"id", "ids", "uid", "uuid", "name", "code", "key", "hash", "sample", "case", "no", "nr", "number"}
 _HEAD = 20
+_UNRELATED = 4
+"""A collection with so many numbered images for each row has the rows' numbers by chance."""
 _ENOUGH, _SOME = 0.75, 0.1
 """If the paths lead to a smaller share of the files, those are searched for. A column that finds some names them."""
 
@@ -161,7 +163,9 @@ class PictureFinder:
         """Return the column whose values are the names of image files nearby, or None."""
         table, ignored = self.table, set(map(plain, self.options.ignore_columns))
         columns = [*free, *(name for name in [table.find("id")] if name and name not in free and "id" not in ignored)]
-        shares = {name: self.index.share_found(self._paths(name)) for name in columns if self._could_be_ids(name)}
+        listed = {name: self._paths(name) for name in columns if self._could_be_ids(name)}
+        distinct = {name: ids for name, ids in listed.items() if 2 * len(set(ids)) > len(ids)}
+        shares = {name: self.index.share_found(ids) for name, ids in distinct.items()}
         found = [name for name, share in shares.items() if share > max(_SOME, max(shares.values()) / 2)]
         if named := [name for name in found if PICTURE_WORD.search(name)] or [
             name for name in found if not is_numeric(self._head(name))
@@ -172,6 +176,8 @@ class PictureFinder:
         # Rows and files that are merely numbered alike may have nothing to do with each other.
         measured = [name for name in free if name not in found and is_numeric(self._head(name))]
         if measured and self._index is None and not self.options.image_folder:
+            if len(self.index.images) > _UNRELATED * len(table):
+                return None
             raise InputError(
                 f"{table.origin} could be learnt from its numbers in {quote_names(measured)}, or from the images in "
                 f"{self.index.tree.root} that are numbered like its column '{found[0]}'. Choose the numbers with --set "

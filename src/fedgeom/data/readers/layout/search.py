@@ -108,7 +108,7 @@ def sample_of(listed: Sequence[str]) -> list[str]:
 
 
 def index_near(table: Table, options: ReadOptions) -> PictureIndex:
-    """Index the images in `data.image_folder`, or else those under the table's folder, or else those beside it.
+    """Index the images in `data.image_folder`, or else those under the table's folder, or if few, those beside it.
 
     Beside it, other sites may lie. So that is searched only if one of the folders is named for what it holds.
     """
@@ -117,11 +117,11 @@ def index_near(table: Table, options: ReadOptions) -> PictureIndex:
         tree = _named_folders(home, options.image_folder)
     elif not table.layout.files:
         tree = FileTree(home, [])
-    elif not (tree := FileTree(home, filter(has_image_suffix, walk(home, most)))).names:
+    elif 10 * len((tree := FileTree(home, filter(has_image_suffix, walk(home, most)))).names) < len(table):
         parent, is_apart = home.absolute().parent, _ANNOTATION_FOLDER.search(home.absolute().name)
         folders = [name for name in _subfolders(parent) if is_apart or PICTURE_WORD.search(name)][:20]
         names = (f"{folder}/{name}" for folder in folders for name in walk(parent / folder, most))
-        tree = FileTree(as_typed(parent), filter(has_image_suffix, names))
+        tree = max(tree, FileTree(as_typed(parent), filter(has_image_suffix, names)), key=lambda each: len(each.names))
     return PictureIndex(tree, list(filter(tree.is_image, tree.names)), options.image_suffix)
 
 
@@ -136,7 +136,7 @@ def located(name: str, home: Path, key: str) -> Path:
 def _named_folders(home: Path, names: Sequence[str]) -> FileTree:
     folders = [located(name, home, "image_folder").absolute() for name in names]
     if not all(map(is_tree, folders)) or (len(folders) > 1 and not all(map(Path.is_dir, folders))):
-        raise InputError("data.image_folder must name one or more folders, or one .zip file.")
+        raise InputError("data.image_folder must name one or more folders, or one archive.")
     if not folders[0].is_dir():
         return open_tree(folders[0])
     above = (home.absolute(), *home.absolute().parents)

@@ -68,7 +68,7 @@ def _open_folder(tree: FileTree, request: Request) -> Table:
     except UnclearLabelsError as error:
         unclear = error
     files = LabelFiles(PictureIndex(tree, images, options.image_suffix, set(wanted)), wanted, request)
-    if request.label_names and not options.class_level:
+    if request.label_names and (options.label_file or not options.class_level):
         table = files.table(tables, by_folders)
     if table is None and unclear and (request.needs_labels or not isinstance(unclear, NoClassFoldersError)):
         raise UnclearLabelsError(" ".join([str(unclear), *files.hints(tables)]))
@@ -140,7 +140,8 @@ def _tables(tree: FileTree, names: Sequence[str], request: Request) -> Table:
 
 def _arrays(table: Table, request: Request) -> Table:
     """Return the wanted split of an `.npz` file with arrays such as `train_images` or `x_test`. Others pass through."""
-    if not table.layout.files or table.layout.files[0].suffix.lower() != ".npz":
+    is_npz = table.layout.files and table.layout.files[0].suffix.lower() == ".npz"
+    if not is_npz or request.options.feature_columns is not None or request.options.image_column is not None:
         return table
     from fedgeom.data.readers.npz import Npz
 
@@ -148,9 +149,9 @@ def _arrays(table: Table, request: Request) -> Table:
     label_column = request.options.label_column
     by_split: dict[str, dict[str, str]] = {}
     for array in table.names:
-        words = re.split(r"[\W_]+", array)
+        words = splits.words_in(array)
         if len(words) > 1 and (split := next(filter(splits.is_only_a_split, words), None)):
-            by_split.setdefault(split, {})["_".join(word for word in words if word != split)] = array
+            by_split.setdefault(split, {})[re.sub(split, "", array, flags=re.IGNORECASE).strip("_-/ ")] = array
     if any(map(table.find, (label_column, "embedding", "image"))) or not (by_split or table.has_usual_inputs()):
         return table
     if not by_split:
