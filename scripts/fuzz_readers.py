@@ -44,6 +44,7 @@ SCRAPS = [
     b"9" * 5000,
     b"[" * 5000,
 ]
+DITTO = '"'
 STUDY = b"""methods = ["sce", "fedrg+ggeur"]
 seeds = [0, 1]
 data = {train = "data.npz", train_rows = 50}
@@ -76,6 +77,10 @@ def samples(folder: Path) -> dict[str, Reader]:
     (folder / "plain.csv").write_bytes(text.encode())
     (folder / "german.csv").write_bytes(text.replace(",", ";").replace(".", ",").encode("cp1252"))
     (folder / "wide.tsv").write_bytes(text.replace(",", "\t").encode("utf-16"))
+    kept = [
+        f"{n}%,{n * 3 if n % 4 else ''},{'xy'[n % 2]},{DITTO * (n % 5 == 4)},{'ab'[n // 3 % 2]}\n" for n in range(12)
+    ]
+    (folder / "kept.csv").write_text(2 * f"Ward 3\nshare,dose,kind,notes,label\n{''.join(kept)}66%,162,,,Total\n")
     (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, records)))
     (folder / "list.json").write_text(json.dumps([{"embedding": row[1:3], "label": row[3]} for row in rows]))
     (folder / "study.toml").write_bytes(STUDY)
@@ -94,6 +99,7 @@ def samples(folder: Path) -> dict[str, Reader]:
         "plain.csv",
         "german.csv",
         "wide.tsv",
+        "kept.csv",
         "rows.jsonl",
         "list.json",
         "rows.parquet",

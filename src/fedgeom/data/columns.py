@@ -84,6 +84,8 @@ def choose(
                 column, reasons[column.name] = Column(name=column.name, kind="leak"), leak.finding
             else:
                 suspect.setdefault(leak.finding, []).append(column.name)
+        elif column.kind == "number" and column.name not in named and _BOOKKEEPING.fullmatch(column.name):
+            suspect.setdefault("its name suggests an identifier", []).append(column.name)
         columns.append(column.model_copy(update=found))
     schema, warnings = _useful(columns, reasons)
     if terms:
@@ -91,7 +93,7 @@ def choose(
     elif not schema:
         raise nothing_to_learn(sources[0].table, warnings)
     warnings += [
-        f"{quote_names(names)}: {finding}. If that will not be known for new rows, list it in data.ignore_columns."
+        f"{quote_names(names)}: {finding}. If it is no real feature, list it in data.ignore_columns."
         for finding, names in suspect.items()
     ]
     for raw, table in zip(sources, tables, strict=True):

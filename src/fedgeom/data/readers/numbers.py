@@ -41,7 +41,9 @@ _WITH_UNIT = re.compile(
     r"(?P<sign>[-+\u2212]?)(?P<before>[A-Z]{0,2}[$€£¥₹]|CHF|EUR|USD)?\s?"
     r"(?P<number>[-+\u2212]?[.,]?\d(?:[\d.,'\u2019\s]*\d)?)\s?(?P<after>[%‰$€£¥₹]|(?:°|[^\W\d_])[^\d\s]{0,9})?"
 )
-_PLAINER = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+_PLAINER = str.maketrans(
+    {"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"} | {"\uff0e": ".", "\uff0d": "-"}
+)
 
 
 def is_numeric(cells: Sequence[Any]) -> bool:
