@@ -41,7 +41,10 @@ def total_of(sums, encoded):
 
 def test_the_worked_numbers():
     assert masks.to_words(np.array([-1.5])).tolist() == [[0xFFFE800000000000, 0xFFFFFFFFFFFFFFFF]]
-    assert masks.mask(bytes(32), b"test", 1).tobytes().hex() == "b4d9c13e11843446bef1c527b102d021"
+    assert (
+        masks.masked(np.zeros(1), [masks.mask_stream(bytes(32), b"test")], []).tobytes().hex()
+        == "b4d9c13e11843446bef1c527b102d021"
+    )
 
 
 @pytest.mark.parametrize("value", [0.0, 2.0**-48, 2.0**15, 3 * 2.0**15, 2.0**16, 2.0**15 - 2.0**-38, 1e23, 0.1])
@@ -69,10 +72,11 @@ def test_every_leaf_keeps_its_type_and_shape_whatever_the_order_of_its_keys():
 
 
 def test_masked_zeros_look_uniform_and_differ_between_exchanges_stages_and_runs():
-    sums, zeros, other = secure_sums(), torch.zeros(4096), type("Other", (Summing,), {"name": "other"})
+    sums, zeros, other = secure_sums(), torch.zeros(20_000), type("Other", (Summing,), {"name": "other"})
     next_run = SecureSums(Keys("next", sums.keys.public, sums.keys.private), sums.smallest_cohorts)
     replies = [masked(sums, "b", zeros), masked(sums, "b", zeros, 1), masked(sums, "b", zeros, stage=other)]
     first, *others = (reply["x"]["masked"].numpy() for reply in (*replies, masked(next_run, "b", zeros)))
+    assert len(np.unique(first)) == first.size
     for words in (first, *(first - each for each in others)):
         assert chisquare(np.bincount(words.view(np.uint8).ravel(), minlength=256)).pvalue > 1e-9
 

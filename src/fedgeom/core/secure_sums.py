@@ -12,15 +12,18 @@ import json
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedgeom.core import masks
 from fedgeom.core.aggregation import require_declared
 from fedgeom.core.engine import Request
-from fedgeom.core.record import Record, leaves
+from fedgeom.core.record import Record, leaves, map_leaves
 from fedgeom.core.stage import Stage
 from fedgeom.utils.errors import DivergedError, FedgeomError, InputError
 from fedgeom.utils.lazy import np, torch
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers import CipherContext
 
 
 def new_private_key() -> bytes:
@@ -86,16 +89,14 @@ class SecureSums:
         site, peers = request.site, self._peers(stage, request)
         largest = masks.LARGEST_SUM / (len(peers) + 2)
         for path, array in values.items():
-            if not np.abs(array).max(initial=0) < largest:
+            if not -largest < array.min(initial=0) <= array.max(initial=0) < largest:
                 raise DivergedError(
                     f"In stage '{stage.name}', the field '{path[0]}' of site '{site}' is not finite or is over "
                     f"{largest:.0e}, which secure sums cannot hold. Lower train.learning_rate, or scale the data down."
                 )
-        words = masks.to_words(np.concatenate([array.ravel() for array in values.values()]))
-        for peer in peers:
-            context = json.dumps([self.keys.run, *sorted((site, peer)), stage.name, request.number]).encode()
-            mask = masks.mask(self.keys.secret(site, peer), context, len(words))
-            (masks.add_into if site < peer else masks.subtract_from)(words, mask)
+        added = [self._mask_stream(request, peer) for peer in peers if site < peer]
+        subtracted = [self._mask_stream(request, peer) for peer in peers if site > peer]
+        words = masks.masked(np.concatenate([array.ravel() for array in values.values()]), added, subtracted)
         parts = np.split(words.view(np.int64), np.cumsum([array.size for array in values.values()])[:-1])
         by_path = {path: part.reshape(*values[path].shape, 2) for path, part in zip(values, parts, strict=True)}
         return _masked_record(reply, by_path)
@@ -103,17 +104,23 @@ class SecureSums:
     def add(self, stage: Stage, total: Record, site: str, encoded: Record) -> Record:
         """Add the words modulo 2¹²⁸. Masks cancel only between replies with the same fields and shapes."""
         if not total:
-            return {"sum": encoded}
+            return {"sum": map_leaves(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf, encoded)}
         if dict(_forms(total["sum"])) != dict(_forms(encoded)):
             raise InputError(
                 f"In stage '{stage.name}', '{site}' sent other fields or shapes than the sites before it. Secure sums "
                 "need the same from every site, so send zeros in place of nothing."
             )
-        return {"sum": _sum_of(total["sum"], encoded)}
+        _add_into(total["sum"], encoded)
+        return total
 
     def decode(self, stage: Stage, total: Record) -> Record:
         """Return the sums, each with the type in which the sites computed it."""
         return _unmasked(total.get("sum", {}), stage)
+
+    def _mask_stream(self, request: Request, peer: str) -> CipherContext:
+        """Return the mask that the request's site shares with `peer`, in this run and this exchange alone."""
+        context = json.dumps([self.keys.run, *sorted((request.site, peer)), request.stage, request.number])
+        return masks.mask_stream(self.keys.secret(request.site, peer), context.encode())
 
     def _peers(self, stage: Stage, request: Request) -> set[str]:
         """Return the cohort's other sites. The coordinator names them, so the site checks that they are enough."""
@@ -129,7 +136,8 @@ class SecureSums:
 def _as_array(leaf: Any) -> np.ndarray:
     if not (torch.is_tensor(leaf) or isinstance(leaf, int | float)):
         raise InputError(f"Secure sums can add only tensors and numbers, and a reply holds a {type(leaf).__name__}.")
-    return torch.as_tensor(leaf, dtype=torch.float64, device="cpu").numpy()
+    is_single = getattr(leaf, "dtype", None) == torch.float32  # The largest fields are widened a block at a time.
+    return torch.as_tensor(leaf, dtype=None if is_single else torch.float64, device="cpu").numpy()
 
 
 def _masked_record(node: Any, words: Mapping[tuple[str, ...], np.ndarray], path: tuple[str, ...] = ()) -> Record:
@@ -156,12 +164,13 @@ def _forms(encoded: Record) -> Iterator[tuple[tuple[str, ...], Any]]:
     )
 
 
-def _sum_of(first: Record, second: Record) -> Record:
-    if not _is_leaf(first):
-        return {key: _sum_of(first[key], second[key]) for key in first}
-    total = {"masked": first["masked"].clone(), "type": second["type"] if first["type"] == "int" else first["type"]}
-    masks.add_into(_words(total), _words(second))
-    return total
+def _add_into(total: Record, encoded: Record) -> None:
+    if _is_leaf(total):
+        masks.add_into(_words(total), _words(encoded))
+        total["type"] = encoded["type"] if total["type"] == "int" else total["type"]
+    else:
+        for key in total:
+            _add_into(total[key], encoded[key])
 
 
 def _unmasked(node: Record, stage: Stage) -> Any:
