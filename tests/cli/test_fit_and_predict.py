@@ -39,7 +39,7 @@ def test_the_summary_keeps_its_contract(fitted):
 
 def test_the_audit_lists_every_row_most_suspect_first(fitted):
     rows = rows_of(fitted[0] / "out/sites/north/audit.csv")
-    assert list(rows[0]) == ["id", "label", "suggested", "p_wrong", "flagged", "fault", "duplicate_of"]
+    assert list(rows[0]) == ["id", "label", "suggested", "p_wrong", "flagged", "fault", "duplicate_of", "benefit"]
     assert sorted(row["id"] for row in rows) == sorted(f"n{row}" for row in range(200))
     scores = [float(row["p_wrong"]) for row in rows]
     assert scores == sorted(scores, reverse=True)

@@ -14,6 +14,7 @@ from PIL import Image
 
 import fedgeom
 from fedgeom.core.random import Key
+from fedgeom.outputs.review_files import ReviewFiles
 from fedgeom.reports.review_page import ReviewPage
 from fedgeom.reports.thumbnails import thumbnail
 
@@ -244,7 +245,8 @@ def test_the_document_does_not_grow_with_the_rows(page, tmp_path):
     counts = []
     for rows in (1000, 100_000):
         big = large_page(rows, flagged=0.2)
-        big.write(tmp_path / f"{rows}.html", {int(big.queue[0]): thumbnail(picture(), 64)}, ["big"])
+        files = ReviewFiles(tmp_path / f"{rows}.html", tmp_path / "review.json", with_record=False)
+        files.write(big.data(["big"]), [], {int(big.queue[0]): thumbnail(picture(), 64)})
         visit(page, tmp_path / f"{rows}.html").keyboard.type("akz")
         assert text(page, "position") == f"2 of {rows:,}"
         assert page.is_visible("#no-picture")

@@ -10,10 +10,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from browser import PHONE, overflows, visit
+from consortium import Federation
 from helpers import blobs, cli, summary_of, write_table
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 import fedgeom
+from fedgeom.reports.next_steps import noisy_sites
 
 SITES = ["north.parquet", "south.parquet"]
 
@@ -43,7 +45,7 @@ def test_it_opens_with_four_answers_in_plain_words(page, home):
     low, high = summary["test"]["accuracy_interval"]
     assert f"{summary['test']['accuracy']:.1%} of 400 test rows" in good
     assert f"{low:.1%} to {high:.1%}" in good
-    assert re.findall("“(.*?)”", weak) == ["dog", "south"]
+    assert re.findall("“(.*?)”", weak) == ["south", "dog"]
     assert f"{sum(site['flagged'] for site in summary['sites'])} of 700 labels" in labels
     assert "Test labels can be wrong" in doubts
 
@@ -64,10 +66,55 @@ def test_its_tables_hold_the_runs_own_figures(page, home):
     assert all(sum(site[way] for site in costs) == run.summary[way] for way in ("bytes_up", "bytes_down"))
     assert 0 < sum(site["seconds"] for site in costs) <= run.summary["seconds"]
 
-    charts = [page.get_attribute(f"figure img >> nth={place}", "src").partition(",")[2] for place in range(2)]
-    words = [{*map(str.strip, ElementTree.fromstring(base64.b64decode(chart)).itertext())} for chart in charts]
-    assert {"Round", "Test accuracy, %"} <= words[0]
-    assert {"Round", "Sent so far, MB", "to the sites"} <= words[1]
+    chart = base64.b64decode(page.get_attribute("figure img", "src").partition(",")[2])
+    assert {"Round", "Test accuracy, %"} <= set(ElementTree.fromstring(chart).itertext())
+
+    precision, recall, _, support = precision_recall_fscore_support(test["label"], run.model.predict(test))
+    expected = [[f"{r:.1%}", f"{p:.1%}", str(rows)] for r, p, rows in zip(recall, precision, support, strict=True)]
+    assert [row[:3] for row in table_rows(page, "#classes").values()] == expected
+    flags = [row["label"] for site in ("north", "south") for row in run.audit(site) if row["flagged"]]
+    assert all(int(row[-1]) == flags.count(name) for name, row in table_rows(page, "#classes").items())
+
+
+def test_it_opens_with_each_sites_next_step_and_the_counts_agree_everywhere(page, home):
+    said = cli("fit", *SITES, "--test", "test.parquet", "--out", "run", cwd=home[0]).stdout
+    assert "much worse at “south”" in said
+    visit(page, home[0] / "run/report.html")
+    assert page.locator("main h2").first.inner_text() == "What to do next"
+    south, north = page.locator("#next li").all_inner_texts()
+    assert ("much worse" in south, "much worse" in north) == (True, False)
+    flagged = re.search(r"Check (\d+) flagged", south)[1]
+    assert re.search(rf"south +300 +{flagged} ", said)
+    page.click("#next li a")
+    assert page.text_content("#tally").startswith(f"0 of {flagged} flagged")
+
+
+@pytest.mark.parametrize(
+    ("rates", "rows", "named"),
+    [
+        ([0.42, 0.1, 0.15], 200, [0]),
+        ([0.05, 0.4, 0.42], 200, [2, 1]),
+        ([0.42, 0.4, 0.35], 200, []),
+        ([0.03, 0.005], 10_000, []),
+        ([0.2, 0.1], 30, []),
+        ([0.42], 200, []),
+    ],
+)
+def test_a_site_is_named_only_if_its_labels_are_much_worse_beyond_doubt(rates, rows, named):
+    sites = [{"name": name, "samples": rows, "flagged": 0, "noise_rate": rate} for name, rate in enumerate(rates)]
+    assert list(noisy_sites(sites)) == named
+
+
+def test_a_deployed_sites_folder_gets_a_report_of_its_own_part(page, tmp_path):
+    test = write_table(tmp_path / "test.npz", blobs(100, seed=3))
+    federation = Federation(tmp_path, {"north": blobs(120), "south": blobs(100, seed=1)})
+    federation.start(**{"data.test": test})
+    (tmp_path / "north/sites/north/audit.html").unlink()
+    said = visit(page, fedgeom.report(tmp_path / "north")).inner_text("body")
+    assert all(words in said for words in ("part of north", "of 100 test rows", "are the coordinator's", "120 rows"))
+    assert not any(words in said for words in ("south", "study.toml", "no test data", "unfinished"))
+    page.click("#next a")
+    assert page.text_content("#position") == "1 of 120"
 
 
 def test_its_settings_repeat_the_run(page, home, tmp_path):
@@ -85,6 +132,7 @@ def test_it_is_rebuilt_from_the_folder_alone(page, home, tmp_path):
     assert "report.html" in cli("report", run).stdout
     assert "of 400 test rows" in visit(page, run / "report.html").inner_text(".answers")
     assert (run / "export/learning.pdf").read_bytes().startswith(b"%PDF")
+    assert "to the sites" in (run / "export/traffic.svg").read_text()
     assert "holds no run and no study" in cli("report", tmp_path, status=2).stderr
 
 

@@ -7,6 +7,7 @@ from fedgeom.api.training import Run
 from fedgeom.core.record import Record
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.reports import plain_words
+from fedgeom.reports.next_steps import about_noisy_sites
 from fedgeom.reports.wording import duration, percent
 from fedgeom.utils.text import columns, printable
 
@@ -36,7 +37,7 @@ def show_run(run: Run) -> None:
     if len(sites) > _MOST_SITES:
         print(f"... and {len(sites) - _MOST_SITES:,} more, in {files.summary}")
     print()
-    if remarks := [*plain_words.other_faults(sites), *plain_words.verdicts(sites)]:
+    if remarks := [*about_noisy_sites(sites), *plain_words.other_faults(sites), *plain_words.verdicts(sites)]:
         print(*map(printable, remarks), sep="\n", end="\n\n")
     if by_site := summary["details"].get("accuracy_by_site"):
         alone = [[site["name"], percent(by_site[site["name"]])] for site in sites[:_MOST_SITES]]

@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedgeom.data.readers.inputs import Images
@@ -67,6 +68,15 @@ class Dataset:
             for position, image in zip(range(max(wanted, default=-1) + 1), images, strict=False):
                 if position in wanted:
                     yield wanted[position], image
+
+    def files(self) -> dict[int, Path]:
+        """Return the image file of each row that has one, by row number."""
+        return {
+            row: file
+            for images, usable, first in self.images
+            for row, position in enumerate(usable.tolist(), first)
+            if (file := images.files[position])
+        }
 
     def digest(self) -> str:
         """Return a hash that changes with the content, but not with a file's name or an encoder's rounding."""

@@ -1,13 +1,16 @@
 """Builds reports from an output folder alone, to which a run may still be writing. `reports/` draws the pages."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 from fedgeom.core import checkpoint
 from fedgeom.core.record import Record
+from fedgeom.outputs.audit_csv import read_audit
 from fedgeom.outputs.results_csv import figures
+from fedgeom.outputs.review_rebuilding import rebuild_reviews
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.reports.exports import files_of
@@ -52,19 +55,25 @@ def report_study(study: StudyFolder) -> None:
 def rebuild(path: Path) -> Path:
     """Write the report and exports of a run or a study, and return the report's path.
 
-    A study's runs get their own reports too if they lack a current one.
+    Every finished run gets its review pages again. A study's runs get their reports too if they lack a current one.
     """
     run, study = RunFolder(path), StudyFolder(path)
     if study.manifest.exists():
         for folder in study.runs():
+            if folder.finished:
+                rebuild_reviews(folder, folder.read_summary())
             if not (folder.finished and folder.report.exists()) and (facts := facts_of(folder)):
                 report_run(folder, facts)
         report_study(study)
         return study.report
     if not run.manifest.exists():
+        if run.state.exists():
+            raise InputError(f"{path} is a site's folder, whose run has not ended. The coordinator has its progress.")
         raise InputError(f"{path} holds no run and no study. Name the folder that was given as --out.")
     if (facts := facts_of(run)) is None:
         raise InputError(f"{run.report_data} is missing, so there is nothing to report. Has the run begun to train?")
+    if facts.summary:
+        rebuild_reviews(run, facts.summary)
     report_run(run, facts, export=True)
     return run.report
 
@@ -73,7 +82,8 @@ def facts_of(folder: RunFolder) -> RunFacts | None:
     """Return all that the folder knows of its run, or None if training has not begun."""
     summary = folder.read_summary() if folder.finished else None  # First, as report.json is complete before it is.
     if not folder.report_data.exists():
-        return None
+        is_site = isinstance(folder.read_manifest().get("deployment"), str)
+        return RunFacts(_site_report_data(folder, summary), summary=summary) if summary and is_site else None
     try:
         progress = read_json(folder.checkpoint / checkpoint.LEDGER, checkpoint.FORMAT)["ledger"]
     except FileNotFoundError:
@@ -91,6 +101,20 @@ def row_of(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
     if folder.finished:
         return row | figures(folder.read_summary()) | {"status": "done"}
     return row | {"status": "failed" if "error" in manifest else "unfinished", "error": manifest.get("error")}
+
+
+def _site_report_data(folder: RunFolder, summary: Record) -> Record:
+    """A deployed site has no report.json, so its summary and its audit stand in for one."""
+    (site,), classes = summary["sites"], summary["classes"]
+    data = {key: summary[key] for key in ("method", "seed", "classes", "settings", "versions")}
+    data |= {"at_site": True, "simulated": False, "audited": "flagged" in site, "sites": [site]}
+    data["costs"] = {site["name"]: {name: summary[name] for name in checkpoint.COSTS}}
+    if folder.audit(site["name"]).exists():
+        lines = read_audit(folder.audit(site["name"]), site["samples"])
+        labels, flags = (Counter(line["label"] for line in lines if line["flagged"] >= least) for least in (0, 1))
+        data["sites"] = [site | {"labels": [(label, labels[name]) for label, name in enumerate(classes)]}]
+        data["flags"] = [(label, flags[name]) for label, name in enumerate(classes) if flags[name]]
+    return data
 
 
 def _with_outcome(run: Record, folder: RunFolder | None, study: StudyFolder) -> Record:

@@ -3,6 +3,7 @@
 `pipeline/write.py` decides what is written here. Only files that fedgeom wrote are ever removed.
 """
 
+import csv
 import hashlib
 import json
 import re
@@ -18,6 +19,7 @@ from fedgeom.outputs.identity import CORRECTIONS, Identity
 from fedgeom.outputs.model_folder import model_files
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.files import read_json, remove_partial_copies, write_bytes, write_json
+from fedgeom.utils.spreadsheet import read_csv
 
 FORMAT = 1
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%\ud800-\udfff]|^[. ]|[. ]$')
@@ -65,6 +67,10 @@ class RunFolder:
         """Return the path of a site's review page."""
         return self.audit(site).with_suffix(".html")
 
+    def review_record(self, site: str) -> Path:
+        """Return the path of the record from which a site's review page can be written again."""
+        return self.audit(site).with_name("review.json")
+
     def changes(self, site: str) -> Path:
         """Return the path of the list of a site's applied corrections."""
         return self.audit(site).with_name("changes.csv")
@@ -103,6 +109,15 @@ class RunFolder:
     def read_report_data(self) -> Record:
         """Return the content of report.json."""
         return read_json(self.report_data, FORMAT)
+
+    def read_changes(self, site: str) -> list[dict[str, str]]:
+        """Return the lines of a site's changes.csv, of which there are none if it had no corrections."""
+        path = self.changes(site)
+        with suppress(ValueError, csv.Error):
+            lines = read_csv(path) if path.exists() else []
+            if all({"id", "old_label", "label", "change"} <= line.keys() for line in lines):
+                return lines
+        raise InputError(f"{path} is damaged, or was edited. Restore it, or remove it.")
 
     def claim(self, identity: Identity, header: Record) -> None:
         """Make this the folder of a run. If it already is, it stays as it is, to be resumed.
@@ -172,6 +187,7 @@ class RunFolder:
 
     def _files(self, sites: Sequence[str]) -> list[Path]:
         per_site = [path(site) for site in sites for path in (self.audit, self.review, self.skipped, self.changes)]
+        per_site += map(self.review_record, sites)
         reports = [self.report, self.report_data, *self.exports.files()]
         models = [path for model in (self.model, *map(self.site_model, sites)) for path in model_files(model)]
         return [self.summary, self.rounds, self.skipped_elsewhere, *reports, *models, *per_site]

@@ -7,7 +7,7 @@ trainer, and a real site gives its result to the same writer.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from fedgeom.core.record import Record
 from fedgeom.engines.local import LocalEngine
 from fedgeom.outputs.run_folder import RunFolder, refusal
 from fedgeom.outputs.study_folder import StudyFolder
+from fedgeom.pipeline.earlier_corrections import dropped_corrections
 from fedgeom.pipeline.identity import identify
 from fedgeom.pipeline.local_trainer import LocalTrainer
 from fedgeom.pipeline.partition import Partition, Partitions
@@ -58,6 +59,9 @@ def launch_run(study: Study, out: Path, options: RunOptions) -> RunFolder:
     with locked(out):
         identity = identify(run, partition.digests, partition.encoder)
         before = folder.figures_before_corrections(identity) if partition.review else None
+        for warning in dropped_corrections(folder, partition) if options.overwrite else ():
+            options.progress.warn(warning)
+            partition = replace(partition, warnings=[*partition.warnings, warning])
         make_way(out, options, other=StudyFolder(out), kind="a study, made by `fedgeom run`")
         if job := claim(run, partition, folder, options, before):
             execute(job, options)

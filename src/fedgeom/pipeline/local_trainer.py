@@ -79,14 +79,14 @@ class LocalTrainer(Trainer):
         costs = ledger.costs() | {"bytes_kept": bytes_kept}
         summary = summarise(run, next(iter(models.values())), sites, costs, findings, scores) | review_counts(partition)
 
-        typicality = {
-            site: report_data.typicality(models.get(site) or models[None], partition, site) for site in partition.rows
+        row_scores = {
+            site: report_data.row_scores(models.get(site) or models[None], partition, site) for site in partition.rows
         }
-        data = self.report_data() | report_data.at_end(partition, ledger, audits, typicality)
+        data = self.report_data() | report_data.at_end(partition, ledger, audits, row_scores)
         data |= self.evaluator.tallies(models)
         if run.report.papers and run.split is not None:  # They show single rows, which real sites keep to themselves.
             data["figures"] = PaperFigures(partition, self.stages, self.engine, ledger, Key(run.seed)).collect(shared)
-        return Result(models, summary, data, ledger.rounds, partition, audits, typicality)
+        return Result(models, summary, data, ledger.rounds, partition, audits, row_scores)
 
     def _memory(self, site: str) -> StageRecords:
         return StageRecords(self.stages, self.engine.memory(site, self.checkpoint.ledger.sites.get(site, {})))

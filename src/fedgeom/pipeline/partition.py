@@ -141,6 +141,7 @@ def load(
         *(() if agreed_classes else checks.rare_classes(Counter(corrected))),
         *(() if agreed_classes else checks.emptied_classes(train.text["label"], corrected)),
         *checks.lookalike_classes(train, mixed_units=bool(features)),
+        *(review.warnings if review else ()),
         *checks.few_groups(train),
         *checks.repeats_within_sites(train),
         *(warning for role, dataset in held_out.items() for warning in checks.overlaps(train, dataset, role)),

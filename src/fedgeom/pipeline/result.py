@@ -9,7 +9,7 @@ from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
 from fedgeom.models.classifier import Classifier
 from fedgeom.pipeline.partition import Partition
-from fedgeom.utils.lazy import np
+from fedgeom.pipeline.report_data import RowScores
 
 
 @dataclass(frozen=True)
@@ -27,5 +27,5 @@ class Result:
     """The rows that this party holds."""
     audits: Mapping[str, Audit] = field(default_factory=dict)
     """By site, if the method judges labels."""
-    typicality: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """By site, how typical of its label the model finds each row. Review pages choose their examples by it."""
+    row_scores: Mapping[str, RowScores] = field(default_factory=dict)
+    """By site, what the model makes of each row. Review pages choose their examples and their second order by it."""

@@ -20,8 +20,9 @@ from fedgeom.outputs.model_folder import save_model
 from fedgeom.outputs.report_files import report_run
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.partition import Partition
+from fedgeom.pipeline.report_data import RowScores
 from fedgeom.pipeline.result import Result
-from fedgeom.pipeline.review_pages import ReviewPages
+from fedgeom.pipeline.review_pages import write_review_pages
 from fedgeom.pipeline.summary import changes
 from fedgeom.reports.run_facts import RunFacts
 from fedgeom.utils.errors import DivergedError
@@ -60,9 +61,8 @@ class RunWriter:
             summary = summary | {"review": summary["review"] | {"before": before}}
         self._write_models(result.models)
         if result.partition is not None:
-            self._write_site_lists(result.partition, result.audits)
-            if self.run.report.pages:
-                ReviewPages(self.run, result.partition, result.audits, result.typicality).write(folder, self.progress)
+            self._write_site_lists(result.partition, result.audits, result.row_scores)
+            write_review_pages(self.run, result.partition, result.audits, result.row_scores, folder, self.progress)
         if result.report_data is not None:
             self.started(result.report_data)
             folder.drop_reports()
@@ -86,12 +86,15 @@ class RunWriter:
             if site is not None:
                 save_model(model, self.folder.site_model(site), bundle)
 
-    def _write_site_lists(self, partition: Partition, audits: Mapping[str, Audit]) -> None:
+    def _write_site_lists(
+        self, partition: Partition, audits: Mapping[str, Audit], scores: Mapping[str, RowScores]
+    ) -> None:
         folder, train = self.folder, partition.train
         for site, rows in partition.rows.items():
             if site in audits:
                 ids, labels = train.text["id"][rows], partition.labels[rows]
-                write_audit(folder.audit(site), ids, labels, partition.classes, audits[site])
+                benefit = scores[site].benefit(audits[site])
+                write_audit(folder.audit(site), ids, labels, partition.classes, audits[site], benefit)
             if skipped := [(row.id, row.reason) for row in train.skipped if row.site == site]:
                 write_csv(folder.skipped(site), ("id", "reason"), skipped)
         for site, changed in changes(partition).items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fedgeom.core.record import Record
 from fedgeom.core.trust import SMALL_SITE, TRUSTED, UNTRUSTWORTHY
 from fedgeom.evaluation.intervals import wilson
+from fedgeom.reports.next_steps import about_noisy_sites, noisy_sites
 from fedgeom.reports.run_facts import Part, RunFacts
 from fedgeom.reports.wording import counted, percent, quoted, series
 
@@ -30,17 +31,19 @@ def quality(facts: RunFacts) -> Iterator[str]:
             yield f"After round {scored[-1]['round']}, its test accuracy was {percent(scored[-1]['accuracy'])}."
         return
     if not (scores := facts.scores):
-        yield "Nobody can say, as it was given no test data. Set some labelled rows aside, and name them with --test."
+        remedy = "The coordinator can add some." if facts.at_site else "Name some labelled rows with --test."
+        yield f"Nobody can say, as it was given no test data. {remedy}"
         return
     yield (
         f"It is right on {percent(scores['accuracy'])} of {counted(scores['samples'], f'{facts.role} row')}. "
         f"On more data of that kind, expect {_between(scores['accuracy_interval'])} (a 95% interval)."
     )
-    commonest = max(facts.recalls, key=lambda part: part.rows)
-    yield (
-        f"Always answering {quoted(commonest.name)} would be right on {percent(commonest.rows / scores['samples'])}. "
-        f"With every class counting the same, the model scores {percent(scores['balanced_accuracy'])}."
-    )
+    if commonest := max(facts.recalls, key=lambda part: part.rows, default=None):
+        share = percent(commonest.rows / scores["samples"])
+        yield f"Always answering {quoted(commonest.name)} would be right on {share}."
+    yield f"With every class counting the same, the model scores {percent(scores['balanced_accuracy'])}."
+    if facts.at_site:
+        yield "These rows are the coordinator's, and may be unlike this site's."
     if "sensitivity" in scores and "specificity" in scores:
         yield (
             f"It finds {percent(scores['sensitivity'])} of {quoted(scores['positive'])} "
@@ -54,8 +57,11 @@ def weaknesses(facts: RunFacts) -> Iterator[str]:
     if facts.summary is None:
         yield "This is known once the run has finished."
         return
-    if facts.scores:
+    yield from about_noisy_sites(facts.sites)
+    if facts.recalls:
         yield _weak_parts(facts.recalls, facts.scores["accuracy"], "class")
+    elif recall := facts.scores.get("recall"):
+        yield f"Recall is lowest for {_with(min(recall, key=recall.get), percent(min(recall.values())))}."
     elif not all("labels" in site for site in facts.sites):
         yield "Without test data no class can be called weak."
     else:
@@ -67,7 +73,7 @@ def weaknesses(facts: RunFacts) -> Iterator[str]:
     if len(facts.domains) > 1:
         named_as_sites = {part.name for part in facts.domains} <= {site["name"] for site in facts.sites}
         yield _weak_parts(facts.domains, facts.scores["accuracy"], "site" if named_as_sites else "domain")
-    if len(facts.sites) > 1 and "agreement" in facts.site_figures:
+    if len(facts.sites) > 1 and "agreement" in facts.site_figures and not noisy_sites(facts.sites):
         yield _disagreeing_sites(facts.sites)
 
 
@@ -143,7 +149,7 @@ def doubts(facts: RunFacts) -> Iterator[str]:
                 f"{percent(scores['last_rounds_accuracy'])} and moved by {100 * scores['last_rounds_std']:.1f} points."
             )
         tested = {part.name: part.rows for part in facts.recalls}
-        if thin := [quoted(name) for name in facts.classes if tested.get(name, 0) < _FEW_TEST_ROWS]:
+        if tested and (thin := [quoted(name) for name in facts.classes if tested.get(name, 0) < _FEW_TEST_ROWS]):
             yield f"Any figure for {series(thin)}: under {_FEW_TEST_ROWS} {facts.role} rows each."
     if facts.summary and facts.report_data["audited"]:
         if "flagged" in facts.site_figures and "noise_rate" not in facts.site_figures:
@@ -186,7 +192,7 @@ def other_faults(sites: Sequence[Record]) -> Iterator[str]:
 def _weak_parts(parts: Sequence[Part], overall: float, kind: str) -> str:
     weak = sorted((part for part in parts if part.interval[1] < overall), key=lambda part: part.share)
     if not weak:
-        return f"No {kind} is clearly weaker than the whole."
+        return f"The model is not clearly less accurate for any one {kind}."
     return f"Clearly weak, by {kind}: {series([_with(part.name, f'{percent(part.share)} right') for part in weak])}."
 
 

@@ -1,12 +1,15 @@
-"""audit.html: one site's labels, for a person to go through. It holds that site's pictures and no other's."""
+"""Decides what a site's review page shows, and in which order. The page holds that site's pictures and no other's.
+
+`pipeline/review_pages.py` gathers the arrays, and `outputs/review_files.py` writes the page. Its scripts are in
+`templates/review/`, and get the record from `ReviewPage.data` as JSON.
+"""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record
@@ -16,13 +19,13 @@ from fedgeom.data.corrections.reading import hash_text
 from fedgeom.data.corrections.review import Decision
 from fedgeom.data.corrections.spreadsheet_names import Names
 from fedgeom.data.dataset import content_hash
-from fedgeom.reports.html import write_page
 from fedgeom.utils.lazy import np
 
 EXAMPLES = 4
 _RANDOM_EVERY = 10
 _FEWEST_RANDOM, _MOST_RANDOM = 10, 100
 _FEWEST_PICTURES = 1000
+_PICTURED_BY_BENEFIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ class ReviewPage:
     earlier: Mapping[int, Decision]
     """The corrections that this run was given."""
     key: Key
+    benefit: np.ndarray | None = None
+    """How much the model stands to learn from a review of the row, if the audit can tell."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """The new name of each class that the run's settings rename."""
 
     @cached_property
     def settled(self) -> np.ndarray:
@@ -78,6 +85,13 @@ class ReviewPage:
         return np.insert(order, places.clip(max=int(self.wanted.sum())), self.random)
 
     @cached_property
+    def by_benefit(self) -> np.ndarray | None:
+        """The second order of review. The random rows come late, or those that were decided would be no fair sample."""
+        if self.benefit is None:
+            return None
+        return np.lexsort((-self.benefit, np.isin(np.arange(len(self.ids)), self.random), self.settled))
+
+    @cached_property
     def examples(self) -> dict[int, list[int]]:
         """For each class, the unflagged rows that fit it best, without copies."""
         labels = self.given.copy()
@@ -90,21 +104,27 @@ class ReviewPage:
         return {label: list(rows.values()) for label, rows in sorted(chosen.items())}
 
     def pictured(self, most: int) -> list[int]:
-        """Return the rows that get a picture: up to `most` of the queue, their duplicates, and the examples."""
+        """Return the rows that get a picture: up to `most` from the two orders, their duplicates, and the examples."""
         count = min(most, max(_FEWEST_PICTURES, 3 * int(self.wanted.sum()) // 2 + _MOST_RANDOM, len(self.ids) // 5))
         examples = (row for rows in self.examples.values() for row in rows if most)
         queued = self.queue[:count]
+        if self.by_benefit is not None:
+            useful = self.by_benefit[: max(_FEWEST_PICTURES, int(_PICTURED_BY_BENEFIT * len(self.ids)))]
+            queued = np.concatenate([queued, useful[~np.isin(useful, queued)]])[:most]
         duplicates = self.duplicate_of[queued][self.duplicate_of[queued] != NO_DUPLICATE]
         return [*dict.fromkeys([*queued.tolist(), *duplicates.tolist(), *examples])]
 
-    def write(self, path: Path, pictures: Mapping[int, str], sites: Sequence[str], simulated: bool = False) -> None:
-        """Write the page with these pictures by row. `sites` are the names of all the run's sites."""
+    def data(self, sites: Sequence[str], simulated: bool = False) -> Record:
+        """Return all that the page's scripts need but the pictures. `sites` are the names of all the run's sites."""
         ids, classes = self.ids.tolist(), Names(self.classes)
         id_names, earlier = Names(ids), {row: self._as_shown(row, made) for row, made in self.earlier.items()}
         by_class = self.trust["classes"] if self.trust else {}
-        data = {
+        return {
             "site": self.site,
+            "trust": self.trust,
+            "simulated": simulated,
             "classes": self.classes,
+            "renames": [(old, self.classes.index(new)) for old, new in self.renames.items() if new in self.classes],
             "ids": ids,
             "hashes": [*map(hash_text, self.hashes.tolist())],
             "given": self.given.tolist(),
@@ -112,6 +132,7 @@ class ReviewPage:
             "pWrong": self.p_wrong.astype(float).round(3).tolist(),
             "calibrated": self.calibrated,
             "queue": self.queue.tolist(),
+            "byBenefit": None if self.by_benefit is None else self.by_benefit.tolist(),
             "toCheck": int(self.wanted.sum()) + len(self.random),
             "random": self.random.tolist(),
             "unflagged": int((~self.wanted & ~self.settled).sum()),
@@ -126,10 +147,9 @@ class ReviewPage:
                 "classes": [*map(classes.guarded, self.classes)],
                 "ids": {row: cell for row, name in enumerate(ids) if (cell := id_names.guarded(name)) != name},
             },
+            # Pages of fedgeom 0.1 kept their decisions under this key.
             "storageKey": f"{content_hash(json.dumps([self.site, self.classes]).encode()):014x}",
-            "pictures": pictures,
         }
-        write_page(path, "review.html", site=self.site, data=data, trust=self.trust, simulated=simulated)
 
     def _as_shown(self, row: int, decision: Decision) -> tuple[str, int | None]:
         if decision.verdict != "settled":

@@ -51,7 +51,12 @@ class RunFacts:
     @property
     def role(self) -> str | None:
         """The held-out data on which the model was scored: `test`, `validation` or None."""
-        return self.report_data["held_out"]["role"] if self.summary and "held_out" in self.report_data else None
+        return next((role for role in ("test", "validation") if role in (self.summary or {})), None)
+
+    @property
+    def at_site(self) -> bool:
+        """Whether this is a deployed site's view of the run, which has the coordinator's scores but no counts."""
+        return bool(self.report_data.get("at_site"))
 
     @property
     def scores(self) -> Record:
@@ -71,7 +76,7 @@ class RunFacts:
         alone = self.summary["details"].get("accuracy_by_site", {}) if self.summary else {}
         extras = {
             "agreement": self.report_data.get("agreement", {}),
-            "accuracy": alone or self.scores.get("domains", {}),
+            "domain_accuracy": alone or self.scores.get("domains", {}),
         }
         return [
             site
@@ -97,7 +102,7 @@ class RunFacts:
     @cached_property
     def confusion(self) -> dict[tuple[str, str], int]:
         """The number of held-out rows for each pair of label and prediction."""
-        if not self.role:
+        if not (self.role and "held_out" in self.report_data):
             return {}
         names = self.report_data["held_out"]["classes"]
         return {(names[true], names[said]): rows for true, said, rows in self.report_data["held_out"]["confusion"]}
@@ -111,9 +116,32 @@ class RunFacts:
         return [Part(name, self.confusion.get((name, name), 0), count) for name, count in rows.items()]
 
     @cached_property
+    def by_class(self) -> list[Record]:
+        """Each class's `name`, and as far as known its `recall`, `precision`, `held_out` rows, `labels` and `flags`."""
+        predicted = Counter[str]()
+        for (_, name), count in self.confusion.items():
+            predicted[name] += count
+        figures = {
+            "recall": self.scores.get("recall", {}),
+            "precision": {name: self.confusion.get((name, name), 0) / count for name, count in predicted.items()},
+            "held_out": {part.name: part.rows for part in self.recalls},
+        }
+        if all("labels" in site for site in self.sites):
+            figures["labels"] = {name: self.label_counts[label] for label, name in enumerate(self.classes)}
+        if self.report_data.get("audited") and "flags" in self.report_data:
+            flags = dict(self.report_data["flags"])
+            figures["flags"] = {name: flags.get(label, 0) for label, name in enumerate(self.classes)}
+        return [
+            {"name": name} | {key: values[name] for key, values in figures.items() if name in values}
+            for name in dict.fromkeys([*self.classes, *figures["recall"]])
+        ]
+
+    @cached_property
     def domains(self) -> list[Part]:
         """The accuracy in each domain of the held-out data."""
-        rows = self.report_data["held_out"]["domains"] if self.role else {}
+        if not self.confusion:
+            return []
+        rows = self.report_data["held_out"]["domains"]
         return [
             Part(name, round(share * rows[name]), rows[name]) for name, share in self.scores.get("domains", {}).items()
         ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgeom.core.record import Record
-from fedgeom.reports import plain_words
+from fedgeom.reports import next_steps, plain_words
 from fedgeom.reports.charts import Lines, Series
 from fedgeom.reports.exports import Exhibit, drawn
 from fedgeom.reports.html import write_page
@@ -36,11 +36,13 @@ class Shaded:
 def write_run_page(path: Path, facts: RunFacts, reviews: Mapping[str, str], in_full: bool) -> list[Exhibit]:
     """Write the page, and return its charts.
 
-    `reviews` has the address of each site's review page. PDFs and the papers' figures take seconds, so they are drawn
-    only if `in_full` is set.
+    `reviews` has the address of each site's review page. Unless `in_full` is set, only the curves of accuracy and loss
+    are drawn, as SVG. A default fit without held-out data has neither, and so need not import matplotlib.
     """
-    curves, papers = drawn(_curves(facts.rounds), ("svg", "pdf") if in_full else ("svg",)), []
-    if in_full:
+    if not in_full:
+        curves, papers = drawn(_learning_curves(facts.rounds), ["svg"]), []
+    else:
+        curves = drawn([*_learning_curves(facts.rounds), *_traffic(facts.rounds)])
         figures = facts.report_data.get("figures", {})
         papers = drawn([*paper_charts(figures, facts.classes), *detection_charts(facts.rounds)])
     answers = {
@@ -54,6 +56,8 @@ def write_run_page(path: Path, facts: RunFacts, reviews: Mapping[str, str], in_f
         path,
         "run.html",
         facts=facts,
+        site_steps=next_steps.by_site(facts),
+        project_steps=[*next_steps.for_the_project(facts)],
         answers=answers,
         curves=curves,
         papers=papers,
@@ -78,7 +82,7 @@ def study_file(settings: Record) -> str:
     return tomli_w.dumps(given(settings))
 
 
-def _curves(rounds: Sequence[Record]) -> Iterator[Lines]:
+def _learning_curves(rounds: Sequence[Record]) -> Iterator[Lines]:
     stages = list(dict.fromkeys(each["stage"] for each in rounds))
     series = [
         Series.through(f"{role}, {stage}" if len(stages) > 1 else role, points)
@@ -95,6 +99,9 @@ def _curves(rounds: Sequence[Record]) -> Iterator[Lines]:
     }
     if series := [Series.through(stage, points) for stage, points in losses.items() if points]:
         yield Lines(name="loss", title="Training loss", x_label="Round", y_label="Mean loss of a batch", series=series)
+
+
+def _traffic(rounds: Sequence[Record]) -> Iterator[Lines]:
     if rounds:
         numbers = [each["round"] for each in rounds]
         ways = {"to the sites": "bytes_down", "from the sites": "bytes_up"}

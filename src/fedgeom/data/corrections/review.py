@@ -34,6 +34,7 @@ class Review:
     decisions: Mapping[int, Decision]
     """The decisions, by row number in the training data."""
     size: int
+    warnings: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -52,7 +53,9 @@ class Review:
         if faults:
             count = f"{len(faults):,} of {len(corrections):,} corrections cannot be applied, so none was."
             raise InputError(count + " Mend or remove those rows.", faults[:_MOST_SHOWN] + _more(faults))
-        review = cls({row: decision for row, (decision, _) in sorted(matcher.decided.items())}, len(train))
+        review = cls(
+            {row: decision for row, (decision, _) in sorted(matcher.decided.items())}, len(train), matcher.warnings
+        )
         if emptied := [site for site, rows in matcher.sites.items() if review.excluded[rows].all()]:
             raise InputError(f"The corrections exclude every row of {quote_names(emptied)}. Leave that site out.")
         return review
@@ -99,12 +102,28 @@ class _Matcher:
         self._site_names, self._class_names = Names(self.sites), Names(classes)
         self._ids: dict[str, _Ids] = {}
         self.decided: dict[int, tuple[Decision, Correction]] = {}
+        self._gone: list[Correction] = []
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"The corrections exclude {len(self._gone):,} rows that are no longer in the data, such as '{first.id}' "
+            f"({first.place}). If those were only moved, exclude them again."
+            for first in self._gone[:1]
+        ]
 
     def add(self, correction: Correction) -> None:
         site = _one_of(self._site_names, list(self.sites), correction.site, "site")
         if site not in self._ids:
             self._ids[site] = _Ids(self._train, site, self.sites[site])
-        rows = self._ids[site].rows(correction)
+        try:
+            rows = self._ids[site].rows(correction)
+        except _FaultError:
+            if correction.decision.casefold() == "exclude" and self._ids[site].is_gone(correction):
+                self._gone.append(correction)
+                return
+            if not (rows := self._moved(site, correction)):
+                raise
         correction = self._with_current_names(correction, rows)
         decision = self._decision(correction)
         unchanged = [row for row in rows if self._has_label(row, correction.old_label)]
@@ -122,6 +141,21 @@ class _Matcher:
                 )
             if earlier.verdict == "unsure":
                 self.decided[row] = decision, correction
+
+    def _moved(self, site: str, correction: Correction) -> list[int]:
+        """Find a row by its content, if it has the same file name as before or already has the corrected label.
+
+        That is how rows are after `fedgeom clean`, or after a person has sorted them into the right folders. An
+        exclusion is not followed, since it would fall on the copy that was kept.
+        """
+        ids, rows = self._train.text["id"], self._ids[site].with_content(correction)
+        wanted = correction.label or correction.old_label
+        if correction.decision.casefold() == "exclude" or not wanted:
+            return []
+        names = (wanted, self._renames.get(loosely(wanted), wanted))
+        corrected = [row for row in rows if any(self._has_label(row, name) for name in names)]
+        namesakes = [row for row in rows if _file_name(ids[row]) == _file_name(correction.id)]
+        return [row for row in corrected if row in namesakes] or corrected or namesakes * (len(namesakes) == 1)
 
     def _decision(self, correction: Correction) -> Decision:
         word = correction.decision.casefold()
@@ -164,6 +198,10 @@ class _Matcher:
         return f"'{self._classes[decision.label]}'" if decision.verdict == "settled" else "excluded"
 
 
+def _file_name(path: str) -> str:
+    return loosely(path).replace("\\", "/").rpartition("/")[2]
+
+
 def _one_of(names: Names, known: Sequence[str], cell: str, kind: str) -> str:
     if (exact := names.exactly(cell)) is not None:
         return exact
@@ -196,7 +234,7 @@ class _Ids:
         if not correction.hash:
             found = [row for name in named for row in self._by_id[name]]
         else:
-            same = self._by_hash.get(correction.hash.casefold(), [])
+            same = self.with_content(correction)
             as_dates = [row for row in same if looks_like_a_date(cell) and looks_like_a_date(ids[row])]
             found = [row for row in same if ids[row] == exact] or [row for row in same if ids[row] in alike] or as_dates
             if named and not found:
@@ -208,6 +246,14 @@ class _Ids:
         if len({(ids[row], self._train.hashes[row]) for row in found}) > 1:
             raise _FaultError(f"the id '{cell}' fits {len(found):,} different rows of '{self._site}'.")
         return found
+
+    def with_content(self, correction: Correction) -> list[int]:
+        """Return the rows that have the correction's hash, if it gives one."""
+        return self._by_hash.get(correction.hash.casefold(), [])
+
+    def is_gone(self, correction: Correction) -> bool:
+        """Return whether the row was removed. Without a hash, an unknown id may as well be a typing mistake."""
+        return bool(correction.hash) and self._names.exactly(correction.id) is None
 
     def _unknown(self, cell: str) -> str:
         for skipped in self._train.skipped:

@@ -28,7 +28,7 @@ def site_result(
         task.classes, run.model, task.network, weights, partition.features, task.encoder, threshold, run.data.reading
     )
     audits = {name: data.whole_audit(audit, model, ending["learnt"])} if (audit := audit_in(memory)) else {}
-    typicality = {site: report_data.typicality(model, partition, site) for site in audits}
+    row_scores = {site: report_data.row_scores(model, partition, site) for site in audits}
     sites, findings = [site_entry(name, partition, audits.get(name))], [Findings(warnings=data.warnings)]
     summary = summarise(run, model, sites, costs, findings, ending["scores"]) | review_counts(partition)
-    return Result({None: model}, summary, partition=partition, audits=audits, typicality=typicality)
+    return Result({None: model}, summary, partition=partition, audits=audits, row_scores=row_scores)

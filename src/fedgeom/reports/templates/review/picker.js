@@ -1,27 +1,20 @@
-const byId = (id) => document.getElementById(id);
-
-// Text goes in as text nodes, and so is never markup.
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-// Choose one of many [value, name] pairs, by typing part of the name or by pointing.
-function pick(title, options, chosen) {
+// Choose one of many [value, name] pairs, by typing part of the name or by pointing. The list opens at the
+// `current` value, and Enter alone closes it with nothing chosen.
+function pick(title, options, current, chosen) {
   const [dialog, search, list] = ["picker", "picker-search", "picker-options"].map(byId);
   let shown = [];
   let at = 0;
+  let hasMoved = false;
 
-  function finish([value]) {
+  function finish(option) {
     dialog.close();
     search.blur();
-    chosen(value);
+    if (option) chosen(option[0]);
   }
 
   function highlight(place) {
     at = Math.max(0, Math.min(place, shown.length - 1));
-    [...list.children].forEach((item, own) => item.setAttribute("aria-selected", own === at));
+    [...list.children].forEach((item, index) => item.setAttribute("aria-selected", index === at));
     list.children[at]?.scrollIntoView({ block: "nearest" });
   }
 
@@ -31,17 +24,19 @@ function pick(title, options, chosen) {
     const rank = ([, name]) => (name === typed ? 0 : name.toLowerCase() === lower ? 1 : name.toLowerCase().startsWith(lower) ? 2 : 3);
     shown = options.filter(([, name]) => name.toLowerCase().includes(lower)).sort((first, second) => rank(first) - rank(second));
     list.replaceChildren(...shown.map((option) => element("li", { role: "option", onclick: () => finish(option) }, option[1])));
-    highlight(0);
+    hasMoved = Boolean(typed);
+    highlight(typed ? 0 : shown.findIndex(([value]) => value === current));
   };
   search.onkeydown = (event) => {
     if (event.isComposing) return;
-    if (event.key === "ArrowDown") highlight(at + 1);
-    else if (event.key === "ArrowUp") highlight(at - 1);
-    else if (event.key === "Enter" && shown.length) finish(shown[at]);
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (step) highlight(at + step);
+    else if (event.key === "Enter" && shown.length) finish(hasMoved && shown[at]);
     else return;
+    hasMoved = true;
     event.preventDefault();
   };
-  byId("picker-cancel").onclick = () => dialog.close();
+  byId("picker-cancel").onclick = () => finish();
   byId("picker-title").textContent = title;
   search.value = "";
   dialog.showModal();
