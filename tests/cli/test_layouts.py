@@ -9,17 +9,20 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from helpers import cli, summary_of
-from pictures import encoded, site_rows, write_files, write_site
+from pictures import COLOURS, encoded, site_rows, write_files, write_site
 from PIL import Image
 
 import fedgeom
 from fedgeom.cli import main
 from fedgeom.data.images.decoding import decode
+from fedgeom.deployment.site.local_data import LocalData, read_site_settings
+from fedgeom.utils.progress import Progress
 
 ROWS = site_rows(24)
 WARNINGS = {
@@ -85,6 +88,13 @@ def test_fit_predict_and_embed_read_one_download_alike(site, encoder, tmp_path, 
     assert fedgeom.embed(site, out=tmp_path / "north.parquet", encoder=encoder) == 25
     embedded = fedgeom.fit([tmp_path / "north.parquet"], out=tmp_path / "again", settings={"report.pages": False})
     assert embedded.audit("north") == run.audit("north")
+
+
+def test_a_real_site_sets_its_layout_for_itself_and_says_how_it_was_read(site, encoder, capsys):
+    invitation = SimpleNamespace(site="north", classes=list(COLOURS), encoder={"name": str(encoder)}, model={})
+    tables, policy = read_site_settings(None, {"data.split": "all", "data.class_level": 2})
+    LocalData(invitation, site, tables, Path(), policy, Progress(shown=True))
+    assert "north: 32 images in 4 classes" in capsys.readouterr().err
 
 
 def test_the_cache_does_not_serve_an_embedding_of_pixels_that_were_decoded_wrongly(encoder, empty_cache, tmp_path):

@@ -221,6 +221,15 @@ READ = {
     ),
     "ids of any name": (images("all/{b}/u{n}x.jpg") | table("s.csv", "isic,age,label", "u{n}x,{age},{c}"), "s.csv"),
     "ids that lost their zeros": (images("p/{n:05}.png") | table("s.csv", "image,age,label", "{n},{age},{c}"), "s.csv"),
+    "ids that pandas made floats": (
+        images("p/1{n}.png") | table("s.csv", "image_id,age,label", "1{n}.0,{age},{c}"),
+        "s.csv",
+    ),
+    "one-hot truth with decimal commas": (
+        images("{n}.png")
+        | {"s.csv": table("", "image,ant,bee,cat", "{n}.png,{hot}")[""].replace(b",", b";").replace(b";1", b";1,00")},
+        "s.csv",
+    ),
     "ids that are stored as numbers": (
         images("p/1{n}.png") | as_json("s.json", [{"photo": int(f"1{n}"), "age": 5, "label": n % 3} for n in ROWS]),
         "s.json",
@@ -237,6 +246,10 @@ READ = {
     "two sites' images side by side": (
         images("s_img/{n}.png") | images("t_img/{n}.png") | dict.fromkeys(("s.csv", "t.csv"), LISTED["s.csv"]),
         "s.csv t.csv",
+    ),
+    "two sites that label the same images": (
+        images("all/{n}.png") | dict.fromkeys(("s.csv", "t.csv"), LISTED["s.csv"]),
+        "s.csv t.csv image_folder=all",
     ),
     "a table in a folder of its own": (images("JPEGImages/{n}.png") | {"s/l.csv": LISTED["s.csv"]}, "s/l.csv"),
     "images in an archive": (
@@ -358,6 +371,18 @@ TWO_READINGS = {
         "label_file=metadata.csv",
         "class_level=1",
     ),
+    "a table of other labels": (
+        FOLDERS | table("s/quality.csv", "image,label", "{n}.png,grade {b}"),
+        "s",
+        "label_file=quality.csv",
+        "class_level=1",
+    ),
+    "codes that mostly follow the folders": (
+        FOLDERS | {"s/labels.csv": table("", "image,label", "{n}.png,{k}")[""].replace(b"4.png,1", b"4.png,2")},
+        "s",
+        "label_file=labels.csv",
+        "class_level=1",
+    ),
     "two tables": (
         images("s/{n}.png")
         | table("s/old.csv", "image,label", "{n}.png,ant")
@@ -475,6 +500,7 @@ REFUSED = {
     "detections": (images("{n}.png") | as_json("s.json", coco((n, n + 1) for n in ROWS)), "s.json", "several labels"),
     "sites with different classes": (images("s/site {c}/{c}{b}x/{n}.png"), "s", "either level"),
     "a damaged tar archive": ({"s.tgz": b"\x1f\x8b"}, "s.tgz", "cannot be unpacked"),
+    "batches with an empty table": (images("s/batch_{b}/{n}.png") | {"s/metadata.csv": b""}, "s", "csv is empty"),
     "a damaged archive": ({"s.zip": b"PK"}, "s.zip", "cannot be read as a zip"),
     "a misspelt site": (FOLDERS, "s per_site.x.split=all", "Unknown site in data.per_site 'x'"),
 }
@@ -535,7 +561,7 @@ WARNED = {
     "an uncertain finding": (labelled("-1", "0", "1"), "s.csv", "'-1' is kept"),
     "batches": (images("s/batch_{b}/{n}.png"), "s", "not named like classes"),
     "test images among the classes": (FOLDERS | strays("s/test/{n}.png"), "s", "'test' are taken as classes"),
-    "a broken table": (FOLDERS | {"s/metadata.csv": b'a,b\n"x'}, "s", "The folders give the labels"),
+    "a broken table": (FOLDERS | {"s/metadata.csv": b'a,b\n"x'}, "s", "not used for labels"),
     "a table in another language": (FOLDERS | table("s/l.csv", "image,label", "{n}.png,{c}o"), "s", "label_file"),
     "a table with no known column": (FOLDERS | table("s/t.csv", "image,kind", "{n}.png,x"), "s", "--label-column"),
     "a column of splits": (table("s.csv", "x,split,label", "{n},train,{c}\n{n},test,{c}"), "s.csv", "split=train"),
@@ -593,6 +619,14 @@ def test_one_path_gives_its_training_split_its_test_split_or_all(tmp_path, files
 def test_unrelated_images_nearby_do_not_replace_a_tables_features(tmp_path, header, line, nearby):
     (raw,) = read(tmp_path, strays("digits/{n}.png", nearby) | table("s.csv", header, line), "s.csv")[0].values()
     assert "x" in raw.features
+
+
+def test_the_folders_above_the_classes_can_be_the_sites(tmp_path):
+    write_files(tmp_path, images("ward {b}/{c}/{n}.png"))
+    found = fedgeom.inspect([tmp_path], site_column="parent", settings={"data.class_level": 2})
+    assert {site["name"]: site["classes"] for site in found["sites"]} == dict.fromkeys(
+        ("ward 1", "ward 2"), dict.fromkeys(CLASSES, 2)
+    )
 
 
 def test_ids_are_paths_from_the_site_or_rows_of_the_file(tmp_path):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedgeom.data.images.files import has_image_suffix
-from fedgeom.data.readers.table import Columns
+from fedgeom.data.readers.table import Columns, plain
 from fedgeom.utils.errors import InputError, quote_names
 
 _MOSTLY = 0.9
@@ -34,7 +34,7 @@ def read_export(origin: str, objects: Sequence[Any]) -> Columns | None:
 
 
 def _label_studio(origin: str, tasks: Sequence[Any]) -> Columns | None:
-    """Each `Choices` control is a column, which is `label` if there is only one. Predictions are not labels."""
+    """Each `Choices` control is a column, and also `label` if it is the only one. Predictions are not labels."""
     if not (isinstance(tasks[0].get("data"), dict) and isinstance(tasks[0].get("annotations"), list)):
         return None
     answers = [_choices(task["annotations"]) for task in tasks]
@@ -44,7 +44,9 @@ def _label_studio(origin: str, tasks: Sequence[Any]) -> Columns | None:
     warnings: list[str] = []
     for control in controls:
         labels, disputed = _one_each(origin, columns["id"], [chosen.get(control, set()) for chosen in answers])
-        columns["label" if len(controls) == 1 else control], warnings = labels, warnings + disputed
+        columns[control], warnings = labels, warnings + disputed
+    if len(controls) == 1 and plain(controls[0]) != "label":
+        columns["label"] = columns[controls[0]]
     table = Columns(origin, columns)
     table.note(*warnings)
     return table
@@ -59,7 +61,7 @@ def _choices(annotations: Iterable[Any]) -> dict[str, set[str]]:
             value = result.get("value", {})
             paths = ["/".join(path) for path in value.get("taxonomy", ())]
             if labels := value.get("choices") or paths:
-                chosen.setdefault(result["from_name"], set()).update(labels)
+                chosen.setdefault(str(result["from_name"]), set()).update(labels)
     return chosen
 
 

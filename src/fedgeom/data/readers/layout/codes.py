@@ -42,12 +42,12 @@ class _Named(View):
         if name not in self.class_names:
             return super().cells(name, rows)
         stored = cells.texts(self._table, name, rows)
-        is_text = isinstance(next(self._table.stream(name, 1)), str) and name in self._table.class_names
-        if is_text or not are_codes(stored):
-            return stored
+        if isinstance(next(self._table.stream(name, 1)), str) and set(stored) <= {"", *self.class_names[name]}:
+            return stored  # They are names already, even if those are numbers.
         first = self._options.first_code if name in self._labels else 0
         names = dict(enumerate(self.class_names[name], first))
-        codes = {int(code) for code in set(stored) - {"", *(self._options.missing_labels or ())} if int(code) >= 0}
+        coded = {text: int(text) for text in set(stored) if _CODE.fullmatch(text)}
+        codes = {code for text, code in coded.items() if code >= 0 and text not in (self._options.missing_labels or ())}
         if name in self._labels and codes - names.keys():
             fits = max(codes) - min(codes) < len(names)
             raise InputError(
@@ -58,7 +58,7 @@ class _Named(View):
                 + f"If {min(codes - names.keys())} means no label, add --set data.missing_labels="
                 f"{min(codes - names.keys())}. Or give every name, with --set data.class_names=NAME,NAME."
             )
-        return [names.get(int(code)) if code else None for code in stored]
+        return [names.get(coded[text]) if text in coded else text for text in stored]
 
     def stream(self, name: str, rows: int) -> Iterator[Any]:
         return iter(self.cells(name, rows)) if name in self.class_names else super().stream(name, rows)

@@ -28,6 +28,8 @@ _NAMED_FOR_LABELS = re.compile(r"(?i)meta|label|annot|class|truth|train")
 _OUR_COLUMNS = ({"id", "confidence"}, {"id", "p_wrong"}, {"id", "reason"}, {"embedding"}, {"site", "id", "decision"})
 """Predictions, audits, embeddings and corrections that were saved in a site's folder are not its labels."""
 _MOST_TABLES = 200
+_RELATED = 0.8
+"""Folders whose commonest labels cover such a share of the images are the classes too, with some disagreement."""
 _FILE = "image file"
 
 
@@ -41,6 +43,17 @@ class _Listing(NamedTuple):
     """The label of each image that it lists, which is empty if it has no column that could be labels."""
     is_labelled: bool
     """Whether that column is known to be the labels, and is not only named like them."""
+
+    @property
+    def is_metadata(self) -> bool:
+        """Whether it has the name by which Hugging Face takes a table's labels, whatever the folders are."""
+        return Path(self.name).stem == "metadata"
+
+
+class _Row(NamedTuple):
+    image: str
+    folder: str
+    label: str
 
 
 def open_in(tree: FileTree, name: str, request: Request) -> Table:
@@ -70,9 +83,8 @@ class LabelFiles:
         else:
             listings = list(self._listings(names))
             listings = [listing for listing in listings if listing.is_labelled] or listings
-            if by_folders is not None:
-                self.warnings += [f"{problem} The folders give the labels." for problem in self._unreadable]
-                listings = self._overruling(listings, by_folders)
+            if by_folders is not None and not self._overrule(listings, by_folders):
+                return None
         if not listings:
             return None
         listed = Counter(image for listing in listings for image in listing.labels)
@@ -118,13 +130,14 @@ class LabelFiles:
             names = [name for name in names if name not in by_split or splits.role_of(by_split[name]) in wanted]
         for name in sorted(names, key=lambda name: not _NAMED_FOR_LABELS.search(name))[:_MOST_TABLES]:
             try:
-                table = open_in(self._index.tree, name, self._request)
+                if not len(table := open_in(self._index.tree, name, self._request)):
+                    raise InputError(f"{table.origin} is empty: it has no rows.")
             except InputError as error:
-                is_meant = _NAMED_FOR_LABELS.search(Path(name).name) and not name.lower().endswith((".txt", ".json"))
+                is_meant = _NAMED_FOR_LABELS.search(Path(name).name) and not name.lower().endswith(".txt")
                 self._unreadable += [str(error)] if is_meant else []
                 continue
             is_ours = any(columns <= set(map(plain, table.names)) for columns in _OUR_COLUMNS)
-            if len(table) and not is_ours and (listing := self._listing(name, table)):
+            if not is_ours and (listing := self._listing(name, table)):
                 yield listing
 
     def _listing(self, name: str, table: Table) -> _Listing | None:
@@ -150,44 +163,56 @@ class LabelFiles:
             name, table, {file: label for file, label in by_image if file in self._wanted}, bool(label_column)
         )
 
-    def _overruling(self, listings: list[_Listing], by_folders: Table) -> list[_Listing]:
-        """Return the tables if they, and not the folders, are the labels. If it could be either, raise an error."""
+    def _overrule(self, listings: Sequence[_Listing], by_folders: Table) -> bool:
+        """Return whether the tables give the labels, and not the folders."""
         options = self._request.options
-        columns = (by_folders.cells(name, len(by_folders)) for name in ("image", options.label_column))
-        folder_of = dict(zip(*columns, strict=True))
-        folders = {name for name in folder_of.values() if name and not means_no_label(name, options.missing_labels)}
-        if len(folders) < 2 or all(map(is_no_class, folders)):
-            is_one_class = len(folders) == 1 and not is_no_class(*folders)
-            if not is_one_class or len({label for each in listings for label in each.labels.values()}) > 1:
-                return listings
+        images, names = (by_folders.cells(name, len(by_folders)) for name in ("image", options.label_column))
+        classes = {name for name in set(names) if name and not means_no_label(name, options.missing_labels)}
         labels = {image: label for listing in listings for image, label in listing.labels.items() if label}
-        pairs = {(folder_of[image], label): image for image, label in labels.items() if folder_of[image] in folders}
-        is_metadata = any(Path(listing.name).stem == "metadata" for listing in listings)  # As Hugging Face has it.
+        are_batches = all(map(is_no_class, classes))
+        if are_batches and self._unreadable and not listings:
+            raise InputError(self._unreadable[0])
+        self.warnings += [f"{problem} It is not used for labels." for problem in self._unreadable]
+        if are_batches or (len(classes) == 1 and len(set(labels.values())) > 1):
+            return True
         if listings and not labels:
             self.warnings.append(
                 f"{self._root}: {listings[0].name} lists its images, but has no column '{options.label_column}', so "
                 "the folders give the labels. If the table has them, name their column with --label-column."
             )
-        if 2 * len(labels) < len(folder_of) and not is_metadata:
-            return []
-        differing = [image for (folder, label), image in pairs.items() if loosely(folder) != loosely(label)]
-        is_renaming = len(pairs) == len({folder for folder, _ in pairs}) == len({label for _, label in pairs})
-        shares_names = bool({*map(loosely, folders)} & {*map(loosely, labels.values())})
-        if not differing or (is_renaming and not shares_names and (are_codes(labels.values()) or are_codes(folders))):
-            return []
-        name, level, example = listings[0].name, by_folders.layout.class_level, differing[0]
-        disagreement = (
-            f"{self._root}: '{example}' is '{folder_of[example]}' by its folder, but '{labels[example]}' in {name}."
-        )
-        if is_renaming and not shares_names and not (is_metadata and listings[0].is_labelled):
-            self.warnings.append(f"{disagreement} The folders' names are used. For the table's, set data.label_file.")
-            return []
-        if shares_names or not listings[0].is_labelled:
-            raise InputError(
-                f"{disagreement} For the folders' labels, add --set data.class_level={level}. For the table's, add "
-                f"--set data.label_file={name}{'' if listings[0].is_labelled else ' and --label-column'}."
+        rows = [
+            _Row(*row, labels[row[0]])
+            for row in zip(images, names, strict=True)
+            if row[0] in labels and row[1] in classes
+        ]
+        if not rows or (2 * len(rows) < len(images) and not listings[0].is_metadata):
+            return False
+        return self._settle(rows, listings[0], by_folders.layout.class_level)
+
+    def _settle(self, rows: Sequence[_Row], listing: _Listing, level: int | None) -> bool:
+        """Return whether a table's labels beat folders that are named like classes. If either could, raise an error."""
+        if not (row := next((row for row in rows if loosely(row.folder) != loosely(row.label)), None)):
+            return False
+        pairs = Counter((loosely(each.folder), loosely(each.label)) for each in rows)
+        folders, labels = map(set, zip(*pairs, strict=True))
+        problem = f"{self._root}: '{row.image}' is '{row.folder}' by its folder, but '{row.label}' in {listing.name}."
+        for_folders = f"For the folders' labels, add --set data.class_level={level}."
+        for_table = f"For the table's, add --set data.label_file={listing.name}"
+        for_table += "." if listing.is_labelled else " and --label-column."
+
+        if len(pairs) == len(folders) == len(labels) and not folders & labels:  # The same classes, named otherwise.
+            if are_codes(labels) or are_codes(folders):
+                return False
+            by_table = listing.is_metadata and listing.is_labelled
+        else:
+            # Folders that say little about the labels are batches, whatever they are called.
+            commonest = dict(sorted((folder, count) for (folder, _), count in pairs.items()))
+            are_related = folders & labels or (
+                len(folders) == len(labels) and sum(commonest.values()) > _RELATED * len(rows)
             )
-        self.warnings.append(
-            f"{disagreement} The table's labels are used. For the folders', set data.class_level={level}."
-        )
-        return listings
+            by_table = listing.is_labelled and bool(_NAMED_FOR_LABELS.search(listing.name)) and not are_related
+            if not by_table:
+                raise InputError(f"{problem} {for_folders} {for_table}")
+        used = f"The table is used. {for_folders}" if by_table else f"The folders' names are used. {for_table}"
+        self.warnings.append(f"{problem} {used}")
+        return by_table

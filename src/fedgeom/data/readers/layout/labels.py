@@ -21,7 +21,7 @@ _USUAL_NAME = re.compile(
     r"(?:_(?:name|id|index))?"
 )
 _STUDIO_COLUMNS = {"annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
-_BINARY = {"0": 0, "0.0": 0, "false": 0, "": 0, "1": 1, "1.0": 1, "true": 1}
+_BINARY = re.compile(r"(?i)(?:(1)|0)(?:[.,]0*)?(?:e[+-]?0+)?|(true)|false|")
 _MOSTLY = 0.9
 _HEAD = 20
 
@@ -176,9 +176,9 @@ def _as_binary(table: Table, name: str, rows: int) -> np.ndarray | None:
     for cell in table.stream(name, min(rows, len(table))):
         if getattr(cell, "ndim", 0) or isinstance(cell, bytes | dict | list):
             return None
-        if (value := _BINARY.get("" if cell is None else str(cell).strip().casefold())) is None:
+        if not (found := _BINARY.fullmatch("" if cell is None else str(cell).strip())):
             return None
-        values.append(value)
+        values.append(int(any(found.groups())))
     return np.array(values)
 
 

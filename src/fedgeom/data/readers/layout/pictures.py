@@ -48,7 +48,7 @@ class Images:
         self._tree = table.tree
         self.warnings: list[str] = []
         self.was_searched = False
-        """Whether the files were found by their names, and not by following the table's paths."""
+        """Whether the files were found by their names, without a path or a setting that says where they are."""
         elsewhere = ["" if is_held else path for path, is_held in zip(listed, held, strict=True)]
         self._files: Sequence[str | None]
         ids, self._files = self._locate(elsewhere, finder) if any(elsewhere) else (listed, [None] * rows)
@@ -92,7 +92,7 @@ class Images:
         sample = sample_of(listed)
         share = 0 if options.image_folder else sum(bool(paths.locate(path)[1]) for path in sample) / max(len(sample), 1)
         if options.image_folder or (share < _ENOUGH and finder.index.share_found(listed) > max(share, _SOME)):
-            self._tree, self.was_searched = finder.index.tree, True
+            self._tree, self.was_searched = finder.index.tree, not options.image_folder
             files = finder.index.locate(listed, table.origin, Path(table.origin).name)
             ids = [tidy(file or portable(path)) for file, path in zip(files, listed, strict=True)]
         else:

@@ -24,6 +24,7 @@ _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]*$)")
 """Label Studio puts this before the name of each uploaded file."""
 _LEAST_SEARCHED, _SEARCHED_PER_ROW = 50_000, 30
 _SAMPLE = 200
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
 
 
 class PictureIndex:
@@ -162,6 +163,6 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (str, _from_url, lambda path: _UP
 
 
 def _key(path: str, depth: int) -> str:
-    """A spreadsheet drops the zeros before a number, and an upload turns spaces into underscores."""
+    """A spreadsheet writes 007 as 7 and pandas as 7.0, and an upload turns spaces into underscores."""
     *folders, stem = tidy(split_suffix(path)[0]).casefold().replace(" ", "_").replace("\\", "/").split("/")[-depth:]
-    return "/".join([*folders, stem.lstrip("0") if stem.isdigit() else stem])
+    return "/".join([*folders, whole[1] if (whole := _WHOLE_NUMBER.fullmatch(stem)) else stem])
