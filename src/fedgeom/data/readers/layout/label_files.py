@@ -206,7 +206,7 @@ class LabelFiles:
             by_table = listing.is_metadata and listing.is_labelled
         else:
             # Folders that say little about the labels are batches, whatever they are called.
-            commonest = dict(sorted((folder, count) for (folder, _), count in pairs.items()))
+            commonest = {folder: count for (folder, _), count in reversed(pairs.most_common())}
             are_related = folders & labels or (
                 len(folders) == len(labels) and sum(commonest.values()) > _RELATED * len(rows)
             )
