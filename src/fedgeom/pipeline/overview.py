@@ -31,7 +31,7 @@ def overview(sources: Mapping[str, RawDataset]) -> list[Record]:
                 {
                     "name": site,
                     "source": raw.origin,
-                    **_inputs(raw),
+                    **_inputs(raw, next((row for row in rows if row not in problems), rows[0])),
                     "labels_from": _labels_from(raw),
                     "splits": list(raw.table.layout.splits),
                     "rows": classes.total(),
@@ -59,13 +59,12 @@ def _line(record: Record) -> str:
     )
 
 
-def _inputs(raw: RawDataset) -> Record:
+def _inputs(raw: RawDataset, example: int) -> Record:
     if not isinstance(raw.inputs, Images):
         features = list(raw.features or ())
         return {"input": "features" if features else "embeddings", "columns": features or ["embedding"]}
-    first = next((row for row in range(len(raw)) if row not in raw.inputs.problems), 0)
     columns = [] if raw.table.tree else [raw.inputs.column]
-    return {"input": "images", "columns": columns, "example": (raw.inputs.names or raw.text["id"])[first]}
+    return {"input": "images", "columns": columns, "example": (raw.inputs.names or raw.text["id"])[example]}
 
 
 def _labels_from(raw: RawDataset) -> str:

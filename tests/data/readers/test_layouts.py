@@ -624,6 +624,7 @@ def test_unrelated_images_nearby_do_not_replace_a_tables_features(tmp_path, head
 def test_the_folders_above_the_classes_can_be_the_sites(tmp_path):
     write_files(tmp_path, images("ward {b}/{c}/{n}.png"))
     found = fedgeom.inspect([tmp_path], site_column="parent", settings={"data.class_level": 2})
+    assert [site["example"] for site in found["sites"]] == ["ward 1/ant/0.png", "ward 2/ant/3.png"]
     assert {site["name"]: site["classes"] for site in found["sites"]} == dict.fromkeys(
         ("ward 1", "ward 2"), dict.fromkeys(CLASSES, 2)
     )
