@@ -25,6 +25,7 @@ nav:
   - Reference: [commands.md, settings.md, api.md, data.md, tables.md, datasets.md, output.md, reports.md]
   - Explanation:
       - methods/fedjoint.md
+      - methods/private-fedjoint.md
       - methods/fedrg.md
       - methods/ggeur.md
       - methods/sce.md

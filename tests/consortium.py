@@ -15,6 +15,7 @@ from fedgeom.deployment import certificates
 from fedgeom.deployment.coordinator.home import Home
 from fedgeom.deployment.coordinator.start import coordinate
 from fedgeom.deployment.invitations import Invitation
+from fedgeom.deployment.site.budget import Budget
 from fedgeom.deployment.site.local_data import LocalData, read_site_settings
 from fedgeom.deployment.site.request_handler import RequestHandler
 from fedgeom.engines.remote import engine, messenger
@@ -88,7 +89,7 @@ class Federation:
         self.invitations = {name: Invitation.read(folder / f"{name}.invitation") for name in paths}
         self.handlers, self.states, self.connections, self.arrived, self.sent = {}, {}, Counter(), [], []
         self.tamper, self.idle = lambda site, message, answer: [answer], 0
-        self.forge = lambda site, content: content
+        self.forge, self.budgets = lambda site, content: content, {}
         for name in paths:
             self.restart(name)
 
@@ -96,7 +97,9 @@ class Federation:
         tables, policy = read_site_settings(None, self.overrides[name])
         data = LocalData(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
         (self.folder / name).mkdir(exist_ok=True)
-        self.handlers[name] = RequestHandler(data, self.keys[name], RunFolder(self.folder / name), overwrite, QUIET)
+        self.budgets[name] = budget = Budget.beside(self.folder / f"{name}.key", policy)
+        folder = RunFolder(self.folder / name)
+        self.handlers[name] = RequestHandler(data, self.keys[name], budget, folder, overwrite, QUIET)
         self.connections[name] += 1
 
     def start(self, method="fedjoint", out="run", overwrite=False, **settings):

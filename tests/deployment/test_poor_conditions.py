@@ -1,5 +1,6 @@
 """Real processes on slow and lossy lines, and on a full disk. These mostly wait."""
 
+import json
 import signal
 from pathlib import Path
 
@@ -84,3 +85,26 @@ def test_secure_sums_over_a_lossy_line_through_a_kill_of_each_party_and_a_full_d
     assert line.breaks
     local = local_run(deployment.paths, "fedjoint", deployment.folder / "local", SECURE)
     assert_same_as(local, deployment.run, {name: sites / name for name in SITES})
+
+
+def test_a_private_run_over_a_lossy_line_survives_a_kill_of_each_party_and_is_charged_once(deploy):
+    deployment = deploy(SITES, "--secure-sums", "--set", "privacy.epsilon=3")
+    flags, sites = ("--set", "policy.epsilon=3", *deployment.peers()), deployment.folder / "sites"
+    with Line(deployment.address, bytes_per_second=400_000 / 8, loss=0.002) as line:
+        deployment.approve()
+        deployment.start()
+        for turn, name in zip((0, 2, 6), SITES, strict=True):
+            deployment.reroute(name, line.address)
+            deployment.site(name, *flags, faults=f"{turn}=kill")
+        for name in SITES:
+            deployment.ends(name, status=-signal.SIGKILL)
+            deployment.site(name, *flags)
+        deployment.running["coordinator"].kill()
+        deployment.ends("coordinator", status=-signal.SIGKILL)
+        deployment.start()
+        deployment.ends()
+    assert line.breaks
+    assert summary_of(deployment.run)["exchanges"] == 12
+    for name in SITES:
+        assert len(json.loads((sites / f"{name}.budget").read_text())["charges"]) == 1
+        assert (sites / name / "sites" / name / "audit.csv").exists()

@@ -121,6 +121,8 @@ def resolve(
     encoder = encoder_settings(tables.get("encoder", {}), folder)
     pixels = parse(PixelSettings, tables.get("pixels", {}), "pixels")
     recipe, train = _recipe(registry, method, tables.get("method", {}), tables.get("train", {}))
+    privacy = parse(PrivacySettings, tables.get("privacy", {}), "privacy")
+    recipe = privacy.applied_to(recipe)
     if isinstance(model, ImageArchitecture):
         model = model.model_copy(update={"image_size": model.image_size or encoder.image_size})
         encoder = EncoderSettings()
@@ -142,7 +144,7 @@ def resolve(
         model=model,
         train=train,
         pixels=pixels,
-        privacy=parse(PrivacySettings, tables.get("privacy", {}), "privacy"),
+        privacy=privacy,
         decision=parse(DecisionSettings, tables.get("decision", {}), "decision"),
         report=parse(ReportSettings, tables.get("report", {}), "report"),
     )

@@ -23,6 +23,7 @@ class Doubt(StrEnum):
     BLURRED = "blurred"
     SCARCE_CLASS = "scarce-class"
     SMALL_SITE = "small-site"
+    WEAK_FLAGS = "weak-flags"
 
 
 class Verdict(NamedTuple):
@@ -57,6 +58,11 @@ _VERDICTS = {
         _OTHER_FEATURES,
     ),
     Doubt.SCARCE_CLASS: Verdict(DOUBTFUL, "Few rows have this label, so it is poorly learnt.", "Add more of them."),
+    Doubt.WEAK_FLAGS: Verdict(
+        DOUBTFUL,
+        "The private model is unsure of the flagged rows, so many flags may only mark hard ones.",
+        "Check a sample of the flags first. More rows or a larger ε would sharpen them.",
+    ),
     Doubt.SMALL_SITE: Verdict(
         DOUBTFUL, "The site has too few rows to show how it labels.", "Add more, or check them all."
     ),

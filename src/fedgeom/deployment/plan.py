@@ -14,6 +14,8 @@ from fedgeom.utils.errors import InputError
 from fedgeom.utils.settings import require_known
 
 SHARED_SECTIONS = ("model", "train", "pixels", "method", "privacy")
+_USUAL_WIDTH = 384
+"""That of the default encoder's embeddings."""
 
 
 def shared_tables(tables: Mapping[str, Any]) -> Record:
@@ -41,6 +43,6 @@ def settings_of(method: str, seed: int, shared: Record, local: Record, folder: P
 
 def example_tasks(run: RunSettings, sites: Sequence[str], classes: Sequence[str]) -> list[Task]:
     """Return a task for each kind of data that sites could bring, so that a run's stages can be seen beforehand."""
-    shape = (run.image_size, run.image_size, 3) if run.image_size else (1,)
+    shape = (run.image_size, run.image_size, 3) if run.image_size else (_USUAL_WIDTH,)
     task = Task(tuple(sites), tuple(classes), shape, run.model, run.train, pixels=run.pixels)
     return [task] if task.from_pixels else [task, replace(task, mixed_units=True, has_gaps=True)]

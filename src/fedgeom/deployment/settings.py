@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from fedgeom.config.privacy import DEFAULT_DELTA, Delta, Epsilon
 from fedgeom.data import limits
 from fedgeom.data.names import in_natural_order, loosely, tidy
 from fedgeom.engines.remote.engine import MissingRule
@@ -108,6 +109,17 @@ class Policy(Settings):
     peers: Annotated[dict[str, str], AfterValidator(_peers)] = Field(
         {}, description="The other sites' fingerprints by name. A site that has any takes part only under secure sums."
     )
+    epsilon: Epsilon | None = Field(
+        None,
+        description="The site's lifetime [privacy budget](privacy.md#the-budget). It then joins only private runs.",
+    )
+    delta: Delta = Field(DEFAULT_DELTA, description="The δ at which that budget is counted.")
+    whole_noise: bool = Field(False, description="Refuse a private run that relies on the other sites' noise too.")
+
+    def under_differential_privacy(self) -> Policy:
+        """Return the policy without what lets one row move others, or shows an exact figure."""
+        consents = {name: False for name in Policy.model_fields if name.startswith("share_")}
+        return self.model_copy(update={"min_rows": 1, **consents})
 
     def others_than(self, site: str) -> dict[str, str]:
         """Return `peers` without this site, so that all sites can use the same list."""

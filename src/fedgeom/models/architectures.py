@@ -15,6 +15,7 @@ from fedgeom.models.clip_heads import CLIP_HEADS
 from fedgeom.models.heads import MLP, Head
 from fedgeom.models.network import Architecture, Network, Placement
 from fedgeom.models.preprocessing import Preprocessing
+from fedgeom.models.sphere_head import SphereHead
 from fedgeom.utils.errors import InputError, unknown
 from fedgeom.utils.lazy import torch
 from fedgeom.utils.settings import parse_choice
@@ -166,7 +167,8 @@ def parse_architecture(table: Any, folder: Path | None) -> Architecture:
     if isinstance(given, str) and given.startswith(_TIMM):
         return parse_choice(ARCHITECTURES | {given: Timm}, table, "model", selector="name")
     if not (callable(given) or (isinstance(given, str) and ":" in given)):
-        return parse_choice(ARCHITECTURES if folder else ARCHITECTURES | CLIP_HEADS, table, "model", selector="name")
+        chosen_by_methods = {} if folder else CLIP_HEADS | {"sphere": SphereHead}
+        return parse_choice(ARCHITECTURES | chosen_by_methods, table, "model", selector="name")
     name = (
         Path(given).name if isinstance(given, str) else _FROM_PYTHON + getattr(given, "__name__", type(given).__name__)
     )

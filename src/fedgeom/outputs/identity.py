@@ -27,7 +27,8 @@ class Identity:
         compared = [key for key in recorded | self.values if key in recorded or key in self.chosen]
         keys = [key for key in compared if recorded.get(key) != self.values.get(key)]
         # A changed kind or method brings its own keys along, which would only bury it.
-        shown = [key for key in keys if key in recorded and key in self.values] or keys
+        causes = [key for key in keys if key == "privacy.epsilon" or (key in recorded and key in self.values)]
+        shown = sorted(causes, key=lambda key: key != "privacy.epsilon") or keys
         return "; ".join(_change(key, recorded.get(key), self.values.get(key)) for key in shown[:5])
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from fedgeom.config.run import RunSettings
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Task
+from fedgeom.methods.private_fedjoint import PrivateFedJoint
+from fedgeom.methods.private_fedjoint.mechanism import Mechanism
 from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
@@ -29,6 +31,8 @@ def smallest_cohorts(task: Task, stages: Sequence[Stage]) -> dict[str, int]:
 
 def check_privacy(run: RunSettings, task: Task) -> None:
     """Raise an `InputError` if the run cannot have the protection that it asks for."""
+    if run.privacy.epsilon is not None:
+        run.recipe.check(task)
     if not uses_masks(run):
         return
     stages = run.recipe.stages(task)
@@ -45,6 +49,24 @@ def check_privacy(run: RunSettings, task: Task) -> None:
         )
     if min(smallest_cohorts(task, stages).values()) < 2:
         raise InputError("With this train.fraction a round has one site, which secure sums cannot hide. Raise it.")
+
+
+def mechanism_of(run: RunSettings, task: Task) -> Mechanism | None:
+    """Return the noise of a differentially private run, or None for any other."""
+    return run.recipe.host.mechanism(len(task.sites)) if isinstance(run.recipe.host, PrivateFedJoint) else None
+
+
+def size_caution(run: RunSettings, task: Task, rows: int | None) -> Iterator[str]:
+    """Yield how many rows a private run needs, unless all sites together are known to have that many `rows`."""
+    if not (mechanism := mechanism_of(run, task)):
+        return
+    if (needed := mechanism.rows_needed(len(task.classes), *task.shape)) > (rows or 0):
+        remedies = "more rows, fewer classes or a larger ε" + ", or secure sums" * (not run.privacy.secure_sums)
+        yield (
+            f"At ε = {run.privacy.epsilon:g} and with embeddings of width {task.shape[0]}, the model will be poor "
+            f"unless all sites together have {needed:,} rows{f', and they have {rows:,}' if rows else ''}. "
+            f"What helps is {remedies}."
+        )
 
 
 def privacy_cautions(run: RunSettings, task: Task, x: np.ndarray | None = None) -> Iterator[str]:

@@ -24,7 +24,7 @@ from fedgeom.evaluation.evaluator import Evaluator
 from fedgeom.methods.base import Task
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.pipeline.privacy import check_privacy, privacy_cautions, smallest_cohorts, uses_masks
+from fedgeom.pipeline.privacy import check_privacy, privacy_cautions, size_caution, smallest_cohorts, uses_masks
 from fedgeom.pipeline.result import Result
 from fedgeom.utils.errors import FedgeomError
 from fedgeom.utils.lazy import np, torch
@@ -126,6 +126,7 @@ class Trainer(ABC):
     def finalize(self, model: Classifier, labels: np.ndarray) -> Classifier:
         """Add the decision threshold and the options for reading tables. `labels` are the training rows' names."""
         decision = self.run.decision
+        labels = labels if self.run.privacy.epsilon is None else np.array(model.classes)  # They would be exact.
         rows = self.held_out.get("validation") if decision.sensitivity else None
         validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
         threshold = decision.threshold_for(model.classes, model.weights["class_shares"].numpy(), labels, validation)
@@ -153,4 +154,5 @@ def check_run(run: RunSettings, task: Task, held_out: Mapping[str, Dataset]) -> 
 
 def cautions_for(run: RunSettings, task: Task, x: np.ndarray | None = None) -> list[str]:
     """Return the warnings that the method and the privacy settings give in this task, with inputs `x` if at hand."""
-    return [*run.recipe.cautions(task), *privacy_cautions(run, task, x)]
+    too_small = () if x is None else size_caution(run, task, len(x))
+    return [*run.recipe.cautions(task), *privacy_cautions(run, task, x), *too_small]

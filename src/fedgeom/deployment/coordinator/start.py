@@ -12,11 +12,13 @@ from fedgeom.deployment import handshake
 from fedgeom.deployment.coordinator.home import CoordinatorSettings, Home
 from fedgeom.deployment.coordinator.status import StatusFile
 from fedgeom.deployment.coordinator.trainer import CoordinatorTrainer, named_encoder
+from fedgeom.deployment.plan import example_tasks
 from fedgeom.engines.remote.messenger import Messenger, Transport
 from fedgeom.models.encoders import Encoder
 from fedgeom.outputs.run_folder import RunFolder, refusal
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.lifecycle import train_and_write
+from fedgeom.pipeline.privacy import size_caution
 from fedgeom.pipeline.write import RunWriter
 from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.files import require_writable
@@ -45,6 +47,10 @@ def coordinate(
             return folder
         sites, encoder = resumed.task.sites if resumed else home.active_sites(), named_encoder(settings)
         settings.check_privacy(sites)
+        if not resumed:  # Sites keep their sizes to themselves, so this is all that can be said before budget is spent.
+            task = example_tasks(settings.run, sites, settings.classes)[0]
+            for caution in size_caution(settings.run, task, rows=None):
+                progress.say(caution)
         with transport as link:
             progress.say(
                 f"Listening on {settings.federation.listening}. Sites connect to {settings.federation.address}."

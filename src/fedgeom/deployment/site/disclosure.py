@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fedgeom.config.privacy import PrivacySettings
 from fedgeom.config.run import RunSettings
 from fedgeom.core.record import Record
 from fedgeom.deployment import certificates
@@ -21,6 +22,7 @@ from fedgeom.methods.base import Task
 from fedgeom.pipeline.privacy import privacy_cautions
 from fedgeom.reports.statement import Bullets, Section, Table
 from fedgeom.reports.wording import counted, size
+from fedgeom.stats.gaussian_dp import detection_rate, mu_for
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.settings import parse
 from fedgeom.utils.version import installed_version
@@ -49,15 +51,18 @@ def after_run(invitation: Invitation, policy: Policy, log: Sequence[Record]) -> 
 
 def _statement(invitation: Invitation, policy: Policy, plan: Record) -> list[Section]:
     run = settings_of(plan["method"], 0, plan["tables"], {"data": {"sites": {invitation.site: Path()}}}, Path())
-    peers = policy.others_than(invitation.site)
+    is_private, peers = run.privacy.epsilon is not None, policy.others_than(invitation.site)
+    policy = policy.under_differential_privacy() if is_private else policy
     sites = plan.get("sites") or [invitation.site, *(peers or ("second", "third"))]
     tasks = example_tasks(run, sites, [str(name) for name in invitation.classes])
+    tasks = tasks[:1] if is_private else tasks  # A private run takes no table.
+    risks = _not_protected_by_noise(run, tasks[0]) if is_private else _not_protected(policy, run, tasks[0])
     return [
         Section(f"What leaves the site '{invitation.site}'", [*_overview(invitation, policy, run)]),
         Section("What is sent", [*_what_is_sent(policy, run, tasks)]),
         Section("Who can see it", [*_who_sees(invitation, policy, run)]),
         Section("The guarantee", [*_guarantee(policy, run)]),
-        Section("What is not protected", [Bullets("These risks remain:", [*_not_protected(policy, run, tasks[0])])]),
+        Section("What is not protected", [Bullets("These risks remain:", [*risks])]),
     ]
 
 
@@ -71,7 +76,13 @@ def _overview(invitation: Invitation, policy: Policy, run: RunSettings) -> Itera
         yield "The site's policy refuses this method, so the site would send nothing but that refusal."
     if policy.peers and not run.privacy.secure_sums:
         yield "The site lists its peers and this plan has no secure sums, so it would send nothing but a refusal."
-    if policy.allow is None:
+    if policy.epsilon is not None and run.privacy.epsilon is None:
+        yield "The site has a privacy budget and this plan is not private, so it would send nothing but a refusal."
+    if policy.whole_noise and run.privacy.epsilon is not None and run.privacy.splits_noise:
+        yield "The site does not rely on other sites' noise and this plan does, so it would send nothing but a refusal."
+    if policy.epsilon is not None:
+        yield "The site's policy allows only differentially private runs of fedjoint."
+    elif policy.allow is None:
         excepted = f" except {', '.join(policy.refuse)}" * bool(policy.refuse)
         yield (
             f"The site's policy lets the coordinator start any other method{excepted}, which this page does not "
@@ -124,8 +135,44 @@ def _guarantee(policy: Policy, run: RunSettings) -> Iterator[str]:
             f"No figure is computed from fewer than {policy.min_rows} rows, and smaller classes are left out. That is "
             "a precaution, and not a proof that no row can be worked out."
         )
-    yield "There is no mathematical bound on what the figures or the model reveal about one row."
+    if run.privacy.epsilon is None:
+        yield "There is no mathematical bound on what the figures or the model reveal about one row."
+    else:
+        yield from _differential_privacy(policy, run.privacy, run.privacy.epsilon)
     yield "Nobody outside the fedgeom project has reviewed this design or its code."
+
+
+def _differential_privacy(policy: Policy, privacy: PrivacySettings, epsilon: float) -> Iterator[str]:
+    yield (
+        f"The run is differentially private, with ε = {epsilon:g} and δ = {privacy.delta:g}. Whatever the coordinator "
+        "asks, all that it and the other sites see is nearly as likely with any one row of this site as without it. "
+        f"In figures: if a test for a row's presence raises a false alarm 1% of the time, it finds at most "
+        f"{detection_rate(mu_for(epsilon, privacy.delta), 0.01):.1%} of the rows that are present."
+    )
+    if privacy.splits_noise:
+        yield "The sites share the noise, so this holds if at most one other site colludes with the coordinator."
+    else:
+        yield "This site adds all the noise itself, so this holds whatever the coordinator and the other sites do."
+    if policy.epsilon is None:
+        yield "The site has set no policy.epsilon, so the coordinator could also start runs with less noise or none."
+    else:
+        yield (
+            f"Runs add up. The site records each in a ledger before its first reply, and refuses any that would take "
+            f"the total over ε = {policy.epsilon:g} at δ = {policy.delta:g}."
+        )
+
+
+def _not_protected_by_noise(run: RunSettings, task: Task) -> Iterator[str]:
+    yield "A person with several rows, or a row that is held twice, is protected less: k rows count like k² runs."
+    yield "Facts about the site as a whole, such as its rough size, its mix of classes and its share of wrong labels."
+    if run.privacy.splits_noise:
+        yield "Each further site that colludes with the coordinator takes away its share of the noise, and raises ε."
+    yield "The audit and the site's own model are not private. Nor are edits between runs that compare rows."
+    yield "Whatever the encoder was trained on, and the names of the sites and the classes."
+    yield "The budget holds only while its ledger does. A ledger that is deleted starts again from nothing."
+    yield "The coordinator sees the site's network address, and when it answers, which hints at its size."
+    yield "Noisy values are rounded against leaks through floating-point arithmetic. That is a defence, not a proof."
+    yield from privacy_cautions(run, task)
 
 
 def _not_protected(policy: Policy, run: RunSettings, task: Task) -> Iterator[str]:

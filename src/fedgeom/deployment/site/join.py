@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from fedgeom.deployment import certificates
 from fedgeom.deployment.invitations import Invitation, JoinRequest
 from fedgeom.deployment.settings import Policy
+from fedgeom.deployment.site.budget import Budget
 from fedgeom.deployment.site.local_data import LocalData, read_site_settings
 from fedgeom.deployment.site.request_handler import RequestHandler
 from fedgeom.engines.remote.flower.proxies import require_usable_proxies
@@ -72,6 +73,9 @@ def join(
             f"{certificates.fingerprint(invitation.authority)}.\n"
         )
         _check_peers(invitation, policy, ours)
+        budget = Budget.beside(key_path(invitation_file, key_file), policy)
+        if budget.charges() or policy.epsilon is not None:
+            progress.say(budget.balance())
         local_data = LocalData(
             invitation, data, tables, settings_file.parent if settings_file else Path(), policy, progress
         )
@@ -87,11 +91,16 @@ def join(
             if not (folder.state / earlier["deployment"]).exists():
                 return folder
             progress.say("The coordinator has not confirmed that yet, so this site will stay in reach for a while.")
-        handler = RequestHandler(local_data, key, folder, overwrite, progress)
+        handler = RequestHandler(local_data, key, budget, folder, overwrite, progress)
         _serve(handler, invitation, key, math.inf if give_up is None else give_up, progress)
     if not handler.finished:
         raise FedgeomError("The run ended without this site, so it has no model and no audit from it.")
     return folder
+
+
+def key_path(invitation_file: Path, key_file: Path | None) -> Path:
+    """Return where the site's key is: in `key_file`, or by default beside the invitation."""
+    return key_file or invitation_file.with_suffix(".key")
 
 
 def site_key(
@@ -99,9 +108,9 @@ def site_key(
 ) -> EllipticCurvePrivateKey:
     """Return the site's key, and write its request to join, so that approval can come during the embedding.
 
-    The key is in `key_file`, or by default beside the invitation. If it does not exist yet, it is made.
+    If the key does not exist yet, it is made.
     """
-    path = key_file or invitation_file.with_suffix(".key")
+    path = key_path(invitation_file, key_file)
     key = certificates.read_key(path) if path.exists() else certificates.new_key(path)
     request = JoinRequest(site=invitation.site, ticket=invitation.ticket, key=certificates.public_text(key))
     file = path.with_suffix(".request")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +56,7 @@ class LocalData:
         self, invitation: Invitation, data: Any, tables: Record, folder: Path, policy: Policy, progress: Progress
     ) -> None:
         """Relative paths in `tables` start at `folder`."""
-        self.name, self.policy, self.classes = invitation.site, policy, tuple(map(str, invitation.classes))
+        self.name, self.classes = invitation.site, tuple(map(str, invitation.classes))
         self.peers = policy.others_than(self.name)
         invited = {key: value for key, value in invitation.encoder.items() if key in ("name", "image_size", "views")}
         self._folder = folder
@@ -65,8 +66,20 @@ class LocalData:
         }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})
         self.everything = load(self.invited, progress, self.classes).split(self.invited)
-        rows = self.everything.rows[self.name]
+        self._apply(policy if policy.epsilon is None else policy.under_differential_privacy())
+        for warning in self.warnings:
+            progress.warn(warning)
 
+    def for_run(self, run: RunSettings) -> LocalData:
+        """Return the data as this run may use it. A private run withholds nothing, as that would depend on the rows."""
+        if run.privacy.epsilon is None:
+            return self
+        private = copy.copy(self)
+        private._apply(self.policy.under_differential_privacy())
+        return private
+
+    def _apply(self, policy: Policy) -> None:
+        self.policy, rows = policy, self.everything.rows[self.name]
         counts = np.bincount(labels := self.everything.labels[rows], minlength=len(self.classes))
         self._withheld = counts[labels] < policy.min_rows
         if self._withheld.all():
@@ -79,8 +92,6 @@ class LocalData:
                 "sent could give them away, and audited only if other sites have that class. To train on them, "
                 "lower policy.min_rows."
             )
-        for warning in self.warnings:
-            progress.warn(warning)
 
     def settings(self, method: str, seed: int, shared: Record) -> RunSettings:
         """Return this site's settings for a run, given the plan's method, seed and `shared` tables."""

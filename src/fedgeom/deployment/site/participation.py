@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import operator
+import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,11 +22,12 @@ from fedgeom.core.store import Store
 from fedgeom.deployment import handshake
 from fedgeom.deployment.consent import disclosed
 from fedgeom.deployment.declarations import only_permitted
+from fedgeom.deployment.site.budget import Budget
 from fedgeom.deployment.site.key_exchange import KeyExchange
 from fedgeom.deployment.site.local_data import LocalData
 from fedgeom.deployment.site.result import site_result
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.pipeline.privacy import check_privacy, privacy_cautions
+from fedgeom.pipeline.privacy import check_privacy, mechanism_of, privacy_cautions
 from fedgeom.pipeline.result import Result
 from fedgeom.pipeline.train import aggregation_for
 from fedgeom.pipeline.write import RunWriter
@@ -52,14 +54,16 @@ class Participation:
         self,
         data: LocalData,
         key: EllipticCurvePrivateKey,
+        budget: Budget,
         run_id: str,
         plan: Record,
         folder: RunFolder,
         progress: Progress,
     ) -> None:
-        self._data, self._folder, self._progress, self.run_id, self.plan = data, folder, progress, run_id, plan
+        self._budget, self._folder, self._progress, self.run_id, self.plan = budget, folder, progress, run_id, plan
         try:
             self.run = run = data.settings(plan["method"], plan["seed"], plan["tables"])
+            self._data = data = data.for_run(run)
             self._task = replace(data.trained.task(run), sites=tuple(plan["sites"]))
             self._check_plan()
         except Refusal:
@@ -70,9 +74,12 @@ class Participation:
         self._samples, self._identity, self._state = data.training_samples(), data.identity(run), folder.state / run_id
         self._identity_file, self._answer_file = self._state / "identity.json", self._state / "answer.safetensors"
         self._key_exchange = KeyExchange(data.name, key, data.peers, run_id, plan, self._state / "masks.key")
+        self._mechanism, self._attempt_file = mechanism_of(run, self._task), self._state / "attempt"
         self._site: Site | None = None
         progress.say(f"Taking part in a run of {run.method} with {len(plan['sites']):,} sites.")
         progress.say("Its replies are masked by secure sums." if run.privacy.secure_sums else _UNMASKED)
+        if run.privacy.epsilon is not None:
+            progress.say(f"They carry noise for differential privacy, with ε = {run.privacy.epsilon:g}.")
         for caution in privacy_cautions(run, self._task, data.everything.train.x):
             progress.warn(caution)
 
@@ -83,7 +90,10 @@ class Participation:
             # The record of the answers starts afresh only together with the key, so no mask is ever used again.
             self._key_exchange.make_key()
             self._site = None
+            self._attempt_file.unlink(missing_ok=True)
             write_bytes(self._answer_file, encode(_NO_ANSWER))
+        if self._mechanism:
+            self._use_budget(self._mechanism.mu, charge=False)
         if self.run.privacy.secure_sums:
             about["key"] = self._key_exchange.offer()
         write_json(self._identity_file, {"format": FORMAT, "identity": self._identity.values})
@@ -101,6 +111,10 @@ class Participation:
         position = [list(self._stages).index(request.stage), request.number]
         if position <= last.get("position", []):
             raise Refusal("repeated", "The coordinator asked anew for a step that this site has answered or passed.")
+        if self._mechanism:
+            if request.number >= self._stages[request.stage].length:
+                raise Refusal("repeated", "The coordinator asked for more steps than the privacy budget pays for.")
+            self._use_budget(self._mechanism.mu, charge=True)
         try:
             body, notes = self._work(request, message, last["notes"]["costs"])
         except DivergedError as error:
@@ -129,8 +143,26 @@ class Participation:
             listed = quote_names(list(data.peers), 30) or "no other"
             reason = f"The run has the sites {quote_names(plan['sites'], 30)}, and this site lists {listed}."
             raise Refusal("peers", f"{reason} Give --peers the fingerprints of exactly the run's sites.")
+        if data.policy.epsilon is not None and run.privacy.epsilon is None:
+            raise Refusal(
+                "budget", "The run is not differentially private, which a site with policy.epsilon insists on."
+            )
+        if data.policy.whole_noise and run.privacy.epsilon is not None and run.privacy.splits_noise:
+            raise Refusal("split", "The run shares its noise among the sites, which policy.whole_noise refuses.")
         run.recipe.check(self._task)
         check_privacy(run, self._task)
+
+    def _use_budget(self, mu: float, charge: bool) -> None:
+        """Refuse a run that would overspend, and with `charge` record it. A resumed one keeps its attempt's name."""
+        if not self._attempt_file.exists():
+            write_bytes(self._attempt_file, secrets.token_hex(16).encode())
+        attempt = self._attempt_file.read_text()
+        try:
+            if self._budget.check(attempt, mu) and charge:
+                self._budget.charge(self.run_id, attempt, mu)
+                self._progress.say(self._budget.balance())
+        except InputError as error:
+            raise Refusal("budget", str(error)) from None
 
     def _work(self, request: Request, message: Record, spent: Record) -> tuple[Record, Record]:
         began, stage, site = time.monotonic(), self._stages[request.stage], self._site_with(message.get("keys", {}))

@@ -9,6 +9,7 @@ import traceback
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
 from fedgeom.core.record import Record, encode
+from fedgeom.deployment.site.budget import Budget
 from fedgeom.deployment.site.local_data import LocalData
 from fedgeom.deployment.site.outgoing import log_answer
 from fedgeom.deployment.site.participation import Participation, Refusal
@@ -22,9 +23,16 @@ class RequestHandler:
     """Turns the coordinator's messages into answers. `join.py` carries the bytes. `key` is the site's lasting one."""
 
     def __init__(
-        self, data: LocalData, key: EllipticCurvePrivateKey, folder: RunFolder, overwrite: bool, progress: Progress
+        self,
+        data: LocalData,
+        key: EllipticCurvePrivateKey,
+        budget: Budget,
+        folder: RunFolder,
+        overwrite: bool,
+        progress: Progress,
     ) -> None:
         self._data, self._key, self._folder, self._progress = data, key, folder, progress
+        self._budget = budget
         self._participation: Participation | None = None
         self.error: Exception | None = None
         """Why this site must leave, once its last answer is sent."""
@@ -71,7 +79,9 @@ class RequestHandler:
             return {}, {}
         part = self._participation
         if part is None or (part.run_id, part.plan) != (run_id, message["plan"]):
-            part = Participation(self._data, self._key, run_id, message["plan"], self._folder, self._progress)
+            part = Participation(
+                self._data, self._key, self._budget, run_id, message["plan"], self._folder, self._progress
+            )
             self._participation = part
         if message["kind"] == "hello":
             return part.introduce(), {"plan": part.plan, "policy": self._data.policy.model_dump()}

@@ -18,6 +18,8 @@ FAULTS = {
     "settings": "it cannot run these settings, for a reason that its own terminal gives",
     "unmasked": "it lists its peers, and so insists on privacy.secure_sums",
     "peers": "the run's sites or their keys are not those whose fingerprints it has. It must correct its --peers",
+    "budget": "its policy needs a smaller privacy.epsilon, or what is left of its privacy budget does",
+    "split": "it does not rely on other sites' noise, and so insists on privacy.split_noise = false",
     "repeated": "it was asked anew for a step that it has passed. Start again with --overwrite",
     "data": "its data, corrections or policy have changed since the run began",
     "memory": "it was started with another --out, or has lost its part of this run's state",
