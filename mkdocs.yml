@@ -14,6 +14,7 @@ nav:
   - Tutorials: [tutorial.md, first-study.md]
   - How to:
       - review.md
+      - gains.md
       - shipping.md
       - deployment.md
       - encoders.md

@@ -61,8 +61,11 @@ def assert_same_as(local, coordinators, sites):
         assert contents(coordinators)["model/weights.safetensors"] == expected["model/weights.safetensors"]
     for name, folder in sites.items():
         found, audit = contents(folder), f"sites/{name}/audit.csv"
-        weights = expected.get(f"sites/{name}/model/weights.safetensors", expected["model/weights.safetensors"])
-        assert found["model/weights.safetensors"] == weights
+        shared, at_site = "model/weights.safetensors", f"sites/{name}/model/weights.safetensors"
+        if at_site in found:  # It is adapted from the shared model. A personal one takes the shared one's place.
+            assert (found[shared], found[at_site]) == (expected[shared], expected[at_site])
+        else:
+            assert found[shared] == expected.get(at_site, expected[shared])
         assert found.get(audit) == expected.get(audit)
 
 

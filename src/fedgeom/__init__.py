@@ -6,6 +6,7 @@ submodule is private, and may change in any release.
 
 from fedgeom.api.catalogue import list_methods, list_presets
 from fedgeom.api.embedding import embed
+from fedgeom.api.evaluation import evaluate
 from fedgeom.api.inspection import inspect
 from fedgeom.api.model import Model, load
 from fedgeom.api.reporting import report
@@ -20,6 +21,7 @@ __all__ = [
     "Model",
     "Run",
     "embed",
+    "evaluate",
     "fit",
     "inspect",
     "list_methods",

@@ -25,6 +25,7 @@ from pictures import COLOURS, save_tiny_encoder, site_rows, write_site
 import fedgeom
 from fedgeom.core.record import decode, encode, map_leaves
 from fedgeom.core.site import Site
+from fedgeom.deployment.consent import site_entries
 from fedgeom.deployment.site import participation
 from fedgeom.engines.remote.messages import parse_message
 from fedgeom.methods.registry import FAMILIES
@@ -108,7 +109,8 @@ def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, m
     worked, finish, delayed = Counter(), Site.finish, []
 
     def counted(self, request, outcome):
-        worked[self.name, request.stage, request.number] += 1
+        if self.name in SITES:  # Each site also fits by itself, under another name, to see what it gained.
+            worked[self.name, request.stage, request.number] += 1
         return finish(self, request, outcome)
 
     def killed(answer):
@@ -124,7 +126,7 @@ def test_no_fault_loses_anything_or_applies_anything_twice(federation, method, m
         at_step(3, "east", lambda answer: [answer[:-9]]),
         at_step(3, "south", crash),
         at_step(0, "north", spoilt(lambda leaf: leaf[None])),
-        at_step({"fedjoint": 8, "scaffold": 5}[method], "south", crash),
+        at_step({"fedjoint": 9, "scaffold": 5}[method], "south", crash),
     ]
 
     def tamper(site, message, answer):
@@ -372,6 +374,22 @@ def test_the_report_shows_a_sites_figures_only_if_it_agrees(tmp_path, paths, pag
     assert page.inner_text("#sites").count("not shared") == 2
     assert "not shared by “east” and “south”" in page.inner_text(".answers")
     fedgeom.report(run)
+
+
+def test_what_a_site_gained_stays_there_unless_it_agrees(tmp_path, paths):
+    test = write_table(tmp_path / "test.npz", blobs(100, seed=9))
+    by_site = {"north": {"policy.share_accuracy": True, "data.test": test}, "east": {"data.test": test}}
+    federation = Federation(tmp_path, paths, by_site=by_site)
+    run = federation.start()
+    local = {name: summary_of(tmp_path / name)["sites"][0]["accuracy"] for name in SITES}
+    assert [figures["source"] for figures in local.values()] == ["test", "test", "out-of-fold"]
+    assert all((tmp_path / name / "sites" / name / "report.html").exists() for name in SITES)
+    del local["north"]["recall"]
+    assert [site.get("accuracy") for site in summary_of(run)["sites"]] == [None, local["north"], None]
+    assert "What each site gained" in (run / "report.html").read_text()
+    assert ["disclosed/accuracy" in str(federation.log(name)) for name in SITES] == [False, True, False]
+    for damage in ({"gain": "much"}, {"intervals": {"alone": [0.5]}}, {"shared": 2.0}):
+        assert "accuracy" not in site_entries({"north": 9}, {"north": {"accuracy": local["north"] | damage}}, 4)[0]
 
 
 @pytest.mark.parametrize("method", ["fedcorr", "fednoro"])

@@ -217,10 +217,10 @@ def test_with_fixed_folds_no_flag_depends_on_units_or_names(change):
         close(after.audit(site).p_wrong, before.audit(site).p_wrong, 1e-3)
 
 
-def test_the_coordinator_sees_only_sums_in_twelve_exchanges():
+def test_the_coordinator_sees_only_sums_in_thirteen_exchanges():
     done = simulate("fedjoint")
     assert {upload.combine for stage in done.stages for upload in stage.uploads.values()} == {"sum"}
-    assert done.ledger.exchanges == 12
+    assert done.ledger.exchanges == 13
 
 
 def test_clean_sites_that_share_no_class_reach_the_pooled_accuracy(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +17,7 @@ from fedgeom.models.classifier import Classifier
 from fedgeom.models.encoders import EncoderSettings
 from fedgeom.outputs.model_folder import load_model
 from fedgeom.pipeline.featurize import featurizer_for
+from fedgeom.stats import abstention
 from fedgeom.utils.devices import choose_device
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.extras import require_extra
@@ -23,6 +25,13 @@ from fedgeom.utils.files import write_bytes
 from fedgeom.utils.lazy import np
 from fedgeom.utils.progress import Progress
 from fedgeom.utils.spreadsheet import write_csv
+
+_CANNOT_ABSTAIN = (
+    "This model cannot abstain at a known error rate, as it holds no statistics of its training data. Only fedjoint "
+    f"collects them, on embeddings or a table of at least {abstention.FEWEST_ROWS} rows, and not in release 0.1.0 or "
+    "under differential privacy. Fit it again, or for a small site use the shared model. Meanwhile, the column "
+    "`confidence` puts the rows in order of doubt."
+)
 
 
 class Model:
@@ -89,12 +98,36 @@ class Model:
         Raises:
             InputError: If a row cannot be read, or the data is not of the kind that the model was trained on.
         """
-        parts = []
-        for batch, probabilities in self._scored(self._read(data), balanced):
-            for row in batch.skipped:
-                raise InputError(f"{batch.origin}: '{row.id}' cannot be used, as {row.reason}.")
-            parts.append(probabilities)
-        return np.concatenate(parts)
+        return np.concatenate([self._classifier.probabilities(x, balanced) for x in self._every_row(data)])
+
+    def predict_with_doubt(
+        self, data: Any, *, rate: float = abstention.DEFAULT_RATE, balanced: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the class of each row and any reason to doubt it, as `fedgeom predict --abstain` does.
+
+        A row is `unfamiliar` if it lies far from the training data and no class claims it strongly, and `unsure` if
+        its likeliest class has an unusually low probability.
+
+        Args:
+            data: The rows, in any form that `predict` takes.
+            rate: The rate of false alarms: about this share, at most, of rows like the training data are doubted.
+                It is 0.01, 0.02, 0.05, 0.1 or 0.2.
+            balanced: Whether to treat all classes as equally common. It changes no doubt.
+
+        Returns:
+            The class names as `predict` gives them, and for each row an empty text, `unsure` or `unfamiliar`.
+
+        Raises:
+            InputError: If the model has no thresholds for abstaining, or for any reason that `predict` has.
+        """
+        self._require_abstention(rate)
+        model = self._classifier
+        parts = [
+            (model.decide(model.probabilities(x, balanced), balanced), model.doubts(x, rate))
+            for x in self._every_row(data)
+        ]
+        labels, doubts = map(np.concatenate, zip(*parts, strict=True))
+        return np.array(self.classes)[labels], doubts
 
     def export(self, out: str | os.PathLike[str], *, balanced: bool = False) -> None:
         """Write the model as one ONNX file, from inputs to class probabilities, as `fedgeom export` does.
@@ -122,15 +155,30 @@ class Model:
             self._progress.warn(warning)
         return raw
 
-    def _scored(self, raw: RawDataset, balanced: bool) -> Iterator[tuple[Dataset, np.ndarray]]:
+    def _require_abstention(self, rate: float) -> None:
+        if rate not in abstention.RATES:
+            raise InputError(f"The rate of abstaining is {rate}. Choose from {', '.join(map(str, abstention.RATES))}.")
+        if not self._classifier.can_abstain:
+            raise InputError(_CANNOT_ABSTAIN)
+
+    def _every_row(self, data: Any) -> Iterator[np.ndarray]:
+        """Yield the inputs batch by batch. A row that cannot be used is an error."""
+        for batch, x in self._batches(self._read(data)):
+            for row in batch.skipped:
+                raise InputError(f"{batch.origin}: '{row.id}' cannot be used, as {row.reason}.")
+            yield x
+
+    def _batches(self, raw: RawDataset) -> Iterator[tuple[Dataset, np.ndarray]]:
         for batch in self._featurizer.batches(raw):
-            x = batch.x if len(batch) else np.empty((0, *self._classifier.shape), np.float32)
-            if x.shape[1:] != self._classifier.shape:
-                raise InputError(
-                    f"{raw.origin} has embeddings of width {x.shape[1]}, and the model takes "
-                    f"{self._classifier.shape[0]}. Make them with the encoder that its training data had."
-                )
-            yield batch, self._classifier.probabilities(x, balanced)
+            self._require_width(batch)
+            yield batch, batch.x if len(batch) else np.empty((0, *self._classifier.shape), np.float32)
+
+    def _require_width(self, rows: Dataset) -> None:
+        if len(rows) and rows.x.shape[1:] != self._classifier.shape:
+            raise InputError(
+                f"{rows.origin} has embeddings of width {rows.x.shape[1]}, and the model takes "
+                f"{self._classifier.shape[0]}. Make them with the encoder that its training data had."
+            )
 
 
 def load(
@@ -166,29 +214,39 @@ def load(
     return Model(classifier, settings or {}, Progress(progress))
 
 
-def write_predictions(model: Model, data: Path, out: Path, with_probabilities: bool, balanced: bool) -> int:
-    """Write the CSV file of `fedgeom predict` batch by batch, and return the number of predictions.
+def write_predictions(
+    model: Model, data: Path, out: Path, with_probabilities: bool, balanced: bool, rate: float | None = None
+) -> Counter[str]:
+    """Write the CSV file of `fedgeom predict` batch by batch, and count the predictions by their doubt.
 
-    A row that cannot be used keeps its place in the file, with no label.
+    A row that cannot be used keeps its place in the file, with no label. With a `rate`, the last column is `doubt`.
     """
+    if rate is not None:
+        model._require_abstention(rate)
     prepare_output(out, ".csv", data)
-    raw, classes = model._read(data), model.classes
+    raw, classifier, counts = model._read(data), model._classifier, Counter[str]()
     skipped: list[tuple[str, str]] = []
-    header = ["id", "label", "confidence", *(f"p_{name}" for name in classes if with_probabilities)]
+    numbers = ["confidence", *(f"p_{name}" for name in classifier.classes if with_probabilities)]
+    header = ["id", "label", *numbers, *([] if rate is None else ["doubt"])]
+
+    def answers(x: np.ndarray) -> Iterator[list[str]]:
+        probabilities = classifier.probabilities(x, balanced)
+        doubts = [""] * len(x) if rate is None else classifier.doubts(x, rate).tolist()
+        counts.update(doubts)
+        for label, by_class, doubt in zip(
+            classifier.decide(probabilities, balanced), probabilities, doubts, strict=True
+        ):
+            cells = [f"{p:.6f}" for p in [by_class[label], *by_class][: len(numbers)]]
+            yield [classifier.classes[label], *cells, doubt][: len(header) - 1]
 
     def lines() -> Iterator[list[str]]:
         rows = iter(range(len(raw)))
-        for batch, probabilities in model._scored(raw, balanced):
+        for batch, x in model._batches(raw):
             skipped.extend((row.id, row.reason) for row in batch.skipped)
-            unusable = {row.row for row in batch.skipped}
-            answers = zip(model._classifier.decide(probabilities, balanced), probabilities, strict=True)
+            unusable, usable = {row.row for row in batch.skipped}, answers(x)
             for row in islice(rows, len(batch) + len(unusable)):
-                cells = [""] * (len(header) - 1)
-                if row not in unusable:
-                    label, by_class = next(answers)
-                    cells = [classes[label], *(f"{p:.6f}" for p in [by_class[label], *by_class][: len(header) - 2])]
-                yield [raw.text["id"][row], *cells]
+                yield [raw.text["id"][row], *([""] * (len(header) - 1) if row in unusable else next(usable))]
 
     write_csv(out, header, lines())
     report_skipped(out, [*skipped, *raw.table.passed_over], model._progress)
-    return len(raw) - len(skipped)
+    return counts

@@ -50,6 +50,22 @@ class Run:
         """The run's model, which is loaded from `model/` at first use."""
         return load(self._files.model, module=self._module)
 
+    def site_model(self, site: str) -> Model:
+        """Return the model that was adapted to one site, or trained for it alone.
+
+        Args:
+            site: The site's name.
+
+        Returns:
+            The model in `sites/<site>/model`.
+
+        Raises:
+            InputError: If the run has no such site, or made no model for it.
+        """
+        if not self._files.site_model(self._site(site)["name"]).exists():
+            raise InputError(f"This run made no model for '{site}'. {DEFAULT_METHOD} does, on embeddings or a table.")
+        return load(self._files.site_model(site), module=self._module)
+
     def audit(self, site: str) -> list[dict[str, Any]]:
         """Return the audit of one site's labels, as in its audit.csv.
 
@@ -63,12 +79,15 @@ class Run:
         Raises:
             InputError: If the run has no such site, or its method does not judge labels.
         """
-        sites = {entry["name"]: entry for entry in self.summary["sites"]}
-        if site not in sites:
-            raise unknown("site", site, sites)
-        if "flagged" not in sites[site]:
+        if "flagged" not in (entry := self._site(site)):
             raise InputError(f"Method '{self.summary['method']}' does not judge labels. Use {DEFAULT_METHOD}.")
-        return read_audit(self._files.audit(site), sites[site]["samples"])
+        return read_audit(self._files.audit(site), entry["samples"])
+
+    def _site(self, name: str) -> dict[str, Any]:
+        sites = {entry["name"]: entry for entry in self.summary["sites"]}
+        if name not in sites:
+            raise unknown("site", name, sites)
+        return sites[name]
 
 
 def fit(
@@ -78,6 +97,7 @@ def fit(
     method: str | type = DEFAULT_METHOD,
     model: Any = None,
     test: Any = None,
+    site_tests: Mapping[str, Any] | None = None,
     encoder: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
     label_column: str = "label",
@@ -108,6 +128,8 @@ def fit(
         model: An architecture's name. The default is a linear head on a frozen encoder. A network such as
             `resnet18`, or a PyTorch module from images to features, is trained from the pixels.
         test: Labelled data on which to score the model. No method sees it.
+        site_tests: Test data of single sites, by site name. It measures what each gained by joining, which is
+            otherwise estimated out of fold. Without `test`, they are also scored together in its place.
         encoder: The name of an encoder on the Hugging Face hub, or a folder that holds one. The default is
             `facebook/dinov2-small`.
         image_size: The side in pixels to which images are stretched for the encoder. Smaller is faster.
@@ -134,7 +156,13 @@ def fit(
     tables = {
         "methods": [method],
         "seeds": [seed],
-        "data": {"sites": named_sites(sites), "test": test, "corrections": list(reviews), **columns},
+        "data": {
+            "sites": named_sites(sites),
+            "test": test,
+            "site_tests": dict(site_tests or {}) or None,
+            "corrections": list(reviews),
+            **columns,
+        },
         "encoder": {"name": encoder, "image_size": image_size},
     }
     chosen = {} if model is None else {"model.name": model}

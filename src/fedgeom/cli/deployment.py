@@ -191,6 +191,9 @@ def site(
     out: flags.Out,
     policy: PolicyFile = None,
     peers: PeersFile = None,
+    test: Annotated[
+        list[str] | None, Option(metavar="DATA", help="Labelled data that measures this site's gain. It stays here.")
+    ] = None,
     corrections: flags.Corrections = None,
     encoder: Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the encoder, to work offline.")] = None,
     label_column: flags.LabelColumn = "label",
@@ -213,7 +216,10 @@ def site(
     _require_flower()
     from fedgeom.deployment.site.join import join
 
+    plain_test, named_tests = flags.tests(test)
     shortcuts: dict[str, Any] = {
+        "data.test": plain_test,
+        "data.site_tests": {name: path.absolute() for name, path in named_tests.items()},
         "data.corrections": corrections,
         "encoder.name": encoder and encoder.absolute(),
         "data.group_column": group_column,

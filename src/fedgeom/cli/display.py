@@ -1,10 +1,12 @@
 """Plain text that several commands print, for a terminal or a log. What only one prints is in that command's file."""
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedgeom.api.training import Run
 from fedgeom.core.record import Record
+from fedgeom.evaluation.site_accuracy import MODELS
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.reports import plain_words
 from fedgeom.reports.next_steps import about_noisy_sites
@@ -43,12 +45,17 @@ def show_run(run: Run) -> None:
         alone = [[site["name"], percent(by_site[site["name"]])] for site in sites[:_MOST_SITES]]
         print(f"{columns([['Site', 'Its own model'], *alone])}\n")
     if test := summary.get("test"):
-        _show_test(test)
+        show_test(test)
+    _show_gains([site for site in sites if "accuracy" in site][:_MOST_SITES])
     if review := summary.get("review"):
         print(*plain_words.changes(review, summary), sep="\n")
         print(f"Each change: {site_folder / 'changes.csv'}\n")
     if files.model.exists():
         print(f"Model: {files.model}")
+    if files.site_model(sites[0]["name"]).exists():
+        print(f"A model for each site: {site_folder / 'model'}")
+    if any(files.site_report(site["name"]).exists() for site in sites):
+        print(f"A report for each site: {site_folder / 'report.html'}")
     if files.audit(sites[0]["name"]).exists():
         print(f"Labels to check: {site_folder / 'audit.csv'}")
     if files.review(sites[0]["name"]).exists():
@@ -64,7 +71,27 @@ def show_report(page: Path) -> None:
         print(f"Its tables and figures: {exports}")
 
 
-def _show_test(test: Record) -> None:
+def _show_gains(sites: Sequence[Record]) -> None:
+    """Print each site's accuracy alone, shared and adapted. The first interval is that of the model to its left."""
+    if not sites:
+        return
+    models = [name for name in MODELS if any(site["accuracy"][name] is not None for site in sites)]
+    rows = [["Accuracy at", "From", *map(str.capitalize, models), "95% interval"]]
+    rows[0] += ["Gain, in points"] * ("alone" in models)
+    for site in sites:
+        accuracy = site["accuracy"]
+        interval = " to ".join(map(percent, accuracy["intervals"].get(models[-1], ())))
+        points = (
+            [f"{100 * share:+.1f}" for share in (accuracy["gain"], *accuracy["gain_interval"])]
+            if "gain" in accuracy
+            else []
+        )
+        gain = ["{} ({} to {})".format(*points) if points else "-"] * ("alone" in models)
+        rows.append([site["name"], accuracy["source"], *(percent(accuracy[name]) for name in models), interval, *gain])
+    print(f"{columns(rows, text_columns=2)}\n")
+
+
+def show_test(test: Record) -> None:
     """Print recall by class, and accuracy with its interval. Of many classes, only the weakest are listed."""
     balanced, recall = test["balanced_prediction"], test["recall"]
     weakest = set(sorted(recall, key=recall.get)[:_MOST_CLASSES])

@@ -28,6 +28,10 @@ ModelName = Annotated[
     str | None, Option(metavar="NAME", help="resnet18 and the like learn from pixels.", show_default="linear")
 ]
 TestData = Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")]
+Tests = Annotated[
+    list[str] | None,
+    Option(metavar="[NAME=]DATA", help="Labelled data to score on. With NAME, that site's own. May be repeated."),
+]
 LabelColumn = Annotated[str, Option(metavar="COL", help="The column of labels.")]
 SiteColumn = Annotated[str | None, Option(metavar="COL", help="Divide one table into sites.")]
 GroupColumn = Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")]
@@ -44,3 +48,15 @@ def renamings(texts: list[str] | None) -> dict[str, str]:
         if not (old.strip() and new.strip()):
             raise InputError(f"--rename-class takes OLD=NEW, such as catt=cat, not '{old}{equals}{new}'.")
     return {old: new for old, _, new in pairs}
+
+
+def tests(texts: list[str] | None) -> tuple[Path | None, dict[str, Path]]:
+    """Return the plain path among the values of `--test`, and each `NAME=PATH` by name. A path may hold a "="."""
+    paths: dict[str, Path] = {}
+    for text in texts or ():
+        name, _, path = text.partition("=")
+        name, path = (name, path) if name and path and not Path(text).exists() else ("", text)
+        if paths.setdefault(name, Path(path)) != Path(path):
+            remedy = "Give one for all sites, or one for each as NAME=PATH."
+            raise InputError(f"--test was given both {paths[name]} and {path}{f' for {name}' * bool(name)}. {remedy}")
+    return paths.pop("", None), paths

@@ -12,8 +12,10 @@ from fedgeom.data.readers.options import ReadOptions
 from fedgeom.utils.errors import InputError, unknown
 from fedgeom.utils.settings import Count, parse
 
-SOURCES = ("train", "sites", "test", "validation")
+SOURCES = ("train", "sites", "test", "site_tests", "validation")
 """The keys of `[data]` that hold paths, or from Python the data itself."""
+BY_SITE = ("sites", "site_tests")
+"""Those of them that are tables with an entry for each site."""
 
 
 class DataSettings(ReadOptions):
@@ -25,6 +27,7 @@ class DataSettings(ReadOptions):
     train: Any = Field(None, description="One data set, for `[split]` to deal out.")
     sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
     test: Any = Field(None, description="Scored after each round. No method sees it.")
+    site_tests: dict[str, Any] | None = Field(None, description="Real sites' own test data, as a table of name = path.")
     validation: Any = Field(None, description="Scored likewise. Choose settings by this, never by the test.")
     train_rows: Count | None = Field(None, description="Read only so many first rows of each training file.")
     test_rows: Count | None = Field(None, description="Likewise for the test data.")
@@ -55,7 +58,7 @@ class DataSettings(ReadOptions):
         if self.folder is not None:
             sources["folder"] = self.folder
         described = {
-            name: {site: _describe(data) for site, data in source.items()} if name == "sites" else _describe(source)
+            name: {site: _describe(data) for site, data in source.items()} if name in BY_SITE else _describe(source)
             for name, source in sources.items()
         }
         reviews = {"corrections": [*map(_describe, self.corrections)]} if self.corrections else {}
@@ -81,6 +84,8 @@ def parse_data(table: Any, folder: Path) -> DataSettings:
         if name not in (names := [*(data.sites or ["train"]), "test", "validation"]):
             raise unknown("site in data.per_site", name, names)
         data.for_site(name)
+    if data.site_tests and data.sites is None:
+        raise InputError("data.site_tests is for real sites. In a simulation, give data.test the column of the split.")
     if data.corrections and data.sites is None:
         raise InputError("Corrections are for real sites. A simulation deals its rows anew with each seed.")
 
@@ -92,8 +97,9 @@ def parse_data(table: Any, folder: Path) -> DataSettings:
         return source
 
     sources = {key: located(key, getattr(data, key)) for key in (*SOURCES, "folder")}
-    if data.sites is not None:
-        sources["sites"] = {name: located(f"sites.{name}", path) for name, path in data.sites.items()}
+    for key in BY_SITE:
+        if sources[key] is not None:
+            sources[key] = {name: located(f"{key}.{name}", path) for name, path in sources[key].items()}
     sources["corrections"] = [located("corrections", path) for path in data.corrections]
     return data.model_copy(update=sources)
 

@@ -14,6 +14,11 @@ class ReportSettings(Settings):
     pictures: Annotated[int, Field(ge=0, le=50_000)] | None = Field(
         None, description="The most rows with a picture in one [review page](review.md#pictures)."
     )
+    gains: bool | None = Field(
+        None,
+        description="Adapt the model to each site, and say [what each gained](gains.md). By default, where the sites "
+        "are real or come from a column.",
+    )
     papers: bool = Field(
         True, description="For a simulation's first seed, prepare [the papers' figures](reports.md#the-papers-figures)."
     )

@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
 
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Findings
 from fedgeom.deployment.settings import Policy
 from fedgeom.utils.lazy import np
+from fedgeom.utils.settings import Count, Settings, Share
+
+_Difference = Annotated[float, Field(ge=-1, le=1)]
+_Interval = Annotated[list[_Difference], Field(min_length=2, max_length=2)]
 
 
-def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None) -> Record:
+class _Accuracy(Settings):
+    """The part of a site's `accuracy` that it may share. The recall of each class stays at the site."""
+
+    alone: Share | None
+    shared: Share | None
+    adapted: Share | None
+    source: Literal["test", "out-of-fold"]
+    rows: Count
+    intervals: dict[Literal["alone", "shared", "adapted"], _Interval]
+    gain: _Difference = 0
+    gain_interval: _Interval = Field([])
+
+
+def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None, accuracy: Record | None) -> Record:
     """At a site, return its figures, given the labels that it trained on. `declarations.py` decides which leave."""
     figures: Record = {"shares_noise": policy.share_noise_rate, "samples": len(labels)}
     figures["labels"] = np.column_stack(np.unique(labels, return_counts=True)).tolist()
@@ -20,6 +39,8 @@ def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None) -> Record
         figures["flagged"] = int(audit.flagged.sum())
         if audit.calibrated:
             figures["noise_rate"] = round(float(audit.p_wrong.mean()), 6)
+    if accuracy is not None:
+        figures["accuracy"] = {key: value for key, value in accuracy.items() if key in _Accuracy.model_fields}
     return figures
 
 
@@ -38,12 +59,21 @@ def site_entries(rows: Mapping[str, int | None], figures: Mapping[str, Record], 
         "samples": lambda count: type(count) is int and count > 0,
         "flagged": lambda count: type(count) is int,
         "noise_rate": lambda rate: type(rate) is float and 0 <= rate <= 1,
+        "accuracy": _is_accuracy,
     }
     return [
         {"name": site, "samples": count}
         | {name: value for name, value in figures.get(site, {}).items() if name in checks and checks[name](value)}
         for site, count in rows.items()
     ]
+
+
+def _is_accuracy(figures: Any) -> bool:
+    try:
+        _Accuracy.model_validate(figures)
+    except ValidationError:
+        return False
+    return ("gain" in figures) == ("gain_interval" in figures)
 
 
 def reportable(findings: Sequence[Findings], sites: Sequence[str], figures: Mapping[str, Record]) -> list[Findings]:

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, pstdev
 
 from fedgeom.core.record import Record
-from fedgeom.data.dataset import Dataset
+from fedgeom.data.dataset import Dataset, concatenate
 from fedgeom.evaluation import metrics
 from fedgeom.models.classifier import Classifier
+from fedgeom.stats.abstention import DEFAULT_RATE, DOUBTS
 from fedgeom.utils.lazy import np
 
 _ROUND_SCORES = {"test": "accuracy", "validation": "validation_accuracy"}
@@ -23,11 +24,16 @@ class Evaluator:
 
     Args:
         classes: The model's classes. The data may have others too, whose rows all count as errors.
-        held_out: The data under the roles `test` and `validation`, either of which may be missing.
+        held_out: The data under the roles `test` and `validation`, either of which may be missing. Any other
+            entries are single sites' test data, which together stand in for a missing `test`.
     """
 
     def __init__(self, classes: Sequence[str], held_out: Mapping[str, Dataset]) -> None:
-        self._held_out = held_out
+        by_site = [data for role, data in held_out.items() if role not in _ROUND_SCORES]
+        held_out = {role: data for role, data in held_out.items() if role in _ROUND_SCORES}
+        self._held_out = held_out = (
+            {"test": concatenate(by_site)} if by_site and "test" not in held_out else {}
+        ) | held_out
         numbers = {name: number for number, name in enumerate(classes)}
         self._truth = {
             role: np.array([numbers.setdefault(name, len(numbers)) for name in data.text["label"]])
@@ -59,6 +65,17 @@ class Evaluator:
             scores["validation"]["best_round"] = best["round"]
             scores["test"]["accuracy_at_best_validation"] = best["accuracy"]
         return scores
+
+    def test_scores(self, model: Classifier) -> Record:
+        """Return a saved model's figures on the test data, with what it would mark if it were asked to abstain."""
+        scores = self._scores({None: model}, "test")
+        if not model.can_abstain:
+            return scores
+        x = self._held_out["test"].x
+        doubts, right = model.doubts(x, DEFAULT_RATE), model.decide(model.probabilities(x)) == self._truth["test"]
+        marked = {doubt: float(np.mean(doubts == doubt)) for doubt in DOUBTS if doubt}
+        accuracy = float(right[doubts == ""].mean()) if "" in doubts else None
+        return scores | {"abstention": {"rate": DEFAULT_RATE, **marked, "accuracy": accuracy}}
 
     def tallies(self, models: Mapping[str | None, Classifier]) -> Record:
         """Return the counts that a report draws, for the test data or else the validation data.

@@ -2,16 +2,17 @@
 
 import math
 
-_Z = 1.959964
+Z = 1.959964
+"""The number of standard deviations on each side that holds 95% of a normal distribution."""
 
 
-def wilson(successes: int, trials: int) -> list[float]:
+def wilson(successes: float, trials: int) -> list[float]:
     """Return Wilson's score interval for a proportion, as [low, high].
 
     SciPy has it too, but `scipy.stats` is too slow an import for every page.
     """
-    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
-    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    centre = (successes + Z**2 / 2) / (trials + Z**2)
+    half = Z * math.sqrt(successes * (trials - successes) / trials + Z**2 / 4) / (trials + Z**2)
     return [max(centre - half, 0.0), min(centre + half, 1.0)]
 
 
@@ -23,7 +24,7 @@ def for_auroc(auroc: float, positives: int, negatives: int) -> list[float]:
 
     def excess(area: float) -> float:
         spread = 1 + others * ((1 - area) / (2 - area) + area / (1 + area))
-        return (area - auroc) ** 2 - _Z**2 * area * (1 - area) * spread / (positives * negatives)
+        return (area - auroc) ** 2 - Z**2 * area * (1 - area) * spread / (positives * negatives)
 
     inside = min(max(auroc, 1e-9), 1 - 1e-9)
     return [float(brentq(excess, end, inside)) if excess(end) > 0 else float(end) for end in (0, 1)]

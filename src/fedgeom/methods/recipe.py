@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fedgeom.core.closing import Closing
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import AddOn, Method, Part, Task
+from fedgeom.methods.fedjoint.cross_validation import CrossValidation
 from fedgeom.methods.stages.imputation import Imputation
 from fedgeom.methods.stages.pixel_scaling import PixelScaling
 from fedgeom.methods.stages.pretraining import Pretraining
@@ -33,6 +34,8 @@ class Recipe:
             stages = add_on.extend(stages, task)
         if task.has_gaps:
             stages = [Imputation(task), *stages]
+        if not isinstance(stages[-1], CrossValidation):  # It would describe a model that an add-on has since replaced.
+            stages = [stage for stage in stages if not isinstance(stage, CrossValidation)]
         stages = [*stages, Closing(stages, task.sites)]
         if repeated := [name for name, count in Counter(stage.name for stage in stages).items() if count > 1]:
             raise InputError(

@@ -14,6 +14,7 @@ from fedgeom.models.decision import Threshold, decide
 from fedgeom.models.encoders import Encoder
 from fedgeom.models.network import FILL, Architecture, Network
 from fedgeom.models.preprocessing import Preprocessing
+from fedgeom.stats import abstention
 from fedgeom.utils.lazy import np, torch
 
 
@@ -25,7 +26,7 @@ class Classifier:
     architecture: Architecture
     network: Network
     weights: Tensors
-    """The network's tensors, together with `input.shift`, `input.scale` and `class_shares`."""
+    """The network's tensors, together with `input.shift`, `input.scale`, `class_shares` and any for abstaining."""
     features: Schema | None = None
     """The names of the columns, if it was trained on a table."""
     encoder: Encoder | None = None
@@ -74,6 +75,18 @@ class Classifier:
     def decide(self, probabilities: np.ndarray, balanced: bool = False) -> np.ndarray:
         """Return each row's class number. `balanced` probabilities are not held to the threshold."""
         return decide(probabilities, None if balanced else self.threshold)
+
+    @property
+    def can_abstain(self) -> bool:
+        """Whether the weights include what `doubts` needs."""
+        return abstention.THRESHOLDS in self.weights
+
+    def doubts(self, x: np.ndarray, rate: float) -> np.ndarray:
+        """Return an empty text, `unsure` or `unfamiliar` for each row of `x`, at one of `abstention.RATES`."""
+        features = self.represent(x)
+        scores = abstention.scores(abstention.distances(features, self.weights), self.logits(features))
+        thresholds = self.weights[abstention.THRESHOLDS][abstention.RATES.index(rate)]
+        return np.array(abstention.DOUBTS)[abstention.doubts(scores, thresholds).numpy()]
 
     @property
     def decision(self) -> Record | None:

@@ -16,12 +16,15 @@ from fedgeom.models.decision import Threshold
 from fedgeom.models.encoder_files import files_in
 from fedgeom.models.encoders import Encoder
 from fedgeom.models.network import FILL, Architecture, Placement
+from fedgeom.stats import abstention
 from fedgeom.utils.errors import DivergedError, InputError
 from fedgeom.utils.files import read_json, replacing, write_bytes, write_json
 
 FORMAT = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
+ABSTENTION = "abstention.safetensors"
+"""It is a file of its own, so that a release which cannot abstain still reads the model."""
 BUNDLE = "encoder"
 
 
@@ -34,7 +37,11 @@ def save_model(model: Classifier, folder: Path, bundle: bool) -> None:
     for path in files_in(model.encoder.folder()) if bundle and model.encoder else ():
         with path.open("rb") as original, replacing(folder / BUNDLE / path.name) as copy:
             shutil.copyfileobj(original, copy)
-    write_bytes(folder / WEIGHTS, content := save(seal(model.weights)))
+    weights = dict(seal(model.weights))
+    extra = save({name: weights.pop(name) for name in abstention.TENSORS}) if model.can_abstain else None
+    if extra:
+        write_bytes(folder / ABSTENTION, extra)
+    write_bytes(folder / WEIGHTS, content := save(weights))
     description = {
         "format": 2 if "columns" in schema.as_record(model.features) else 1,
         "classes": model.classes,
@@ -47,6 +54,7 @@ def save_model(model: Classifier, folder: Path, bundle: bool) -> None:
         "preprocessing": model.preprocessing and model.preprocessing.model_dump(),
         "policies": {name: role.policy for name, role in model.network.roles.items()},
         "weights_sha256": sha256(content).hexdigest(),
+        "abstention_sha256": extra and sha256(extra).hexdigest(),
     }
     write_json(folder / DESCRIPTION, description)
 
@@ -70,7 +78,7 @@ def load_model(folder: Path, module: Any = None) -> Classifier:
 
 def model_files(folder: Path) -> list[Path]:
     """Return every file that `save_model` may have written there."""
-    return [folder / DESCRIPTION, folder / WEIGHTS, *files_in(folder / BUNDLE)]
+    return [folder / DESCRIPTION, folder / WEIGHTS, folder / ABSTENTION, *files_in(folder / BUNDLE)]
 
 
 def _from_description(description: Record, folder: Path, module: Any) -> Classifier:
@@ -92,6 +100,10 @@ def _from_description(description: Record, folder: Path, module: Any) -> Classif
         if module is not None:
             raise InputError(f"The weights in {folder} do not fit this module. Pass the one that it was trained with.")
         raise ValueError("The weights do not fit the description.")
+    if (digest := description.get("abstention_sha256")) and (folder / ABSTENTION).exists():
+        if sha256(content := (folder / ABSTENTION).read_bytes()).hexdigest() != digest:
+            raise ValueError("The thresholds for abstaining are damaged, or those of another model.")
+        weights = weights | seal(load(content))
 
     encoder = Encoder.from_record(description, str(folder)) if description["encoder"] else None
     if encoder and (folder / BUNDLE).is_dir():

@@ -16,6 +16,7 @@ from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.reports.exports import files_of
 from fedgeom.reports.run_facts import RunFacts
 from fedgeom.reports.run_page import write_run_page
+from fedgeom.reports.site_page import SHOWN_FLAGS, write_site_page
 from fedgeom.reports.study_page import write_study_page
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.files import read_json
@@ -25,9 +26,20 @@ def report_run(folder: RunFolder, facts: RunFacts, export: bool = False) -> None
     """Write a run's report.html, and with `export` its tables and figures as files too."""
     pages = {site["name"]: folder.review(site["name"]) for site in facts.report_data["sites"]}
     reviews = {site: _address(page, folder.path) for site, page in pages.items() if page.exists()}
-    charts = write_run_page(folder.report, facts, reviews, in_full=export)
+    site_reports = {site: _address(page, folder.path) for site in pages if (page := folder.site_report(site)).exists()}
+    charts = write_run_page(folder.report, facts, reviews, site_reports, in_full=export)
     if export:
         folder.exports.replace(files_of(charts))
+
+
+def report_sites(folder: RunFolder, summary: Record) -> None:
+    """Write the report of each site that has figures for its accuracy. Its audit and model must be written first."""
+    for site in (site for site in summary["sites"] if "accuracy" in site):
+        name, review = site["name"], folder.review(site["name"])
+        audit = read_audit(folder.audit(name), site["samples"]) if site.get("flagged") else []
+        suspects = [row for row in audit if row["flagged"]][:SHOWN_FLAGS]
+        address = review.name if review.exists() else None
+        write_site_page(folder.site_report(name), summary, site, suspects, address, folder.site_model(name).exists())
 
 
 def report_study(study: StudyFolder) -> None:
@@ -74,6 +86,7 @@ def rebuild(path: Path) -> Path:
         raise InputError(f"{run.report_data} is missing, so there is nothing to report. Has the run begun to train?")
     if facts.summary:
         rebuild_reviews(run, facts.summary)
+        report_sites(run, facts.summary)
     report_run(run, facts, export=True)
     return run.report
 

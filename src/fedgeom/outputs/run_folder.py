@@ -75,8 +75,12 @@ class RunFolder:
         """Return the path of the list of a site's applied corrections."""
         return self.audit(site).with_name("changes.csv")
 
+    def site_report(self, site: str) -> Path:
+        """Return the path of a site's report."""
+        return self.audit(site).with_name("report.html")
+
     def site_model(self, site: str) -> Path:
-        """Return the folder of a site's personal model."""
+        """Return the folder of a site's adapted or personal model."""
         return self.audit(site).with_name("model")
 
     def skipped(self, site: str) -> Path:
@@ -187,7 +191,7 @@ class RunFolder:
 
     def _files(self, sites: Sequence[str]) -> list[Path]:
         per_site = [path(site) for site in sites for path in (self.audit, self.review, self.skipped, self.changes)]
-        per_site += map(self.review_record, sites)
+        per_site += [*map(self.review_record, sites), *map(self.site_report, sites)]
         reports = [self.report, self.report_data, *self.exports.files()]
         models = [path for model in (self.model, *map(self.site_model, sites)) for path in model_files(model)]
         return [self.summary, self.rounds, self.skipped_elsewhere, *reports, *models, *per_site]

@@ -5,7 +5,7 @@ Unlike a coordinator, this trainer can read the sites' memories, and so collects
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fedgeom.config.run import RunSettings
 from fedgeom.core.closing import Closing, audit_in
@@ -19,6 +19,7 @@ from fedgeom.evaluation import metrics
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline import report_data
+from fedgeom.pipeline.gains import Gain, gain_at
 from fedgeom.pipeline.paper_figures import PaperFigures
 from fedgeom.pipeline.partition import Partition
 from fedgeom.pipeline.result import Result
@@ -75,7 +76,8 @@ class LocalTrainer(Trainer):
             findings.append(Findings(by_site, [_PERSONAL.format(next(iter(models)))]))
         scores = self.evaluator.final_scores(models, ledger.rounds) | self._representation_scores(findings)
         scores |= detection_scores(partition, audits)
-        sites = [site_entry(name, partition, audits.get(name)) for name in partition.rows]
+        gains = self._gains(models)
+        sites = [site_entry(name, partition, audits.get(name)) | gains[name].entry for name in partition.rows]
         costs = ledger.costs() | {"bytes_kept": bytes_kept}
         summary = summarise(run, next(iter(models.values())), sites, costs, findings, scores) | review_counts(partition)
 
@@ -86,7 +88,18 @@ class LocalTrainer(Trainer):
         data |= self.evaluator.tallies(models)
         if run.report.papers and run.split is not None:  # They show single rows, which real sites keep to themselves.
             data["figures"] = PaperFigures(partition, self.stages, self.engine, ledger, Key(run.seed)).collect(shared)
+        models |= {site: gain.model for site, gain in gains.items() if gain.model}
         return Result(models, summary, data, ledger.rounds, partition, audits, row_scores)
+
+    def _gains(self, models: Mapping[str | None, Classifier]) -> dict[str, Gain]:
+        partition, gains = self.partition, dict[str, Gain]()
+        with self.progress.bar("Adapting to each site", len(partition.rows)) as show:
+            for site in partition.rows:
+                gains[site] = gain_at(
+                    self.run, self.task, partition, site, self._memory(site), models.get(site) or models[None]
+                )
+                show(len(gains))
+        return gains
 
     def _memory(self, site: str) -> StageRecords:
         return StageRecords(self.stages, self.engine.memory(site, self.checkpoint.ledger.sites.get(site, {})))

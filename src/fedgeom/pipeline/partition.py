@@ -43,7 +43,7 @@ class Partition:
     train: Dataset
     """Every site's rows. Its text has `site` if the sites are real or come from a column."""
     held_out: Mapping[str, Dataset]
-    """The `test` and `validation` data, as far as they were given."""
+    """The `test` and `validation` data and each `site_tests.NAME`, as far as they were given."""
     classes: tuple[str, ...]
     features: Schema | None
     """The columns, if the inputs are a table's."""
@@ -92,6 +92,15 @@ class Partition:
         shape, mixed_units = self.train.x.shape[1:], self.features is not None
         task = Task(sites, self.classes, shape, run.model, run.train, domains, mixed_units, run.pixels, self.encoder)
         return replace(task, has_gaps=bool(self.features and self.features.needs_imputation))
+
+    def test_of(self, site: str) -> Dataset | None:
+        """Return a site's own test data: what was given for it, or else the test rows whose domain has its name."""
+        if (given := self.held_out.get(f"site_tests.{site}")) is not None:
+            return given
+        test = self.held_out.get("test")
+        if test is None or not (rows := np.flatnonzero(test.text.get("domain", np.array([""])) == site)).size:
+            return None
+        return Dataset(test.origin, test.x[rows], None, test.hashes[rows], {"label": test.text["label"][rows]}, ())
 
     def samples(self, site: str) -> Samples:
         """Return one site's rows as tensors, without their ids or true labels."""
@@ -144,7 +153,11 @@ def load(
         *(review.warnings if review else ()),
         *checks.few_groups(train),
         *checks.repeats_within_sites(train),
-        *(warning for role, dataset in held_out.items() for warning in checks.overlaps(train, dataset, role)),
+        *(
+            warning
+            for role, dataset in held_out.items()
+            for warning in checks.overlaps(train, dataset, read.role_in_words(role))
+        ),
         *(checks.other_units(train, features) if features else ()),
     ]
     digests = {key: dataset.digest() for key, dataset in datasets.items()}

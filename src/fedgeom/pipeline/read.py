@@ -1,7 +1,7 @@
 """The first step of a run: open every source that `[data]` names, and bring them to one set of class names.
 
 Few images are opened here, so mistakes in the settings are reported within seconds. Sources are kept in a dictionary by
-their key in `[data]`: `train` or `sites.NAME` for training, and `test` and `validation`.
+their key in `[data]`: `train` or `sites.NAME` for training, and `test`, `site_tests.NAME` and `validation`.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from fedgeom.utils.progress import Progress
 
 T = TypeVar("T")
 
-_HELD_OUT = ("test", "validation")
+_HELD_OUT = ("test", "validation", "site_tests")
 
 
 def read_sources(
@@ -51,6 +51,9 @@ def read_sources(
     sources |= {key: columns.encoded(raw, features) for key, raw in training(sources).items() if features}
     counts = label_counts(sources)
     _require_distinct_sites(list(counts))
+    if strangers := [name for name in data.site_tests or () if name not in counts]:
+        sites = quote_names(list(label_counts(training(sources))), 30)
+        raise InputError(f"There is test data for {quote_names(strangers)}, but the sites are {sites}. Correct --test.")
     remedy = "Check that the right column was named."
     limits.require_within(len(counts) - len(held_out(sources)), limits.SITES, "The data", "sites", remedy)
     limits.require_within(len(set(_labels(training(sources)))), limits.CLASSES, "The training data", "classes", remedy)
@@ -78,12 +81,17 @@ def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
 
 def training(sources: Mapping[str, T]) -> dict[str, T]:
     """Select the sources that are trained on."""
-    return {key: source for key, source in sources.items() if key not in _HELD_OUT}
+    return {key: source for key, source in sources.items() if key.partition(".")[0] not in _HELD_OUT}
 
 
 def held_out(sources: Mapping[str, T]) -> dict[str, T]:
     """Select the test and validation sources."""
-    return {key: source for key, source in sources.items() if key in _HELD_OUT}
+    return {key: source for key, source in sources.items() if key.partition(".")[0] in _HELD_OUT}
+
+
+def role_in_words(key: str) -> str:
+    """Return what messages call a held-out source, such as "north test" for `site_tests.north`."""
+    return f"{key.partition('.')[2]} test" if "." in key else key
 
 
 def label_counts(sources: Mapping[str, RawDataset]) -> dict[str, Counter[str]]:
@@ -94,7 +102,9 @@ def label_counts(sources: Mapping[str, RawDataset]) -> dict[str, Counter[str]]:
         for row, (site, label) in enumerate(zip(sites, raw.text["label"], strict=True)):
             if row not in problems:
                 counts.setdefault(site, Counter())[label] += 1
-    others = {f"({role})": Counter(filter(None, raw.text["label"])) for role, raw in held_out(sources).items()}
+    others = {
+        f"({role_in_words(role)})": Counter(filter(None, raw.text["label"])) for role, raw in held_out(sources).items()
+    }
     return {site: counts[site] for site in in_natural_order(counts)} | others
 
 
@@ -135,16 +145,20 @@ def _training_readers(data: DataSettings, site_column: str | None) -> dict[str, 
 
 
 def _held_out_readers(data: DataSettings, site_column: str | None, features: Schema | None) -> dict[str, Reader]:
-    def reader(role: str) -> Reader:
+    def reader(role: str, name: str, source: Any, title: str) -> Reader:
         # `data.split` chooses what is trained on, and so leaves to held-out data the split of its own name.
         split = [role] if data.split and data.split != ["all"] else None
-        options = data.model_copy(update={"split": split}).for_site(role).for_schema(features)
+        options = data.for_site(name).model_copy(update={"split": split}).for_site(role).for_schema(features)
         names = [name for name in (data.truth_column, options.label_column, "label") if name]
         wanted = {"label": ColumnSpec(names), **_optional_columns(data, site_column)}
         limit = getattr(data, f"{role}_rows")
-        return Reader(getattr(data, role), f"The {role} data", options, wanted, limit, role, split=role)
+        return Reader(source, title, options, wanted, limit, name, split=role)
 
-    return {role: reader(role) for role in _HELD_OUT if getattr(data, role) is not None}
+    given = {role: source for role in ("test", "validation") if (source := getattr(data, role)) is not None}
+    return {role: reader(role, role, source, f"The {role} data") for role, source in given.items()} | {
+        f"site_tests.{site}": reader("test", site, source, f"The test data of '{site}'")
+        for site, source in (data.site_tests or {}).items()
+    }
 
 
 def _read_held_out(

@@ -17,7 +17,7 @@ class Result:
     """All that one party knows of a finished run. A coordinator has no rows, and a real site has no report."""
 
     models: Mapping[str | None, Classifier]
-    """The shared model under None, or each site's personal model under its name, the largest site's first."""
+    """Any shared model under None, and then each site's adapted or personal model. The first is the run's."""
     summary: Record
     """The content of summary.json."""
     report_data: Record | None = None

@@ -17,7 +17,7 @@ from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.audit_csv import write_audit
 from fedgeom.outputs.identity import Identity
 from fedgeom.outputs.model_folder import save_model
-from fedgeom.outputs.report_files import report_run
+from fedgeom.outputs.report_files import report_run, report_sites
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.partition import Partition
 from fedgeom.pipeline.report_data import RowScores
@@ -63,6 +63,8 @@ class RunWriter:
         if result.partition is not None:
             self._write_site_lists(result.partition, result.audits, result.row_scores)
             write_review_pages(self.run, result.partition, result.audits, result.row_scores, folder, self.progress)
+            if self.run.report.pages:
+                report_sites(folder, summary)
         if result.report_data is not None:
             self.started(result.report_data)
             folder.drop_reports()

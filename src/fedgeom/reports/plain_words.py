@@ -32,7 +32,12 @@ def quality(facts: RunFacts) -> Iterator[str]:
         return
     if not (scores := facts.scores):
         remedy = "The coordinator can add some." if facts.at_site else "Name some labelled rows with --test."
-        yield f"Nobody can say, as it was given no test data. {remedy}"
+        if at_sites := [site["accuracy"] for site in facts.sites if site.get("accuracy", {}).get("shared") is not None]:
+            share = sum(each["shared"] * each["rows"] for each in at_sites) / sum(each["rows"] for each in at_sites)
+            yield f"By the sites' figures below, the shared model is right on about {percent(share)} of their rows."
+            yield f"It was given no common test data. {remedy}"
+        else:
+            yield f"Nobody can say, as it was given no test data. {remedy}"
         return
     yield (
         f"It is right on {percent(scores['accuracy'])} of {counted(scores['samples'], f'{facts.role} row')}. "

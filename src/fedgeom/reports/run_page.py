@@ -33,11 +33,14 @@ class Shaded:
     left_out: str = ""
 
 
-def write_run_page(path: Path, facts: RunFacts, reviews: Mapping[str, str], in_full: bool) -> list[Exhibit]:
+def write_run_page(
+    path: Path, facts: RunFacts, reviews: Mapping[str, str], site_reports: Mapping[str, str], in_full: bool
+) -> list[Exhibit]:
     """Write the page, and return its charts.
 
-    `reviews` has the address of each site's review page. Unless `in_full` is set, only the curves of accuracy and loss
-    are drawn, as SVG. A default fit without held-out data has neither, and so need not import matplotlib.
+    `reviews` and `site_reports` have the addresses of the sites' pages. Unless `in_full` is set, only the curves of
+    accuracy and loss are drawn, as SVG. A default fit without held-out data has neither, and so need not import
+    matplotlib.
     """
     if not in_full:
         curves, papers = drawn(_learning_curves(facts.rounds), ["svg"]), []
@@ -61,10 +64,11 @@ def write_run_page(path: Path, facts: RunFacts, reviews: Mapping[str, str], in_f
         answers=answers,
         curves=curves,
         papers=papers,
-        confusion=_confusion(facts),
+        confusion=confusion_table(facts),
         mistakes=[(*pair, facts.confusion[pair]) for pair in mistakes[:5]],
         census=_census(facts),
         reviews=reviews,
+        site_reports=site_reports,
         study_file=study_file(facts.report_data["settings"]),
     )
     return [*curves, *papers]
@@ -109,7 +113,8 @@ def _traffic(rounds: Sequence[Record]) -> Iterator[Lines]:
         yield Lines(name="traffic", title="Traffic", x_label="Round", y_label="Sent so far, MB", series=series)
 
 
-def _confusion(facts: RunFacts) -> Shaded | None:
+def confusion_table(facts: RunFacts) -> Shaded | None:
+    """Return the confusion matrix of the held-out data, if there is any."""
     if not facts.recalls:
         return None
     names = facts.report_data["held_out"]["classes"]

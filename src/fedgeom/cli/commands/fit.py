@@ -17,7 +17,7 @@ def fit(
         str, Option(metavar="NAME", help="See `fedgeom methods`. Yours: FILE.py:CLASS.")
     ] = DEFAULT_METHOD,
     model: flags.ModelName = None,
-    test: flags.TestData = None,
+    test: flags.Tests = None,
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
     bundle_encoder: Annotated[
@@ -49,12 +49,14 @@ def fit(
         "decision.positive": positive,
         "decision.threshold": threshold,
     }
+    shared_test, site_tests = flags.tests(test)
     finished = training.fit(
         sites,
         out=out,
         method=method,
         model=model,
-        test=test,
+        test=shared_test,
+        site_tests=site_tests,
         encoder=encoder,
         image_size=image_size,
         label_column=label_column,

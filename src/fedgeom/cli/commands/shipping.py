@@ -8,6 +8,7 @@ from typer import Option
 from fedgeom.api.model import load, write_predictions
 from fedgeom.cli import flags
 from fedgeom.config.study import parse_assignments
+from fedgeom.stats.abstention import DEFAULT_RATE
 
 
 def predict(
@@ -15,6 +16,13 @@ def predict(
     data: Path,
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets id, label and confidence, in input order.")],
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column p_CLASS for each class.")] = False,
+    abstain: Annotated[bool, Option("--abstain", help="Add a column doubt: empty, unsure or unfamiliar.")] = False,
+    abstain_rate: Annotated[
+        float | None,
+        Option(
+            metavar="P", help="The share of familiar rows to mark: 0.01, 0.02, 0.05, 0.1 or 0.2.", show_default="0.05"
+        ),
+    ] = None,
     balanced: flags.Balanced = False,
     encoder: flags.EncoderCopy = None,
     module: flags.UserModule = None,
@@ -25,7 +33,14 @@ def predict(
     MODEL is a model's folder, or the run's that holds it. DATA needs no labels.
     """
     loaded = load(model, encoder=encoder, module=module, settings=parse_assignments(assignments or ()), progress=True)
-    print(f"Wrote {write_predictions(loaded, data, out, probabilities, balanced):,} predictions to {out}.")
+    rate = DEFAULT_RATE if abstain and abstain_rate is None else abstain_rate
+    doubts = write_predictions(loaded, data, out, probabilities, balanced, rate)
+    print(f"Wrote {doubts.total():,} predictions to {out}.")
+    if rate is not None and doubts:
+        print(
+            f"Marked {doubts['unsure']:,} as unsure and {doubts['unfamiliar']:,} as unfamiliar, which is "
+            f"{1 - doubts[''] / doubts.total():.1%}. Of rows like the training data, expect up to about {rate:.0%}."
+        )
 
 
 def export(

@@ -20,6 +20,7 @@ from fedgeom.deployment.settings import Policy
 from fedgeom.methods.fedjoint.folds import with_thin_folds_merged
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.identity import Identity
+from fedgeom.pipeline import read
 from fedgeom.pipeline.identity import identify
 from fedgeom.pipeline.partition import load
 from fedgeom.utils.errors import InputError, quote_names
@@ -28,10 +29,18 @@ from fedgeom.utils.progress import Progress
 from fedgeom.utils.settings import parse, require_known
 
 _SITE_KEYS: dict[str, Sequence[str]] = {
-    "data": (*ReadOptions.model_fields, "group_column", "rename_classes", "corrections", "train_rows"),
+    "data": (
+        *ReadOptions.model_fields,
+        "group_column",
+        "rename_classes",
+        "corrections",
+        "train_rows",
+        "test",
+        "site_tests",
+    ),
     "encoder": ("name", "device", "batch_size", "bundle"),
     "pixels": MACHINE_KEYS,
-    "report": ("pages", "pictures"),
+    "report": ("pages", "pictures", "gains"),
     "policy": tuple(Policy.model_fields),
 }
 """What a site may set for itself."""
@@ -60,8 +69,11 @@ class LocalData:
         self.peers = policy.others_than(self.name)
         invited = {key: value for key, value in invitation.encoder.items() if key in ("name", "image_size", "views")}
         self._folder = folder
+        reading = dict(tables.get("data", {}))
+        if "test" in reading:  # At a site, the test data is the site's own.
+            reading["site_tests"] = {self.name: reading.pop("test")}
         self._tables = tables | {
-            "data": tables.get("data", {}) | {"sites": {self.name: data}, "numbers_only": True},
+            "data": reading | {"sites": {self.name: data}, "numbers_only": True},
             "encoder": invited | {key: value for key, value in tables.get("encoder", {}).items() if value is not None},
         }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})
@@ -102,8 +114,8 @@ class LocalData:
         return with_thin_folds_merged(self.trained.samples(self.name), self.policy.min_rows)
 
     def identity(self, run: RunSettings) -> Identity:
-        """Return the identity of the site's part in a run, which includes `policy.min_rows`."""
-        identity = identify(run, self.everything.digests, self.everything.encoder)
+        """Return the identity of the site's part in a run, which includes `policy.min_rows` and no test data."""
+        identity = identify(run, read.training(self.everything.digests), self.everything.encoder)
         return replace(identity, values=identity.values | {"policy.min_rows": self.policy.min_rows})
 
     def whole_audit(self, audit: Audit, model: Classifier, learnt: Sequence[bool]) -> Audit:

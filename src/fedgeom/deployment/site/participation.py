@@ -189,8 +189,9 @@ class Participation:
         costs = map_leaves(operator.add, spent, cost)
         if stage.name == Closing.name:
             memory = site.store.checkout(versions)
-            self._write(site_result(self._data, self.run, self._task, memory, message["ending"], costs))
-            body["disclosed"] = disclosed(self._data.policy, self._samples.y.numpy(), audit_in(memory))
+            self._write(result := site_result(self._data, self.run, self._task, memory, message["ending"], costs))
+            accuracy = result.summary["sites"][0].get("accuracy")
+            body["disclosed"] = disclosed(self._data.policy, self._samples.y.numpy(), audit_in(memory), accuracy)
         return body, {"stage": stage.name, "fewest_rows": rows, "costs": costs}
 
     def _site_with(self, offers: Record) -> Site:

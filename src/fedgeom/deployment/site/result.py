@@ -1,4 +1,4 @@
-"""What a real site ends with: the model, its own audit and a summary. The request handler has them written."""
+"""What a real site ends with: the shared and adapted models, its audit and a summary. It then writes them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fedgeom.methods.base import Task
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.decision import Threshold
 from fedgeom.pipeline import report_data
+from fedgeom.pipeline.gains import gain_at
 from fedgeom.pipeline.result import Result
 from fedgeom.pipeline.summary import review_counts, site_entry, summarise
 
@@ -29,6 +30,8 @@ def site_result(
     )
     audits = {name: data.whole_audit(audit, model, ending["learnt"])} if (audit := audit_in(memory)) else {}
     row_scores = {site: report_data.row_scores(model, partition, site) for site in audits}
-    sites, findings = [site_entry(name, partition, audits.get(name))], [Findings(warnings=data.warnings)]
+    gain = gain_at(run, task, data.trained, name, memory, model)
+    sites, findings = [site_entry(name, partition, audits.get(name)) | gain.entry], [Findings(warnings=data.warnings)]
     summary = summarise(run, model, sites, costs, findings, ending["scores"]) | review_counts(partition)
-    return Result({None: model}, summary, partition=partition, audits=audits, row_scores=row_scores)
+    models: dict[str | None, Classifier] = {None: model, name: gain.model} if gain.model else {None: model}
+    return Result(models, summary, partition=partition, audits=audits, row_scores=row_scores)

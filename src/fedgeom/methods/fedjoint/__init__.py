@@ -14,6 +14,7 @@ from pydantic import Field
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Method, Task
 from fedgeom.methods.fedjoint.candidates import Selection
+from fedgeom.methods.fedjoint.cross_validation import CrossValidation
 from fedgeom.methods.fedjoint.fine_tuning import FineTuning
 from fedgeom.methods.fedjoint.fit import JointFit
 from fedgeom.methods.fedjoint.whitening import Whitening
@@ -32,7 +33,9 @@ class FedJoint(Method):
     scales_inputs = False
     pretrain = 0.3
 
-    exchanges: Annotated[int, Field(ge=6)] = Field(12, description="In all, first and last too.")
+    exchanges: Annotated[int, Field(ge=6)] = Field(
+        12, description="In all, first and last too. Learning when to abstain adds one."
+    )
     penalties: Annotated[list[Positive], Field(min_length=1)] = Field(
         [0.3, 0.1, 1.0], description="The strengths of the L2 penalty to choose among. The fit begins with the first."
     )
@@ -58,6 +61,6 @@ class FedJoint(Method):
         errors = [self.errors] if self.errors != "auto" else ["scattered", "confusions"]
         fit = JointFit(task, Selection(forms, errors, self.penalties), self.exchanges - 2, self.min_class_rows)
         if not task.from_pixels:
-            return [Whitening(task), fit]
+            return [Whitening(task), fit, CrossValidation(task, fit)]
         stages = [FrozenFeatures(task), Whitening(task), fit]
         return [*stages, FineTuning(task, fit)] if self.fine_tune else stages

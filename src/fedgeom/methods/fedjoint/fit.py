@@ -98,10 +98,17 @@ class JointFit(Judge):
 
     def model(self, state: State) -> Tensors:
         """Return the mean of the winner's heads at the pooled temperature, as one linear layer."""
+        return self._as_model(state, state[self.name][self.winner(state).name]["heads"].mean(0))
+
+    def fold_models(self, state: State) -> list[Tensors]:
+        """Return each fold's head in the form of `model`, which is their mean."""
+        return [self._as_model(state, head) for head in state[self.name][self.winner(state).name]["heads"]]
+
+    def _as_model(self, state: State, head: torch.Tensor) -> Tensors:
         entry, t = state[self.name][self.winner(state).name], self._inverse_temperature(state)
         nearest = int((torch.tensor(FEDJOINT.inverse_temperatures) / t).log().abs().argmin())
         prior = label_noise.class_mass(entry["counts"], len(self.task.sites)).log() + entry["offsets"][nearest]
-        layer = as_linear_layer(t * entry["heads"].mean(0), prior - prior.mean(), state, self.task)
+        layer = as_linear_layer(t * head, prior - prior.mean(), state, self.task)
         return layer | class_shares(entry["counts"].sum(0))
 
     def brief(self, state: State) -> Record:
