@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 
-from fedgeom.core.record import Tensors
 from fedgeom.utils.lazy import torch
 
 RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -28,7 +27,7 @@ _BINS, _REACH = 1024, 5.0
 """The bins are even in asinh(score), from -`_REACH` to `_REACH`."""
 
 
-def metric(directions: torch.Tensor, variances: torch.Tensor) -> Tensors:
+def metric(directions: torch.Tensor, variances: torch.Tensor) -> dict[str, torch.Tensor]:
     """Return the tensors from which `distances` computes Mahalanobis distances.
 
     Args:
@@ -39,7 +38,7 @@ def metric(directions: torch.Tensor, variances: torch.Tensor) -> Tensors:
     return {PROJECTION: directions * (1 - variances.min() / variances).sqrt(), FLOOR: variances.min()}
 
 
-def distances(x: torch.Tensor, metric: Tensors) -> torch.Tensor:
+def distances(x: torch.Tensor, metric: dict[str, torch.Tensor]) -> torch.Tensor:
     """Return the squared Mahalanobis distance of each centred row of `x` from the training data's mean."""
     return (x.square().sum(1) - (x @ metric[PROJECTION]).square().sum(1)).clamp(min=0) / metric[FLOOR]
 
