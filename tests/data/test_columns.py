@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from clinics import clinic
 from helpers import blobs, build, cli, close, rows_of, run_stages, summary_of, take
 
 import fedgeom
@@ -17,19 +18,6 @@ from fedgeom.utils.spreadsheet import write_csv
 
 NAN = np.nan
 QUICK = {"report.pages": False, "train.rounds": 10}
-
-
-def clinic(seed=0, rows=200, wards=("east", "west")):
-    """A row is ill if two of these hold: a high marker, smoking, and a dose that was not recorded."""
-    rng = np.random.default_rng(seed)
-    is_high, smokes, is_unrecorded = rng.random((3, rows)) < 0.5
-    return {
-        "marker": 1000 + 10 * is_high + rng.normal(size=rows),
-        "dose": np.where(is_unrecorded, NAN, rng.normal(50, 5, rows)),
-        "smoker": np.where(smokes, "yes", "no").astype(object),
-        "ward": rng.choice(wards, rows).astype(object),
-        "label": np.where(is_high * 1 + smokes + is_unrecorded > 1, "ill", "well"),
-    }
 
 
 def as_csv(path, columns):
@@ -146,6 +134,18 @@ def test_a_model_of_a_complete_table_is_stored_as_before_and_still_fills_gaps(tm
     unscaled = fedgeom.fit([table], method="fedavg", out=tmp_path / "raw", settings=QUICK | {"model.scaling": "none"})
     with pytest.raises(fedgeom.InputError, match="holds no means to fill it with"):
         unscaled.model.predict({"x": [None, 1], "y": [1, 1]})
+
+
+def test_a_folder_of_the_first_release_is_continued_with_its_reading(tmp_path, capsys):
+    data = take(clinic(), ~np.isnan(clinic()["dose"]))
+    fedgeom.fit([data], out=tmp_path, method="fed3r", settings={"data.numbers_only": True, "report.pages": False})
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    del manifest["identity"]["data.numbers_only"]
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    again = {"out": tmp_path, "method": "fed3r", "settings": {"report.pages": False}}
+    assert fedgeom.fit([data], **again).summary["features"] == ["dose", "marker"]
+    assert "already done" in capsys.readouterr().err
+    assert len(fedgeom.fit([data], **again, overwrite=True).summary["features"]) == 4
 
 
 ROWS = np.arange(200)

@@ -13,6 +13,8 @@ MEANINGS = {
     "about/rows": "the number of rows",
     "about/shape": "the size of one input",
     "about/features": "for a table, the names of its columns",
+    "about/columns": "for a table, each column's kind and unit, whether it has gaps or repeats the label, and the "
+    "names of its categories that have at least policy.min_rows rows",
     "about/encoder": "the encoder's name and settings",
     "about/key": "a signed public key for this run's masks",
     "versions": "which of its saved steps the site holds",

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from fedgeom.core import schema
 from fedgeom.core.record import Record
+from fedgeom.data import columns
 from fedgeom.models.encoders import Encoder
 from fedgeom.pipeline.partition import Partition
 from fedgeom.utils.errors import InputError, quote_names
@@ -22,7 +24,7 @@ def about(partition: Partition, rows: int) -> Record:
     return {
         "rows": rows,
         "shape": shape,
-        "features": partition.features and list(partition.features),
+        **schema.as_record(partition.features),
         "encoder": encoder and encoder.as_record(),
     }
 
@@ -47,20 +49,33 @@ def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Recor
         {site: _preprocessing(each) for site, each in encoders.items()},
         _preprocessing(expected) if expected else None,
     )
-    _require_alike(
-        "columns", {site: quote_names(each["features"] or (), 10_000) or "none" for site, each in descriptions.items()}
-    )
-    _require_alike("shape of input", {site: str(each["shape"]) for site, each in descriptions.items()})
-    first = next(iter(descriptions.values()))
+    inputs = _agreed_inputs(descriptions)
     # A site that works offline knows the encoder only as a folder. Its name on the hub serves the model better.
     encoder = expected or max(encoders.values(), key=lambda each: bool(each and each.revision))
     rows = {site: each.get("rows") for site, each in descriptions.items()}
     return {
         "rows": rows,
-        "shape": first["shape"],
-        "features": first["features"],
+        **inputs,
         "encoder": encoder and encoder.as_record(),
     }
+
+
+def _agreed_inputs(descriptions: Mapping[str, Record]) -> Record:
+    """Return the shape of an input, and for tables the common schema and any `warnings` about their columns."""
+    kinds = {site: "a table" if each["features"] else "images or embeddings" for site, each in descriptions.items()}
+    _require_alike("kind of data", kinds)
+    schemas = {}
+    for site, description in descriptions.items():
+        try:
+            if found := schema.from_record(description):
+                schemas[site] = found
+        except (ValueError, TypeError):
+            raise InputError(f"The site '{site}' described its columns badly. Install fedgeom there again.") from None
+    if not schemas:
+        _require_alike("shape of input", {site: str(each["shape"]) for site, each in descriptions.items()})
+        return {"shape": next(iter(descriptions.values()))["shape"], "features": None}
+    common, warnings = columns.agree(schemas)
+    return {"shape": [common.width], **schema.as_record(common), **({"warnings": warnings} if warnings else {})}
 
 
 def _weights(encoder: Encoder | None) -> str:

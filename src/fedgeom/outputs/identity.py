@@ -19,6 +19,10 @@ class Identity:
     chosen: frozenset[str]
     """The keys that are not at their default."""
 
+    def within(self, prefix: str) -> "Identity":
+        """Return the part whose keys start with this prefix."""
+        return Identity({key: value for key, value in self.values.items() if key.startswith(prefix)}, self.chosen)
+
     def difference(self, recorded: Record) -> str:
         """Describe how this differs from the `recorded` values, or return an empty string if it does not.
 

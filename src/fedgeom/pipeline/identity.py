@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 
 from fedgeom.config.data import SOURCES
 from fedgeom.config.run import MACHINE_KEYS, RunSettings, dotted
@@ -11,6 +13,9 @@ from fedgeom.methods.registry import is_ours
 from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.encoders import Encoder
 from fedgeom.outputs.identity import CONTENT, Identity
+from fedgeom.outputs.run_folder import FORMAT, RunFolder
+from fedgeom.outputs.study_folder import StudyFolder
+from fedgeom.utils.files import read_json
 from fedgeom.utils.plugins import code_digest
 
 _LOCATIONS = (*SOURCES, "name", "folder", "download", "corrections", "per_site", *LAYOUT_KEYS)
@@ -30,6 +35,18 @@ def identify(run: RunSettings, digests: Mapping[str, str], encoder: Encoder | No
     content |= {f"method.{part.name}.code": CONTENT + code_digest(type(part)) for part in users_parts}
     values, chosen = (_shaping_the_result(run.described(defaults)) | content for defaults in (True, False))
     return Identity(json.loads(json.dumps(values)), frozenset(chosen))
+
+
+def predates_gaps(out: Path) -> bool:
+    """Return whether the folder holds work of a release that read no text and no gaps in tables."""
+    folders = [folder for folder in (RunFolder(out), *StudyFolder(out).runs()) if folder.has_work]
+    manifests = [*(folder.manifest for folder in folders), *RunFolder(out).state.glob("*/identity.json")]
+    return any("data.numbers_only" not in read_json(path, FORMAT).get("identity", ()) for path in manifests)
+
+
+def with_numbers_only(run: RunSettings) -> RunSettings:
+    """Return the settings with which to read tables for a folder that `predates_gaps`."""
+    return replace(run, data=run.data.model_copy(update={"numbers_only": True}))
 
 
 def _shaping_the_result(described: Record) -> Record:

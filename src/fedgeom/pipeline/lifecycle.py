@@ -19,7 +19,7 @@ from fedgeom.engines.local import LocalEngine
 from fedgeom.outputs.run_folder import RunFolder, refusal
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.earlier_corrections import dropped_corrections
-from fedgeom.pipeline.identity import identify
+from fedgeom.pipeline.identity import identify, predates_gaps
 from fedgeom.pipeline.local_trainer import LocalTrainer
 from fedgeom.pipeline.partition import Partition, Partitions
 from fedgeom.pipeline.train import Trainer, cautions_for, check_run
@@ -77,6 +77,7 @@ def prepare(study: Study, runs: Sequence[RunSettings], out: Path, options: RunOp
     for warning in study.warnings(runs):
         options.progress.warn(warning)
     partitions = Partitions(options.progress)
+    partitions.numbers_only = not options.overwrite and predates_gaps(out)
     built: set[str] = set()
     for run in runs:
         partition = partitions.of(run)

@@ -27,6 +27,7 @@ from fedgeom.methods.base import Task
 from fedgeom.models.encoders import Encoder
 from fedgeom.pipeline import read
 from fedgeom.pipeline.featurize import choose_encoder, featurize
+from fedgeom.pipeline.identity import with_numbers_only
 from fedgeom.pipeline.overview import lines, overview
 from fedgeom.utils import scratch
 from fedgeom.utils.lazy import np, torch
@@ -173,6 +174,9 @@ def load(
 class Partitions:
     """Makes the partition of each run of a study. Runs with the same data, or the same split too, share the work."""
 
+    numbers_only = False
+    """Whether tables are read without text or gaps whatever the settings say, to continue the first release's runs."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._loaded: dict[str, Partition] = {}
@@ -182,7 +186,7 @@ class Partitions:
         """Return the run's data before it is split."""
         key = repr((run.data.described(), run.encoder, run.image_size, run.site_column))
         if key not in self._loaded:
-            self._loaded[key] = load(run, self._progress)
+            self._loaded[key] = load(with_numbers_only(run) if self.numbers_only else run, self._progress)
         return self._loaded[key]
 
     def of(self, run: RunSettings) -> Partition:

@@ -10,7 +10,7 @@ from fedgeom.core.checkpoint import Ledger
 from fedgeom.core.closing import Closing
 from fedgeom.core.engine import Request
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.schema import Schema, from_record
+from fedgeom.core.schema import Schema, as_record, from_record
 from fedgeom.core.stage import Findings, Judge, State, model_of
 from fedgeom.data import checks
 from fedgeom.data.dataset import Dataset
@@ -59,11 +59,13 @@ class CoordinatorTrainer(Trainer):
         task = Task(
             tuple(sites), settings.classes, shape, run.model, run.train, None, bool(features), run.pixels, encoder
         )
+        task = replace(task, has_gaps=bool(features and features.needs_imputation))
         held_out, warnings = _load_held_out(run, task, features, progress)
         check_run(run, task, held_out)
         super().__init__(run, task, features, held_out, folder, progress)
+        self._table = {"table": as_record(features)} if features else {}
         self.agreed, self._federation = agreed, settings.federation
-        self._warnings = [*warnings, *cautions_for(run, task)]
+        self._warnings = [*agreed.get("warnings", ()), *warnings, *cautions_for(run, task)]
         has_local = any(role.policy == "local" for role in task.network.roles.values())
         self._has_model = not (has_local or any(isinstance(stage, Alone) for stage in self.stages))
         if not self._has_model:
@@ -121,7 +123,7 @@ class CoordinatorTrainer(Trainer):
     def _attachments(self, request: Request) -> Record:
         """Every message carries any signed keys, so that a restarted site needs nothing else."""
         keys = {"keys": self.agreed["keys"]} if self.run.privacy.secure_sums else {}
-        return keys | ({"ending": self._ending(request)} if request.stage == Closing.name else {})
+        return self._table | keys | ({"ending": self._ending(request)} if request.stage == Closing.name else {})
 
     def _ending(self, request: Request) -> Record:
         """With the final model, each site gets its threshold, its scores, and which classes it has learnt."""

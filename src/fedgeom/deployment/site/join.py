@@ -77,15 +77,17 @@ def join(
         if budget.charges() or policy.epsilon is not None:
             progress.say(budget.balance())
         local_data = LocalData(
-            invitation, data, tables, settings_file.parent if settings_file else Path(), policy, progress
+            invitation,
+            data,
+            tables,
+            settings_file.parent if settings_file else Path(),
+            policy,
+            progress,
+            None if overwrite else out,
         )
         if earlier and folder.finished and not overwrite:
-            digests = {
-                key: value
-                for key, value in local_data.identity(local_data.invited).values.items()
-                if key.startswith("data.")
-            }
-            if digests != {key: value for key, value in earlier["identity"].items() if key.startswith("data.")}:
+            recorded = {key: value for key, value in earlier["identity"].items() if key.startswith("data.")}
+            if local_data.identity(local_data.invited).within("data.").difference(recorded):
                 raise refusal(out, "holds a finished run on other data or corrections")
             progress.say(f"{out} is already done. For the next run, choose another --out or pass --overwrite.")
             if not (folder.state / earlier["deployment"]).exists():

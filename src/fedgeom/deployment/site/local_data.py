@@ -12,7 +12,10 @@ from fedgeom.config.run import MACHINE_KEYS, RunSettings
 from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.core.samples import NO_DUPLICATE, Audit, Samples
+from fedgeom.core.schema import Schema
 from fedgeom.core.trust import Doubt
+from fedgeom.data.columns import SiteTerms
+from fedgeom.data.one_hot import without_rare_values
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.deployment.invitations import Invitation
 from fedgeom.deployment.plan import settings_of
@@ -21,8 +24,8 @@ from fedgeom.methods.fedjoint.folds import with_thin_folds_merged
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.identity import Identity
 from fedgeom.pipeline import read
-from fedgeom.pipeline.identity import identify
-from fedgeom.pipeline.partition import load
+from fedgeom.pipeline.identity import identify, predates_gaps, with_numbers_only
+from fedgeom.pipeline.partition import Partition, load
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.progress import Progress
@@ -62,9 +65,16 @@ class LocalData:
     """A site's rows: `everything` has them all, and `trained` those that may shape what leaves."""
 
     def __init__(
-        self, invitation: Invitation, data: Any, tables: Record, folder: Path, policy: Policy, progress: Progress
+        self,
+        invitation: Invitation,
+        data: Any,
+        tables: Record,
+        folder: Path,
+        policy: Policy,
+        progress: Progress,
+        out: Path | None = None,
     ) -> None:
-        """Relative paths in `tables` start at `folder`."""
+        """Relative paths in `tables` start at `folder`. `out` may hold a run that this data is to continue."""
         self.name, self.classes = invitation.site, tuple(map(str, invitation.classes))
         self.peers = policy.others_than(self.name)
         invited = {key: value for key, value in invitation.encoder.items() if key in ("name", "image_size", "views")}
@@ -73,11 +83,13 @@ class LocalData:
         if "test" in reading:  # At a site, the test data is the site's own.
             reading["site_tests"] = {self.name: reading.pop("test")}
         self._tables = tables | {
-            "data": reading | {"sites": {self.name: data}, "numbers_only": True},
+            "data": reading | {"sites": {self.name: data}},
             "encoder": invited | {key: value for key, value in tables.get("encoder", {}).items() if value is not None},
         }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})
-        self.everything = load(self.invited, progress, self.classes).split(self.invited)
+        self._predates_gaps = out is not None and predates_gaps(out)
+        self.everything = self._load(SiteTerms(policy.min_rows), progress)
+        self._digests = read.training(self.everything.digests)
         self._apply(policy if policy.epsilon is None else policy.under_differential_privacy())
         for warning in self.warnings:
             progress.warn(warning)
@@ -89,6 +101,19 @@ class LocalData:
         private = copy.copy(self)
         private._apply(self.policy.under_differential_privacy())
         return private
+
+    def with_schema(self, agreed: Schema) -> LocalData:
+        """Return the site's table, read again if need be, as the inputs on which the federation has agreed."""
+        if agreed == self.everything.features:
+            return self
+        data, encoded = copy.copy(self), self._load(SiteTerms(self.policy.min_rows, agreed), Progress(shown=False))
+        data.everything = replace(encoded, warnings=list(dict.fromkeys([*self.everything.warnings, *encoded.warnings])))
+        data._apply(self.policy)
+        return data
+
+    def _load(self, terms: SiteTerms, progress: Progress) -> Partition:
+        run = with_numbers_only(self.invited) if self._predates_gaps else self.invited
+        return load(run, progress, self.classes, terms).split(self.invited)
 
     def _apply(self, policy: Policy) -> None:
         self.policy, rows = policy, self.everything.rows[self.name]
@@ -110,12 +135,15 @@ class LocalData:
         return settings_of(method, seed, shared, self._tables, self._folder)
 
     def training_samples(self) -> Samples:
-        """Return the rows that stages see. No label has fewer than `policy.min_rows` of them, in all or in a fold."""
-        return with_thin_folds_merged(self.trained.samples(self.name), self.policy.min_rows)
+        """Return the rows that stages see. No label, fold or category has fewer than `policy.min_rows` of them."""
+        samples, schema, min_rows = self.trained.samples(self.name), self.trained.features, self.policy.min_rows
+        if schema and schema.needs_imputation:
+            samples = replace(samples, x=torch.tensor(without_rare_values(samples.x.numpy(), schema, min_rows)))
+        return with_thin_folds_merged(samples, min_rows)
 
     def identity(self, run: RunSettings) -> Identity:
         """Return the identity of the site's part in a run, which includes `policy.min_rows` and no test data."""
-        identity = identify(run, read.training(self.everything.digests), self.everything.encoder)
+        identity = identify(run, self._digests, self.everything.encoder)
         return replace(identity, values=identity.values | {"policy.min_rows": self.policy.min_rows})
 
     def whole_audit(self, audit: Audit, model: Classifier, learnt: Sequence[bool]) -> Audit:

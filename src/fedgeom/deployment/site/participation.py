@@ -17,6 +17,7 @@ from fedgeom.core.checkpoint import COSTS, FORMAT
 from fedgeom.core.closing import Closing, audit_in
 from fedgeom.core.engine import Request
 from fedgeom.core.record import Record, decode, encode, is_finite, map_leaves, size_in_bytes
+from fedgeom.core.schema import from_record
 from fedgeom.core.site import Site, handout_name
 from fedgeom.core.store import Store
 from fedgeom.deployment import handshake
@@ -107,6 +108,8 @@ class Participation:
             return last["body"], last["notes"]
         if message["turn"] < last["turn"]:  # Its versions are gone, and pruning to them would take the current ones.
             return {"fault": "memory"}, {}
+        if self._site is None and self._data.everything.features:
+            self._adopt(message.get("table", {}))
         request = self._checked(message["request"])
         position = [list(self._stages).index(request.stage), request.number]
         if position <= last.get("position", []):
@@ -163,6 +166,22 @@ class Participation:
                 self._progress.say(self._budget.balance())
         except InputError as error:
             raise Refusal("budget", str(error)) from None
+
+    def _adopt(self, table: Record) -> None:
+        """Encode the site's table as the handshake settled it. The run's stages depend on that."""
+        try:
+            if not (agreed := from_record(table)):
+                raise InputError("The coordinator named no columns.")
+            self._data = self._data.with_schema(agreed)
+            self._task = replace(self._data.trained.task(self.run), sites=self._task.sites)
+            self._check_plan()
+        except Refusal:
+            raise
+        except (ValueError, TypeError, KeyError) as error:
+            raise Refusal("settings", f"The coordinator's columns do not suit this site's table. {error}") from None
+        self._stages = {stage.name: stage for stage in self.run.recipe.stages(self._task)}
+        self._samples = self._data.training_samples()
+        self._progress.say("\n".join(agreed.describe()))
 
     def _work(self, request: Request, message: Record, spent: Record) -> tuple[Record, Record]:
         began, stage, site = time.monotonic(), self._stages[request.stage], self._site_with(message.get("keys", {}))
