@@ -10,6 +10,7 @@ from fedgeom.api.evaluation import evaluate
 from fedgeom.api.inspection import inspect
 from fedgeom.api.model import Model, load
 from fedgeom.api.reporting import report
+from fedgeom.api.reviewing import clean
 from fedgeom.api.training import Run, fit, run
 from fedgeom.utils.errors import DivergedError, FedgeomError, InputError
 
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "Model",
     "Run",
+    "clean",
     "embed",
     "evaluate",
     "fit",

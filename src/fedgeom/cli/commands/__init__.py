@@ -12,7 +12,7 @@ from typer import Option
 
 from fedgeom import __version__
 from fedgeom.cli import deployment
-from fedgeom.cli.commands import catalogue, demo, embed, evaluate, fit, inspect, report, run, shipping
+from fedgeom.cli.commands import catalogue, demo, embed, evaluate, fit, inspect, report, reviewing, run, shipping
 from fedgeom.cli.repeats import StrictGroup
 
 typer.core.HAS_RICH = False  # Or plain help would still import it, and show "\[required]".
@@ -48,6 +48,7 @@ for command in (
     demo.demo,
     inspect.inspect,
     fit.fit,
+    reviewing.clean,
     shipping.predict,
     evaluate.evaluate,
     embed.embed,

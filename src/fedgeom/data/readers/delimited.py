@@ -31,7 +31,7 @@ class Delimited(Grid):
             separator = " "
         else:
             separator = max(_SEPARATORS, key=lambda each: _fitness(path, text, each, expected))
-        self._is_quoted = text.startswith('"')
+        self.separator, self._is_quoted = separator, text.startswith('"')
         records = Records(str(path), text, separator)
         super().__init__(str(path), records, expected)
         if dittos := records.ditto_lines:

@@ -36,14 +36,14 @@ def open_workbook(path: Path, expected: Collection[str], sheet_name: str | None)
             warnings.catch_warnings(action="ignore"),  # About styles and extensions, which we do not need.
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
         ):
-            grid = Grid(str(path), _lines(_choose_sheet(path, book, expected, sheet_name)), expected)
+            grid = Grid(str(path), _lines(sheet := _choose_sheet(path, book, expected, sheet_name)), expected)
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
         raise InputError(
             f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx, without a password."
         ) from None
-    grid.folder = path.parent
+    grid.folder, grid.sheet = path.parent, sheet.title
     return grid
 
 

@@ -50,6 +50,9 @@ def find_header(top: Sequence[Line], expected: Collection[str]) -> int:
 class Grid(Columns):
     """The columns below a grid's header."""
 
+    sheet = ""
+    """The title of the sheet, if the grid is a workbook's."""
+
     def __init__(self, origin: str, lines: Iterable[Line], expected: Collection[str]) -> None:
         """`expected` are the plain names of columns, of which the header probably has one."""
         filled = (line for line in lines if not all(map(_is_empty, line.cells)))

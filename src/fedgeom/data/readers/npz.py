@@ -17,7 +17,7 @@ from fedgeom.data import limits
 from fedgeom.data.readers.table import Table, plain
 from fedgeom.utils.errors import InputError
 
-_LABEL_ARRAYS = ("y", "label", "labels", "target", "targets")
+LABEL_ARRAYS = ("y", "label", "labels", "target", "targets")
 _INPUT_ARRAYS = ("x", "data", "images", "imgs", "features", "embeddings")
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -60,7 +60,7 @@ class Npz(Table):
         part = copy.copy(self)
         part._arrays, part._labels = {}, label_column
         for name, array in arrays.items():
-            if plain(name) in _LABEL_ARRAYS and plain(label_column) not in map(plain, arrays):
+            if plain(name) in LABEL_ARRAYS and plain(label_column) not in map(plain, arrays):
                 name = label_column
             elif plain(name) in _INPUT_ARRAYS and (rank := len(self._shapes[array])) > 1:
                 name = "embedding" if rank == 2 else "image"
@@ -78,7 +78,7 @@ class Npz(Table):
         return max(map(self._shapes.__getitem__, self._arrays.values()), key=math.prod, default=(0,))[0]
 
     def cells(self, name: str, rows: int) -> Any:
-        is_label, name = name == self._labels or plain(name) in _LABEL_ARRAYS, self._arrays[name]
+        is_label, name = name == self._labels or plain(name) in LABEL_ARRAYS, self._arrays[name]
         if self._shapes[name][0] != len(self):
             raise InputError(f"{self.origin}: '{name}' has {self._shapes[name][0]:,} rows, not {len(self):,}.")
         try:

@@ -117,7 +117,7 @@ class Columns(Table):
         self.origin = origin
         self.names = list(columns)
         self._columns = columns
-        self._lines = lines
+        self.lines = lines
         lengths = {name: len(column) for name, column in columns.items()}
         if len(set(lengths.values())) > 1:
             found = ", ".join(f"'{name}' has {length:,}" for name, length in lengths.items())
@@ -131,4 +131,4 @@ class Columns(Table):
         return self._columns[name][:rows]
 
     def place(self, row: int) -> str:
-        return f"{self.origin}, line {self._lines[row]}" if self._lines else super().place(row)
+        return f"{self.origin}, line {self.lines[row]}" if self.lines else super().place(row)
