@@ -189,20 +189,25 @@ def test_what_cannot_be_written_is_refused_by_name(tmp_path):
     folder = written("class folders", tmp_path / "a")
     coco = {"images": [{"id": 0, "file_name": "a/cat/0.png"}], "categories": [{"id": 1, "name": "cat"}]}
     (tmp_path / "coco.json").write_text(json.dumps(coco | {"annotations": [{"image_id": 0, "category_id": 1}]}))
-    listed, pictures = tmp_path / "listed", {f"{LABELS[row]}/{row}.png": IMAGES[row] for row in range(12)}
-    write_files(listed, pictures | {"metadata.csv": lines("file_name,label", "{label}/{row}.png,{label}")})
     for source, site, name, label, message in (
-        (shutil.make_archive(tmp_path / "zipped", "zip", folder), "zipped", "cat/0.png", "007", "zip archive"),
+        (shutil.make_archive(tmp_path / "zipped", "zip", folder), "zipped", "cat/0.png", "007", "is an archive"),
         (tmp_path / "coco.json", "coco", "a/cat/0.png", "cat", "COCO"),
         (written("hub parquet", tmp_path / "hub"), "a", "0", "zebra", "has none for 'zebra'"),
         (folder, "a", "cat/0.png", "../up", "cannot be the name of a folder"),
         (folder, "a", "cat/0.png", "catt", "The nearest is 'cat'"),
         (folder, "south", "cat/0.png", "007", "south=PATH"),
-        (listed, "listed", "cat/1.png", "007", "Nothing was written"),
     ):
         with pytest.raises(fedgeom.InputError, match=message):
             fedgeom.clean(source, corrections={"site": [site], "id": [name], "label": [label]}, out=tmp_path / "out")
         assert not contents(tmp_path / "out")
+
+
+def test_a_copy_that_does_not_read_back_right_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedgeom.data.cleaning.table_files._npz", lambda edit, target: shutil.copy(edit.source, target))
+    corrections = {"site": ["a"], "id": [0], "label": ["cat"]}
+    with pytest.raises(fedgeom.InputError, match="Nothing was written"):
+        fedgeom.clean(written("npz", tmp_path / "in"), corrections=corrections, out=tmp_path / "out")
+    assert not contents(tmp_path / "out")
 
 
 def test_corrections_follow_an_image_that_was_moved_by_hand_and_spare_the_copy_that_was_kept(tmp_path):

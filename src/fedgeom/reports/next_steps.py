@@ -34,7 +34,7 @@ def noisy_sites(sites: Sequence[Record]) -> dict[str, tuple[float, float]]:
     found = {}
     for name in sorted(rates, key=lambda name: -rates[name]) if len(rates) > 1 else ():
         usual, rows = (
-            statistics.median_low(rate for other, rate in rates.items() if other != name),
+            statistics.median(rate for other, rate in rates.items() if other != name),
             judged[name]["samples"],
         )
         if rates[name] >= _CLEAR_RATIO * usual and wilson(round(rates[name] * rows), rows)[0] > usual + _CLEAR_GAP:

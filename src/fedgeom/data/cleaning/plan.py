@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fedgeom.data.cleaning.table_files import TableEdit
-from fedgeom.data.images.tree import walk
+from fedgeom.data.images.tree import is_tree, walk
 from fedgeom.data.names import tidy
 from fedgeom.data.readers import cells
 from fedgeom.data.readers.formats import open_table
@@ -39,8 +39,8 @@ class Plan:
 def require_writable_form(source: Path, raw: RawDataset) -> None:
     """Refuse a source that is in a form which fedgeom reads but does not write."""
     layout = raw.table.layout
-    if source.suffix.lower() == ".zip" and source.is_file():
-        raise InputError(f"{source} is a zip archive, which `clean` does not write. Unpack it, and give the folder.")
+    if is_tree(source) and source.is_file():
+        raise InputError(f"{source} is an archive, which `clean` does not write. Unpack it, and give the folder.")
     if layout.form not in ("folder", "table", "list"):
         raise InputError(
             f"{source} is a {layout.form} file, which `clean` does not write. {_INSTEAD}, or export a CSV."

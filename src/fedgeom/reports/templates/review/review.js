@@ -160,7 +160,8 @@ addEventListener("keydown", (event) => {
 // Another tab may be open on the same rows. One step there changes many keys, which are read together.
 let reloading;
 addEventListener("storage", (event) => {
-  if (!/^(row:|step:|saves)/.test(event.key?.replace(decisions.prefix, ""))) return;
+  const isStored = byId("no-storage").hidden; // If not, some decisions exist only in this page.
+  if (!isStored || !/^(row:|step:|saves)/.test(event.key?.replace(decisions.prefix, ""))) return;
   clearTimeout(reloading);
   reloading = setTimeout(() => {
     const { place } = decisions;
