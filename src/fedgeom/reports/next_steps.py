@@ -33,10 +33,8 @@ def noisy_sites(sites: Sequence[Record]) -> dict[str, tuple[float, float]]:
     rates = {name: site.get("noise_rate", site["flagged"] / site["samples"]) for name, site in judged.items()}
     found = {}
     for name in sorted(rates, key=lambda name: -rates[name]) if len(rates) > 1 else ():
-        usual, rows = (
-            statistics.median(rate for other, rate in rates.items() if other != name),
-            judged[name]["samples"],
-        )
+        usual = statistics.median(rate for other, rate in rates.items() if other != name)
+        rows = judged[name]["samples"]
         if rates[name] >= _CLEAR_RATIO * usual and wilson(round(rates[name] * rows), rows)[0] > usual + _CLEAR_GAP:
             found[name] = rates[name], usual
     return found

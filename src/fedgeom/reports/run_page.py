@@ -96,7 +96,10 @@ def _learning_curves(rounds: Sequence[Record]) -> Iterator[Lines]:
     ]
     if series:
         measure = f"{series[0].name.capitalize()} accuracy" if len(series) == 1 else "Accuracy"
-        yield Lines(name="learning", title="Learning curve", x_label="Round", y_label=f"{measure}, %", series=series)
+        low, high = (extreme(y for each in series for y in each.y) for extreme in (min, max))
+        margin = 0.2 + (high - low) / 20  # Left alone, matplotlib would draw a flat 100% on an axis up to 105.
+        axes: Record = {"x_label": "Round", "y_label": f"{measure}, %", "y_range": (low - margin, high + margin)}
+        yield Lines(name="learning", title="Learning curve", series=series, **axes)
     losses = {
         stage: [(each["round"], each["loss"]) for each in rounds if each["stage"] == stage and "loss" in each]
         for stage in stages
