@@ -148,6 +148,20 @@ def test_a_folder_of_the_first_release_is_continued_with_its_reading(tmp_path, c
     assert len(fedgeom.fit([data], **again, overwrite=True).summary["features"]) == 4
 
 
+def test_a_wide_table_is_fitted_without_its_covariance_or_refused_at_once(tmp_path, monkeypatch):
+    def wide(seed):
+        x, y = np.random.default_rng(seed).normal(size=(4200, 120)), np.arange(120) % 2
+        x[:300] += y
+        return {f"g{at}": 1000 * column for at, column in enumerate(x)} | {"label": y}
+
+    monkeypatch.setenv("FEDGEOM_MEMORY", "1GB")
+    run = fedgeom.fit([wide(0)], test=wide(1), out=tmp_path / "wide", settings=QUICK)
+    assert run.summary["test"]["accuracy"] > 0.95
+    assert run.summary["bytes_up"] < 4200**2
+    with pytest.raises(fedgeom.InputError, match=r"Fed3R would need 1.3 GiB.*Use fewer features, or fedjoint"):
+        fedgeom.fit([wide(0)], method="fed3r", out=tmp_path / "refused")
+
+
 ROWS = np.arange(200)
 USELESS = {
     "remark": ([f"seen on visit {row}" for row in ROWS], "an identifier or a note"),

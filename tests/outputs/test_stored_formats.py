@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from clinics import clinic
 from consortium import Federation, local_run
 from helpers import TINY_NETWORK, close, swatches
 from pictures import COLOURS, picture
@@ -71,6 +72,14 @@ def test_embeddings_and_a_model_of_images(stored):
     model = fedgeom.load(folder / "image-model")
     close(model.predict_proba(folder / "embeddings.parquet"), expected["image-model"])
     close(model.predict_proba([picture(COLOURS["007"])]), expected["image-model"][:1], 1e-4)
+
+
+def test_a_model_of_a_table_with_gaps_and_categories(stored):
+    folder, _, expected = stored
+    if "table-model" not in expected:
+        pytest.skip("format 1 had no gaps or categories")
+    model = fedgeom.load(folder / "table-model")
+    close(model.predict_proba(clinic(1, 8, ["east", "roof"])), expected["table-model"])
 
 
 def test_a_network_from_pixels(stored):

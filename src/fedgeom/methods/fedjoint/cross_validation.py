@@ -90,5 +90,7 @@ class CrossValidation(Stage):
 
 def _metric(transform: Record, mean_squares: torch.Tensor) -> Tensors:
     """The whitening matrix holds the principal directions, each times a gain, and the last mean square is a bias's."""
+    if (matrix := transform["matrix"]).ndim == 1:  # A wide table's is diagonal, so no direction stands out.
+        return abstention.metric(torch.zeros(len(matrix), 1), (mean_squares[:-1] / matrix.square()).mean()[None])
     gains = transform["matrix"].norm(dim=0)
     return abstention.metric(transform["matrix"] / gains, mean_squares[:-1] / gains.square())
