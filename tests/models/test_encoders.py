@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -134,3 +135,39 @@ def test_the_path_for_amds_processors_gives_the_same_embeddings(tmp_path, monkey
         fedgeom.embed([picture()], encoder=folder, out=tmp_path / "a.parquet", progress=False)
         found.append(pq.read_table(tmp_path / "a.parquet")["embedding"].to_pylist())
     close(*found, 1e-4)
+
+
+@pytest.fixture
+def hub(tmp_path, encoder, monkeypatch):
+    """A stand-in for the hub's client, which notes each repository and revision that it is asked for."""
+    asked, snapshot = [], shutil.copytree(encoder, tmp_path / ("0" * 40))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.HfApi.repo_info", lambda *_, **__: None)
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, revision, **_: asked.append((name, revision)) or snapshot
+    )
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("name", "asked"),
+    [
+        ("hf-hub:lab/model", ("lab/model", None)),
+        ("timm:hf_hub:lab/model@v1.0", ("lab/model", "v1.0")),
+        ("lab/model@refs/pr/66", ("lab/model", "refs/pr/66")),
+        ("openai/clip-vit-base-patch32", ("openai/clip-vit-base-patch32", "c237dc49a33fc61debc9276459120b7eac67e7ef")),
+    ],
+)
+def test_hub_names_in_every_form(tmp_path, hub, name, asked):
+    embeddings(tmp_path, name)
+    recorded = json.loads(pq.read_schema(tmp_path / "e.parquet").metadata[b"fedgeom"])["encoder"]
+    assert (hub[0], recorded["name"], recorded["revision"]) == (asked, asked[0], "0" * 40)
+
+
+def test_a_gated_model_says_how_to_get_access(hub, monkeypatch):
+    from huggingface_hub.errors import GatedRepoError
+
+    refusal = GatedRepoError("401", response=mock.MagicMock())
+    monkeypatch.setattr("huggingface_hub.snapshot_download", mock.Mock(side_effect=refusal))
+    with pytest.raises(fedgeom.InputError, match=r"gated. Accept its terms at .*/lab/model.*hf auth login"):
+        Encoder.named("lab/model", None)

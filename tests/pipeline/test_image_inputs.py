@@ -258,7 +258,7 @@ def test_a_damaged_cache_costs_only_time(tmp_path, encoder, encodings, empty_cac
 
     expected, (path,) = embeddings(), empty_cache.glob("*/*.sqlite")
     with closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE embeddings SET vector = zeroblob(length(vector)) WHERE rowid = 2")
+        database.execute("UPDATE embeddings SET vector = zeroblob(length(vector)) WHERE rowid = 3")
     close(embeddings(), expected)
     path.write_bytes(path.read_bytes()[:5000])
     close(embeddings(), expected)

@@ -14,7 +14,6 @@ from fedgeom.data.readers import cells
 from fedgeom.data.readers.inputs import HASH_COLUMN, VIEW_COLUMNS, Images
 from fedgeom.data.readers.raw_dataset import ColumnSpec, read_dataset
 from fedgeom.data.readers.table import Table, plain
-from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder
 from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
@@ -28,6 +27,7 @@ def embed(
     encoder: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
     views: int = 1,
+    layers: bool = False,
     settings: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> int:
@@ -43,6 +43,7 @@ def embed(
             `facebook/dinov2-small`.
         image_size: The side in pixels to which images are stretched. By default the encoder's own resizing is used.
         views: With 2, an augmented copy of each image is embedded too, as FedRG needs.
+        layers: Whether `embedding` also has the means of the encoder's inner layers, which fedjoint can use.
         settings: Keys of the `data` and `encoder` tables, such as `{"encoder.device": "cpu"}`.
         progress: Whether to show progress and warnings on standard error.
 
@@ -53,7 +54,12 @@ def embed(
         InputError: If the data has no images or cannot be read, the encoder cannot be loaded, or `out` cannot be
             written.
     """
-    flags = {"encoder.name": encoder, "encoder.image_size": image_size, "encoder.views": views}
+    flags = {
+        "encoder.name": encoder,
+        "encoder.image_size": image_size,
+        "encoder.views": views,
+        "encoder.layers": layers,
+    }
     options, chosen = reading_settings(flags | dict(settings or {}))
     out, reporter = Path(out), Progress(progress)
     prepare_output(out, ".parquet", data)
@@ -69,7 +75,10 @@ def embed(
         else {}
     )
     raw = replace(raw, text={"id": raw.text["id"], **labels, **dict(_other_columns(raw.table, raw.inputs.column))})
-    featurizer = EncoderFeaturizer(Encoder.named(chosen.name or DEFAULT_ENCODER, chosen.image_size), chosen, reporter)
+    maker = chosen.encoder().with_layers() if chosen.layers else chosen.encoder()
+    if chosen.layers and not maker.widths:
+        raise InputError(f"The inner layers of {maker.name} cannot be read. Leave out --layers.")
+    featurizer = EncoderFeaturizer(maker, chosen, reporter)
     skipped: list[tuple[str, str]] = []
 
     def parts() -> Iterator[dict[str, Any]]:
@@ -81,7 +90,7 @@ def embed(
 
     from fedgeom.data.readers.arrow import write_embeddings
 
-    write_embeddings(out, parts(), featurizer.encoder.as_record())
+    write_embeddings(out, parts(), {"format": maker.oldest_format, **maker.as_record()})
     report_skipped(out, [*skipped, *raw.table.passed_over], reporter)
     return len(raw) - len(skipped)
 

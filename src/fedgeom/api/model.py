@@ -144,6 +144,8 @@ class Model:
         require_extra("onnx")
         prepare_output(Path(out), ".onnx")
         self._progress.say("Exporting and checking. This can take a minute or two.")
+        if self._classifier.encoder and (warning := self._classifier.encoder.outdated()):
+            self._progress.warn(warning)
         from fedgeom.models.export import as_onnx
 
         write_bytes(Path(out), as_onnx(self._classifier, balanced))

@@ -58,6 +58,11 @@ class RunSettings:
         return self.split is not None or self.noise.kind != "none"
 
     @property
+    def reads_layers(self) -> bool:
+        """Whether the method is to be offered the encoder's inner layers. Add-ons know only the pooled output."""
+        return self.recipe.host.reads_layers and not self.recipe.add_ons and self.encoder.layers is not False
+
+    @property
     def site_column(self) -> str | None:
         """The column that names each row's site, if there is one."""
         if isinstance(self.split, ByColumn):

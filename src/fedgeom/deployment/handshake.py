@@ -20,7 +20,7 @@ def about(partition: Partition, rows: int) -> Record:
     encoder = partition.encoder
     if encoder and encoder.revision is None:
         encoder = replace(encoder, name=Path(encoder.name).name)
-    shape = list(partition.train.x.shape[1:])
+    shape = list(partition.without_layers().train.x.shape[1:])
     return {
         "rows": rows,
         "shape": shape,
@@ -52,6 +52,9 @@ def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Recor
     inputs = _agreed_inputs(descriptions)
     # A site that works offline knows the encoder only as a folder. Its name on the hub serves the model better.
     encoder = expected or max(encoders.values(), key=lambda each: bool(each and each.revision))
+    if encoder:  # Inner layers can be read only if every site has the same ones.
+        widths = {each.widths for each in encoders.values() if each}
+        encoder = replace(encoder, widths=widths.pop() if len(widths) == 1 else ())
     rows = {site: each.get("rows") for site, each in descriptions.items()}
     return {
         "rows": rows,
@@ -79,7 +82,7 @@ def _agreed_inputs(descriptions: Mapping[str, Record]) -> Record:
 
 
 def _weights(encoder: Encoder | None) -> str:
-    return f"the weights {encoder.digest[:12]}" if encoder else "none that is known"
+    return f"the weights {encoder.digest[:12]} {encoder.options or ''}".strip() if encoder else "none that is known"
 
 
 def _preprocessing(encoder: Encoder | None) -> str:

@@ -10,6 +10,8 @@ from fedgeom.core.record import Record
 from fedgeom.methods.base import Task
 from fedgeom.methods.registry import Registry
 from fedgeom.models.architectures import UserModule
+from fedgeom.models.encoders import Encoder
+from fedgeom.models.preprocessing import Preprocessing
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.settings import require_known
 
@@ -45,4 +47,9 @@ def example_tasks(run: RunSettings, sites: Sequence[str], classes: Sequence[str]
     """Return a task for each kind of data that sites could bring, so that a run's stages can be seen beforehand."""
     shape = (run.image_size, run.image_size, 3) if run.image_size else (_USUAL_WIDTH,)
     task = Task(tuple(sites), tuple(classes), shape, run.model, run.train, pixels=run.pixels)
-    return [task] if task.from_pixels else [task, replace(task, mixed_units=True, has_gaps=True)]
+    if task.from_pixels:
+        return [task]
+    tasks = [task, replace(task, mixed_units=True, has_gaps=True)]
+    steps = Preprocessing(resize=1, crop=[1, 1], crop_rounding="down", filter="bicubic", mean=[0], std=[1])
+    with_layers = Encoder("", steps, "", None, widths=(1, 1))
+    return [*tasks, replace(task, shape=(2,), encoder=with_layers)] if run.reads_layers else tasks

@@ -148,6 +148,8 @@ class Method(Part):
     """The share of the rounds that it gives to Stage I by default, when it trains from pixels."""
     train_defaults: ClassVar[Record] = {}
     """The keys of `[train]` for which it has other defaults than the usual ones."""
+    reads_layers: ClassVar[bool] = False
+    """Whether its inputs include the encoder's inner layers, where the data have them. See `Encoder.widths`."""
     pools: ClassVar[bool] = False
     """Whether all sites' rows are first put at one site, as only a simulation can."""
 

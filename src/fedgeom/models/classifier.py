@@ -34,6 +34,11 @@ class Classifier:
     reading: Record = field(default_factory=dict)
     """The keys of `[data]` that settled how its training tables were read. Later tables are read alike."""
 
+    def __post_init__(self) -> None:
+        # A run that could have read the encoder's inner layers may have chosen the pooled output alone.
+        if self.encoder and self.encoder.widths and self.weights and self.shape == self.encoder.widths[:1]:
+            object.__setattr__(self, "encoder", self.encoder.without_layers())
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one input of the network."""
@@ -58,6 +63,7 @@ class Classifier:
 
     def represent(self, x: np.ndarray) -> torch.Tensor:
         """Return the input of the last layer for the rows `x`, shaped (rows, features)."""
+        x = x[:, : self.shape[0]] if self.encoder else x  # Inner layers that the model does not read come last.
         return self.network.scan(self.weights, self.network.rescaled(self.weights, self.filled(torch.from_numpy(x))))
 
     def logits(self, features: torch.Tensor, balanced: bool = False) -> torch.Tensor:

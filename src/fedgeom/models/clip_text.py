@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from fedgeom.models.backbones import explained, quiet_transformers
+from fedgeom.models.backbones.base import explained
+from fedgeom.models.backbones.from_transformers import quiet_transformers
 
 
 class TextTower:

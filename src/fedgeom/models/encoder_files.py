@@ -10,12 +10,21 @@ _PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json",
 """Nothing else is fetched or read: other weight files are pickles, and other files may be code."""
 _TOKENIZER_PATTERNS = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
 _TIMEOUT_SECONDS = 30
-_HUB_NAME = re.compile(r"(timm:[\w.-]+|\w[\w.-]*/\w[\w.-]*)(@[\w.-]+)?")
+_HUB_PREFIX = re.compile(r"^(timm:)?hf[-_]hub:")
+"""timm's way of naming a repository on the hub."""
+_HUB_NAME = re.compile(r"(timm:[\w.-]+|\w[\w.-]*/\w[\w.-]*)(@[\w.-]+(/\w[\w.-]*)*)?")
+_CONVERTED = {"openai/clip-vit-base-patch32": "c237dc49a33fc61debc9276459120b7eac67e7ef"}
+"""The presets' encoder has only a pickle on its main branch. This revision is the hub's conversion to safetensors."""
 
 
 def is_hub_name(name: str) -> bool:
     """Return whether `name` has the form of a model's name on the hub or in timm, with or without a revision."""
-    return bool(_HUB_NAME.fullmatch(name))
+    return bool(_HUB_NAME.fullmatch(plain_name(name)))
+
+
+def plain_name(name: str) -> str:
+    """Return a hub name without the prefix `hf-hub:`, which timm's model cards use."""
+    return _HUB_PREFIX.sub("", name)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -42,10 +51,11 @@ def locate(name: str) -> tuple[Path, str | None]:
         return _complete(Path(name), name), None
     if not is_hub_name(name):
         raise InputError(f"The encoder '{name}' is no folder, nor a hub name such as facebook/dinov2-small.")
-    repository, _, revision = name.partition("@")
+    repository, _, revision = plain_name(name).partition("@")
     if repository.startswith("timm:"):
         repository = _timm_repository(repository.removeprefix("timm:"))
-    folder = _downloaded(repository, revision or None) or _download(repository, revision or None)
+    pinned = revision or _CONVERTED.get(repository)
+    folder = _downloaded(repository, pinned) or _download(repository, pinned)
     return _complete(folder, name), folder.name
 
 
@@ -67,18 +77,24 @@ def _downloaded(repository: str, revision: str | None) -> Path | None:
         return None
     folder = Path(config).parent
     # Other programs, and a download that was cut short, leave only some of the files.
-    described = repository.startswith("timm/") or any(folder.glob("*processor_config.json"))
+    described = b'"architecture"' in Path(config).read_bytes() or any(folder.glob("*processor_config.json"))
     return folder if described and _has_weights(folder) else None
 
 
 def _download(repository: str, revision: str | None, patterns: tuple[str, ...] = _PATTERNS) -> Path:
     from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.errors import GatedRepoError
 
     try:
         # The download itself has no timeout.
         HfApi().repo_info(repository, revision=revision, timeout=_TIMEOUT_SECONDS)
         return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
     except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            raise InputError(
+                f"The encoder '{repository}' is gated. Accept its terms at https://huggingface.co/{repository}, and "
+                "once access is granted, run `hf auth login` or set HF_TOKEN."
+            ) from None
         cause = str(error).strip().partition("\n")[0]
         pinned = f" --revision {revision}" if revision else ""
         raise InputError(
@@ -110,6 +126,7 @@ def _complete(folder: Path, name: str) -> Path:
     if not ((folder / "config.json").is_file() and _has_weights(folder)):
         raise InputError(
             f"The encoder '{name}' needs config.json and model.safetensors. Weights in other formats are "
-            "pickles, which are unsafe to load: save the model again with save_pretrained."
+            "pickles, which are unsafe to load: save the model again with save_pretrained. If the hub has "
+            "converted it in a pull request, name that, as in NAME@refs/pr/66."
         )
     return folder

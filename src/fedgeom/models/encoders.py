@@ -1,23 +1,23 @@
 """The frozen encoder that turns images into embeddings: the `[encoder]` table, and the encoder's exact identity.
 
-An `Encoder` is only a description, which models, files of embeddings and sites record and compare. `backbones.py`
-loads the network itself.
+An `Encoder` is only a description, which models, files of embeddings and sites record and compare. The package
+`backbones` loads the network itself.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from fedgeom.core.record import Record
-from fedgeom.models.encoder_files import digest_of, files_in, locate, with_tokenizer
+from fedgeom.models.encoder_files import digest_of, files_in, locate, plain_name, with_tokenizer
 from fedgeom.models.preprocessing import Preprocessing
 from fedgeom.utils.devices import Device
 from fedgeom.utils.errors import InputError
@@ -25,6 +25,8 @@ from fedgeom.utils.files import cache_folder, read_json, write_json
 from fedgeom.utils.settings import Count, Settings, parse
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
+SHARED_KEYS = ("name", "image_size", "arguments", "layers", "legacy_pooling", "views")
+"""The keys of `[encoder]` that shape the embeddings, which a coordinator passes on to its sites."""
 _MEMO_FORMAT = 1
 
 
@@ -39,6 +41,15 @@ class EncoderSettings(Settings):
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = Field(
         None, description="Stretch each whole image to this square, in place of the encoder's own crop."
     )
+    arguments: dict[str, JsonValue] = Field(
+        {}, description="For a timm model: what its model card passes to `create_model`, with layers by name."
+    )
+    layers: bool | None = Field(
+        None, description="Offer fedjoint the inner layers too. By default `fit` and `run` do, and `embed` does not."
+    )
+    legacy_pooling: bool = Field(
+        False, description="Pool as fedgeom's first release did, even where the encoder's authors intend otherwise."
+    )
     views: Literal[1, 2] = Field(1, description="2 adds an augmented view, for FedRG's consistency term.")
     bundle: bool | None = Field(
         None, description="Copy the encoder into `model/`. By default `fit` does so for a folder."
@@ -46,59 +57,158 @@ class EncoderSettings(Settings):
     device: Device = Field("auto", description="`auto` takes CUDA or MPS where there is one.")
     batch_size: Count | None = Field(None, description="Images encoded at once. By default to suit the device.")
 
+    def encoder(self, in_use: Encoder | None = None) -> Encoder:
+        """Return the encoder that these settings name. If it is the one already `in_use`, it keeps that pooling."""
+        plain = Encoder.plain(self.name or DEFAULT_ENCODER, self.image_size, self.arguments)
+        return plain if self.legacy_pooling or plain == in_use else replace(plain, pooling=plain.readouts().pooling)
+
+    @property
+    def names_encoder(self) -> bool:
+        """Whether the settings say which encoder to use. Otherwise the data decide."""
+        return bool(self.name or self.image_size or self.arguments)
+
+
+class Readouts(NamedTuple):
+    """What a network offers. The fields are as in `Encoder`."""
+
+    pooling: str | None
+    widths: tuple[int, ...]
+
+
+class _UnusableError(InputError):
+    """The network's files are here, but no new embeddings should be made with it."""
+
+
+class _Stored(Settings):
+    """The entry `encoder` of a model or a file of embeddings. Format 1 has only the first three fields."""
+
+    name: str
+    revision: str | None
+    digest: str
+    arguments: dict[str, JsonValue] = Field({})
+    pooling: Literal["projection", "classifier", "unmasked", "mean", "token", "avg"] | None = None
+    widths: list[Count] = Field([])
+
 
 @dataclass(frozen=True)
 class Encoder:
-    """The description of an encoder. Two are equal if they give the same embeddings, whatever they are called."""
+    """The description of an encoder. Two are equal if they give the same pooled output, whatever they are called."""
 
     digest: str
     preprocessing: Preprocessing
     name: str = field(compare=False)
     revision: str | None = field(compare=False)
     """The hub's commit, or None for a folder."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """For the constructor of a timm model."""
+    pooling: str | None = None
+    """How the output becomes one vector, as the adapters in `backbones` name it. None is the plain output."""
+    widths: tuple[int, ...] = field(default=(), compare=False)
+    """If embeddings include inner layers, the width of the pooled output and then that of each layer."""
     source: str | None = field(default=None, compare=False)
     """Where to load it from, if not by its name."""
 
     @classmethod
     def named(cls, name: str, image_size: int | None) -> Encoder:
-        """Describe the encoder with this hub name or in this folder, and download it if need be."""
+        """Describe the encoder with this hub name or in this folder, pooled as its authors intend."""
+        return EncoderSettings(name=name, image_size=image_size).encoder()
+
+    @classmethod
+    def plain(cls, name: str, image_size: int | None, arguments: Mapping[str, Any]) -> Encoder:
+        """Describe the plain output of the encoder with this name, and download it if need be."""
         folder, revision = locate(name)
-        # Asking the libraries takes seconds, which a run that is fully cached should not spend.
+
+        def describe() -> Record:
+            from fedgeom.models.backbones import read_preprocessing
+
+            full_name = plain_name(name).partition("@")[0] if revision else str(folder.absolute())
+            return cls(digest_of(folder), read_preprocessing(folder, image_size), full_name, revision).as_record()
+
         stamps = [(str(path.absolute()), path.stat().st_size, path.stat().st_mtime_ns) for path in files_in(folder)]
-        memo = cache_folder() / "encoders" / f"{_short_hash([name, image_size, stamps])}.json"
-        with suppress(OSError, InputError):
-            return cls.from_record(read_json(memo, _MEMO_FORMAT), str(memo))
-
-        from fedgeom.models.backbones import read_preprocessing
-
-        full_name = name.partition("@")[0] if revision else str(folder.absolute())
-        encoder = cls(digest_of(folder), read_preprocessing(folder, image_size), full_name, revision)
-        with suppress(OSError):
-            write_json(memo, {"format": _MEMO_FORMAT, **encoder.as_record()})
-        return encoder
+        record = _remembered([name, image_size, stamps], describe)
+        return replace(cls.from_record(record, f"The cache in {cache_folder()}"), arguments=dict(arguments))
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], origin: str) -> Encoder:
         """Read what `as_record` wrote. `origin` names the record's source in an error message."""
         try:
-            stored, preprocessing = record["encoder"], parse(Preprocessing, record["preprocessing"], "preprocessing")
-            return cls(stored["digest"], preprocessing, stored["name"], stored["revision"])
+            stored = parse(_Stored, record["encoder"], "encoder").model_dump()
+            preprocessing = parse(Preprocessing, record["preprocessing"], "preprocessing")
         except (KeyError, TypeError, InputError):
             raise InputError(f"{origin} is damaged: its description of the encoder cannot be read.") from None
+        stored["widths"] = tuple(stored["widths"])
+        return cls(preprocessing=preprocessing, **stored)
 
     def as_record(self) -> Record:
         """Return the entries `encoder` and `preprocessing`, as models and files of embeddings store them."""
-        stored = {"name": self.name, "revision": self.revision, "digest": self.digest}
-        return {"encoder": stored, "preprocessing": self.preprocessing.model_dump()}
+        stored = {"name": self.name, "revision": self.revision, "digest": self.digest, **self.options}
+        widths = {"widths": list(self.widths)} if self.widths else {}
+        return {"encoder": stored | widths, "preprocessing": self.preprocessing.model_dump()}
 
     def __str__(self) -> str:
         cut = "stretched to" if self.preprocessing.stretched_size else "cropped to"
-        return f"{self.name} (weights {self.digest[:8]}, {cut} {self.preprocessing.crop[1]} pixels)"
+        options = "".join(f", {name} {value}" for name, value in self.options.items())
+        return f"{self.name} (weights {self.digest[:8]}, {cut} {self.preprocessing.crop[1]} pixels{options})"
+
+    @property
+    def options(self) -> Record:
+        """The arguments and the pooling, as far as they are set."""
+        options = {"arguments": dict(sorted(self.arguments.items())), "pooling": self.pooling}
+        return {name: value for name, value in options.items() if value}
+
+    @property
+    def oldest_format(self) -> int:
+        """The oldest format in which a model or embeddings can record it. A reader of format 1 knows no options."""
+        return 2 if self.options or self.widths else 1
 
     @property
     def key(self) -> str:
         """A hash of all that decides the embeddings, which names the encoder's file in the cache."""
-        return _short_hash([self.digest, self.preprocessing.model_dump()])
+        return _short_hash([self.digest, self.preprocessing.model_dump(), *self.options.items()])
+
+    def readouts(self) -> Readouts:
+        """Return the intended pooling and the widths of the layers. Raise an `InputError` if no pooling is known."""
+        plain = replace(self, pooling=None, widths=())
+
+        def examined() -> Record:
+            from fedgeom.models.backbones import examine
+
+            folder = self.folder()
+            try:
+                return examine(plain, folder)._asdict()
+            except InputError as error:
+                raise _UnusableError(str(error)) from error
+
+        found = _remembered(["readouts", plain.key], examined)
+        return Readouts(found["pooling"], tuple(found["widths"]))
+
+    def outdated(self) -> str | None:
+        """Return a warning if this is the plain output of a network that is meant to be pooled otherwise."""
+        with suppress(InputError):  # Its files are not needed as long as the cache has every image.
+            if self.pooling is None and not self._offered_if_current():
+                return (
+                    f"The output of {self.name} is pooled as in fedgeom's first release, and not as its authors "
+                    "intend. That matches what was stored with it. For better embeddings, fit from the images into a "
+                    "new folder."
+                )
+        return None
+
+    def with_layers(self) -> Encoder:
+        """Return the encoder whose embeddings also have the inner layers, if those can be read."""
+        readouts = None if self.widths else self._offered_if_current()
+        return replace(self, widths=readouts.widths) if readouts else self
+
+    def without_layers(self) -> Encoder:
+        """Return the encoder whose embeddings are the pooled output alone."""
+        return replace(self, widths=())
+
+    def _offered_if_current(self) -> Readouts | None:
+        """Return the network's readouts if this encoder has the intended pooling, and otherwise None."""
+        try:
+            readouts = self.readouts()
+        except _UnusableError:
+            return None
+        return readouts if readouts.pooling == self.pooling else None
 
     @property
     def is_folder_here(self) -> bool:
@@ -134,3 +244,14 @@ class Encoder:
 
 def _short_hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def _remembered(question: Any, answer: Callable[[], Record]) -> Record:
+    """Keep an answer in the cache. Asking the libraries takes seconds, which a fully cached run should not spend."""
+    memo = cache_folder() / "encoders" / f"{_short_hash(question)}.json"
+    with suppress(OSError, InputError):
+        return read_json(memo, _MEMO_FORMAT)
+    record = answer()
+    with suppress(OSError):
+        write_json(memo, {"format": _MEMO_FORMAT, **record})
+    return record

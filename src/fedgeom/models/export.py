@@ -30,7 +30,7 @@ class _Graph(torch.nn.Module):
         if model.encoder:
             from fedgeom.models.backbones import Backbone
 
-            self.encoder = Backbone(model.encoder.folder(), model.encoder.preprocessing)
+            self.encoder = Backbone(model.encoder)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         model = self.model

@@ -43,7 +43,7 @@ def save_model(model: Classifier, folder: Path, bundle: bool) -> None:
         write_bytes(folder / ABSTENTION, extra)
     write_bytes(folder / WEIGHTS, content := save(weights))
     description = {
-        "format": 2 if "columns" in schema.as_record(model.features) else 1,
+        "format": _oldest_format(model),
         "classes": model.classes,
         "decision": model.decision,
         "model": model.architecture.model_dump(),
@@ -79,6 +79,13 @@ def load_model(folder: Path, module: Any = None) -> Classifier:
 def model_files(folder: Path) -> list[Path]:
     """Return every file that `save_model` may have written there."""
     return [folder / DESCRIPTION, folder / WEIGHTS, folder / ABSTENTION, *files_in(folder / BUNDLE)]
+
+
+def _oldest_format(model: Classifier) -> int:
+    """A model that a reader of format 1 would get right is written in that format."""
+    if "columns" in schema.as_record(model.features):
+        return 2
+    return model.encoder.oldest_format if model.encoder else 1
 
 
 def _from_description(description: Record, folder: Path, module: Any) -> Classifier:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fedgeom.config.run import RunSettings
 from fedgeom.core.schema import Schema
@@ -11,10 +12,10 @@ from fedgeom.data.dataset import Dataset
 from fedgeom.data.readers.inputs import Images, Vectors
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.models.architectures import ImageArchitecture
-from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder, EncoderSettings
+from fedgeom.models.encoders import Encoder, EncoderSettings
 from fedgeom.models.network import Architecture
 from fedgeom.pipeline.featurizers.base import Featurizer
-from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer, made_by, require_made_by
+from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer, can_give_layers, made_by, require_made_by
 from fedgeom.pipeline.featurizers.pixels import PixelFeaturizer
 from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings, TableFeaturizer
 from fedgeom.utils.errors import InputError
@@ -46,24 +47,24 @@ def featurizer_for(
     return EncoderFeaturizer(encoder, settings, progress, fill_cache) if encoder else StoredEmbeddings()
 
 
-def choose_encoder(sources: Mapping[str, RawDataset], run: RunSettings) -> tuple[Encoder | None, list[str]]:
+def choose_encoder(
+    sources: Mapping[str, RawDataset], run: RunSettings, layers: bool
+) -> tuple[Encoder | None, list[str]]:
     """Return the run's encoder, if it has one, and warnings about it.
 
     It is the one that the settings name, or else the one behind any stored embeddings, or else the default if there
-    are images.
+    are images. It has inner layers if every source can give them, and they are stored or asked for with `layers`.
     """
     if run.model.from_pixels:
         return None, []
     settings, every = run.encoder, sources.values()
-    encoder = next(filter(None, map(made_by, every)), None)
-    if settings.name or settings.image_size:
+    encoder = stored = next(filter(None, map(made_by, every)), None)
+    if settings.names_encoder:
         if any(raw.features for raw in every):
             raise InputError("The data are numeric features, which need no encoder. Remove its settings.")
-        name = settings.name or (encoder.name if encoder else DEFAULT_ENCODER)
-        size = settings.image_size or (encoder.preprocessing.stretched_size if encoder else None)
-        encoder = Encoder.named(name, size)
+        encoder = _completed(settings, stored).encoder(stored)
     elif encoder is None and any(isinstance(raw.inputs, Images) for raw in every):
-        encoder = Encoder.named(DEFAULT_ENCODER, None)
+        encoder = settings.encoder()
     if encoder is None:
         return None, []
     for raw in every:
@@ -75,7 +76,19 @@ def choose_encoder(sources: Mapping[str, RawDataset], run: RunSettings) -> tuple
             f"The encoder's folder {encoder.name} is not here, so the model cannot bundle it. To predict from "
             "images, pass a copy as --encoder FOLDER."
         )
-    return encoder, warnings
+    if settings.layers is False or not all(map(can_give_layers, every)):
+        return encoder.without_layers(), warnings
+    if stored:
+        return replace(encoder, widths=stored.widths), warnings
+    return encoder.with_layers() if layers else encoder, warnings
+
+
+def _completed(settings: EncoderSettings, stored: Encoder | None) -> EncoderSettings:
+    """Fill in what the settings leave open from the encoder behind any stored embeddings."""
+    if stored is None:
+        return settings
+    known = {"name": stored.name, "image_size": stored.preprocessing.stretched_size, "arguments": stored.arguments}
+    return settings.model_copy(update={key: value for key, value in known.items() if not getattr(settings, key)})
 
 
 def featurize(

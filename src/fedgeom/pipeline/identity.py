@@ -28,7 +28,8 @@ def identify(run: RunSettings, digests: Mapping[str, str], encoder: Encoder | No
     """
     content: Record = {f"data.{name}": CONTENT + digest for name, digest in digests.items()}
     if encoder:
-        content |= dotted({"encoder": {"weights": CONTENT + encoder.digest, **encoder.preprocessing.model_dump()}})
+        steps = encoder.preprocessing.model_dump() | encoder.options
+        content |= dotted({"encoder": {"weights": CONTENT + encoder.digest, **steps}})
     if isinstance(run.model, ImageArchitecture) and (fingerprint := run.model.fingerprint()):
         content["model.module"] = CONTENT + fingerprint
     users_parts = (part for part in run.recipe.parts if not is_ours(part))
@@ -37,21 +38,22 @@ def identify(run: RunSettings, digests: Mapping[str, str], encoder: Encoder | No
     return Identity(json.loads(json.dumps(values)), frozenset(chosen))
 
 
-def predates_gaps(out: Path) -> bool:
-    """Return whether the folder holds work of a release that read no text and no gaps in tables."""
+def is_of_first_release(out: Path) -> bool:
+    """Return whether the folder holds work of the first release, which made a model's inputs in fewer ways."""
     folders = [folder for folder in (RunFolder(out), *StudyFolder(out).runs()) if folder.has_work]
     manifests = [*(folder.manifest for folder in folders), *RunFolder(out).state.glob("*/identity.json")]
     return any("data.numbers_only" not in read_json(path, FORMAT).get("identity", ()) for path in manifests)
 
 
-def with_numbers_only(run: RunSettings) -> RunSettings:
-    """Return the settings with which to read tables for a folder that `predates_gaps`."""
-    return replace(run, data=run.data.model_copy(update={"numbers_only": True}))
+def as_in_first_release(run: RunSettings) -> RunSettings:
+    """Return the settings for such a folder's inputs: no text or gaps in tables, no inner layers, and plain pooling."""
+    encoder = run.encoder.model_copy(update={"layers": False, "legacy_pooling": True})
+    return replace(run, data=run.data.model_copy(update={"numbers_only": True}), encoder=encoder)
 
 
 def _shaping_the_result(described: Record) -> Record:
     """Drop the settings that only say where things are or on which device they run."""
     data = {key: value for key, value in described["data"].items() if key not in _LOCATIONS}
-    encoder = {key: value for key, value in described["encoder"].items() if key in ("views", "bundle")}
+    encoder = {key: value for key, value in described["encoder"].items() if key in ("views", "bundle", "layers")}
     pixels = {key: value for key, value in described.get("pixels", {}).items() if key not in MACHINE_KEYS}
     return dotted(described | {"data": data, "encoder": encoder, "pixels": pixels})

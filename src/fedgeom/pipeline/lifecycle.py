@@ -19,7 +19,7 @@ from fedgeom.engines.local import LocalEngine
 from fedgeom.outputs.run_folder import RunFolder, refusal
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.earlier_corrections import dropped_corrections
-from fedgeom.pipeline.identity import identify, predates_gaps
+from fedgeom.pipeline.identity import identify, is_of_first_release
 from fedgeom.pipeline.local_trainer import LocalTrainer
 from fedgeom.pipeline.partition import Partition, Partitions
 from fedgeom.pipeline.train import Trainer, cautions_for, check_run
@@ -76,8 +76,8 @@ def prepare(study: Study, runs: Sequence[RunSettings], out: Path, options: RunOp
     require_writable(out)
     for warning in study.warnings(runs):
         options.progress.warn(warning)
-    partitions = Partitions(options.progress)
-    partitions.numbers_only = not options.overwrite and predates_gaps(out)
+    first_release = not options.overwrite and is_of_first_release(out)
+    partitions = Partitions(options.progress, any(run.reads_layers for run in runs), first_release)
     built: set[str] = set()
     for run in runs:
         partition = partitions.of(run)

@@ -27,7 +27,7 @@ from fedgeom.methods.base import Task
 from fedgeom.models.encoders import Encoder
 from fedgeom.pipeline import read
 from fedgeom.pipeline.featurize import choose_encoder, featurize
-from fedgeom.pipeline.identity import with_numbers_only
+from fedgeom.pipeline.identity import as_in_first_release
 from fedgeom.pipeline.overview import lines, overview
 from fedgeom.utils import scratch
 from fedgeom.utils.lazy import np, torch
@@ -75,7 +75,8 @@ class Partition:
             rows = {site: held[rank[held].argsort()] for site, held in rows_by_value(text["site"]).items()}
         else:
             rows = run.split.assign(truth, self.classes, text.get("site"), Key(run.seed, "split"))
-        population = Population(self.filled_inputs().reshape(len(truth), -1), self.given, len(self.classes), rows)
+        inputs = self.without_layers().filled_inputs()
+        population = Population(inputs.reshape(len(truth), -1), self.given, len(self.classes), rows)
         given = labels = run.noise.corrupt(population, Key(run.seed, "noise"))
         if review := self.review:
             labels = np.where(review.settled, review.labels, given)
@@ -85,6 +86,23 @@ class Partition:
     def filled_inputs(self) -> np.ndarray:
         """Return all training inputs with a table's gaps filled, for simulating noise and drawing figures."""
         return one_hot.mean_filled(self.train.x) if self.features and self.features.needs_imputation else self.train.x
+
+    def offered_to(self, run: RunSettings) -> Partition:
+        """Return the data as the run's method is to see it, with any inner layers only if it reads them."""
+        return self if run.reads_layers else self.without_layers()
+
+    def without_layers(self) -> Partition:
+        """Return the same data with only the encoder's pooled output. Nothing is copied."""
+        if not (self.encoder and self.encoder.widths):
+            return self
+        width = self.encoder.widths[0]
+
+        def pooled(data: Dataset) -> Dataset:
+            x, *second = (view[:, :width] for view in data.views)
+            return replace(data, x=x, second_view=second[0] if second else None)
+
+        held_out = {role: pooled(data) for role, data in self.held_out.items()}
+        return replace(self, train=pooled(self.train), held_out=held_out, encoder=self.encoder.without_layers())
 
     def task(self, run: RunSettings) -> Task:
         """Return what the coordinator and every site know before the first exchange."""
@@ -118,11 +136,16 @@ class Partition:
 
 
 def load(
-    run: RunSettings, progress: Progress, agreed_classes: Sequence[str] = (), terms: SiteTerms | None = None
+    run: RunSettings,
+    progress: Progress,
+    agreed_classes: Sequence[str] = (),
+    terms: SiteTerms | None = None,
+    layers: bool = False,
 ) -> Partition:
     """Read, featurize and check the run's data, and return it with all rows at one site.
 
-    A real site passes the federation's `agreed_classes`, which it takes however few of them it holds.
+    A real site passes the federation's `agreed_classes`, which it takes however few of them it holds. With
+    `layers`, embeddings include the encoder's inner layers if every source can give them.
     """
     sources, warnings = read.read_sources(
         read.with_public_set(run.data, progress), run.site_column, agreed_classes, terms
@@ -135,7 +158,7 @@ def load(
         progress.say(f"{checks.census(read.label_counts(sources))}\n\n{lines(overview(sources))}\n")
         if features and not terms:
             progress.say("\n".join([*features.describe(), ""]))
-    encoder, about_encoder = choose_encoder(sources, run)
+    encoder, about_encoder = choose_encoder(sources, run, layers)
     warnings += about_encoder
     for warning in warnings:  # Shown before the embedding, while a misspelling is still cheap to put right.
         progress.warn(warning)
@@ -172,13 +195,14 @@ def load(
 
 
 class Partitions:
-    """Makes the partition of each run of a study. Runs with the same data, or the same split too, share the work."""
+    """Makes the partition of each run of a study. Runs with the same data, or the same split too, share the work.
 
-    numbers_only = False
-    """Whether tables are read without text or gaps whatever the settings say, to continue the first release's runs."""
+    With `layers`, the data is loaded with the encoder's inner layers, because some run will read them. With
+    `first_release`, inputs are made as that release made them whatever the settings say, so that its runs can go on.
+    """
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, progress: Progress, layers: bool = False, first_release: bool = False) -> None:
+        self._progress, self._layers, self._first_release = progress, layers, first_release
         self._loaded: dict[str, Partition] = {}
         self._split: dict[str, Partition] = {}
 
@@ -186,7 +210,8 @@ class Partitions:
         """Return the run's data before it is split."""
         key = repr((run.data.described(), run.encoder, run.image_size, run.site_column))
         if key not in self._loaded:
-            self._loaded[key] = load(with_numbers_only(run) if self.numbers_only else run, self._progress)
+            run = as_in_first_release(run) if self._first_release else run
+            self._loaded[key] = load(run, self._progress, layers=self._layers or run.reads_layers)
         return self._loaded[key]
 
     def of(self, run: RunSettings) -> Partition:
@@ -194,7 +219,7 @@ class Partitions:
         key = repr((id(self.loaded(run)), run.split, run.noise, run.seed))
         if key not in self._split:
             self._split[key] = self.loaded(run).split(run)
-        partition = self._split[key]
+        partition = self._split[key].offered_to(run)
         if run.recipe.host.pools:  # Rows are pooled after the noise, so that they have the labels that the sites do.
             return replace(partition, rows={POOLED: np.concatenate(list(partition.rows.values()))})
         return partition

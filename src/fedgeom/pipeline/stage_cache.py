@@ -13,6 +13,7 @@ from fedgeom.core.samples import Samples
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import Task
 from fedgeom.models.architectures import ImageArchitecture
+from fedgeom.pipeline.cache import trim
 from fedgeom.utils.files import cache_folder, write_bytes
 from fedgeom.utils.progress import Progress
 
@@ -34,6 +35,8 @@ class StageCache:
                 content = path.read_bytes()
                 if hashlib.sha256(content[_CHECKSUM_BYTES:]).digest() == content[:_CHECKSUM_BYTES]:
                     self._progress.say(f"Taking stage '{stage.name}' from an earlier run with the same images.")
+                    with suppress(OSError):
+                        path.touch()  # The cache evicts by this time.
                     return decode(content[_CHECKSUM_BYTES:])
         return None
 
@@ -43,6 +46,7 @@ class StageCache:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
                 write_bytes(path, hashlib.sha256(content).digest() + content)
+                trim()
             except OSError as error:
                 self._progress.warn(
                     f"Stage '{stage.name}' cannot be kept in {path.parent} ({error.strerror}), so other runs will "

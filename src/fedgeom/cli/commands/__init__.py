@@ -12,7 +12,7 @@ from typer import Option
 
 from fedgeom import __version__
 from fedgeom.cli import deployment
-from fedgeom.cli.commands import catalogue, demo, embed, evaluate, fit, inspect, report, reviewing, run, shipping
+from fedgeom.cli.commands import cache, catalogue, demo, embed, evaluate, fit, inspect, report, reviewing, run, shipping
 from fedgeom.cli.repeats import StrictGroup
 
 typer.core.HAS_RICH = False  # Or plain help would still import it, and show "\[required]".
@@ -57,6 +57,7 @@ for command in (
     report.report,
     catalogue.methods,
     catalogue.presets,
+    cache.cache,
     deployment.site,
     deployment.fingerprint,
     deployment.disclosure,

@@ -16,6 +16,7 @@ def embed(
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
     views: Annotated[int, Option(metavar="N", help="2 adds the augmented view that FedRG compares.")] = 1,
+    layers: Annotated[bool, Option("--layers", help="Add the encoder's inner layers, which fedjoint can use.")] = False,
     assignments: flags.Set = None,
 ) -> None:
     """Turn images into a table of embeddings.
@@ -23,5 +24,7 @@ def embed(
     DATA is a folder or a table of images. Labels and other columns are kept.
     """
     settings = parse_assignments(assignments or ())
-    rows = embed_images(data, out=out, encoder=encoder, image_size=image_size, views=views, settings=settings)
+    rows = embed_images(
+        data, out=out, encoder=encoder, image_size=image_size, views=views, layers=layers, settings=settings
+    )
     print(f"Wrote {rows:,} embeddings to {out}.")

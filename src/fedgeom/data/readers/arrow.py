@@ -18,7 +18,7 @@ from fedgeom.data.readers.table import Table
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.files import parse_versioned, replacing
 
-EMBEDDINGS_FORMAT = 1
+EMBEDDINGS_FORMAT = 2
 PROVENANCE_KEY = b"fedgeom"
 _BATCH_ROWS = 4096
 _STREAM_ROWS = 64

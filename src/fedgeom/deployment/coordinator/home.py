@@ -17,6 +17,7 @@ from fedgeom.deployment.invitations import Invitation, JoinRequest, Plan
 from fedgeom.deployment.plan import SHARED_SECTIONS, example_tasks, settings_of, shared_tables
 from fedgeom.deployment.settings import FederationSettings
 from fedgeom.models.encoder_files import is_hub_name
+from fedgeom.models.encoders import SHARED_KEYS
 from fedgeom.pipeline.privacy import check_privacy
 from fedgeom.reports.run_page import study_file
 from fedgeom.utils.errors import InputError, unknown
@@ -72,9 +73,7 @@ class CoordinatorSettings:
         table = dict(self.tables.get("encoder", {}))
         if (name := table.get("name")) and not (isinstance(name, str) and is_hub_name(name)):
             table["name"] = Path(name).name
-        return {
-            key: value for key, value in table.items() if key in ("name", "image_size", "views") and value is not None
-        }
+        return {key: value for key, value in table.items() if key in SHARED_KEYS and value is not None}
 
 
 class Home:

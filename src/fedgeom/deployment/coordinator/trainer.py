@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fedgeom.config.run import RunSettings
@@ -15,6 +15,7 @@ from fedgeom.core.stage import Findings, Judge, State, model_of
 from fedgeom.data import checks
 from fedgeom.data.dataset import Dataset
 from fedgeom.data.names import in_natural_order
+from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.deployment.consent import reportable, site_entries
 from fedgeom.deployment.coordinator.home import CoordinatorSettings
 from fedgeom.deployment.coordinator.status import StatusFile
@@ -24,10 +25,11 @@ from fedgeom.evaluation.evaluator import Evaluator
 from fedgeom.methods.base import Task
 from fedgeom.methods.stages.alone import Alone
 from fedgeom.models.classifier import Classifier
-from fedgeom.models.encoders import DEFAULT_ENCODER, Encoder
+from fedgeom.models.encoders import Encoder
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline import report_data
 from fedgeom.pipeline.featurize import featurize
+from fedgeom.pipeline.featurizers.encoder import can_give_layers
 from fedgeom.pipeline.identity import identify
 from fedgeom.pipeline.read import read_held_out
 from fedgeom.pipeline.result import Result
@@ -55,17 +57,19 @@ class CoordinatorTrainer(Trainer):
         self, settings: CoordinatorSettings, sites: Sequence[str], agreed: Record, folder: RunFolder, progress: Progress
     ) -> None:
         run, shape, features = settings.run, tuple(agreed["shape"]), from_record(agreed)
-        encoder = named_encoder(settings) or (agreed["encoder"] and Encoder.from_record(agreed["encoder"], "run.json"))
+        sources, warnings = read_held_out(run.data, features, settings.classes)
+        encoder = _agreed_encoder(settings, agreed, run.reads_layers and all(map(can_give_layers, sources.values())))
+        shape = (sum(encoder.widths),) if encoder and encoder.widths else shape
         task = Task(
             tuple(sites), settings.classes, shape, run.model, run.train, None, bool(features), run.pixels, encoder
         )
         task = replace(task, has_gaps=bool(features and features.needs_imputation))
-        held_out, warnings = _load_held_out(run, task, features, progress)
+        held_out, about_rows = _featurize_held_out(sources, run, task, features, progress)
         check_run(run, task, held_out)
         super().__init__(run, task, features, held_out, folder, progress)
         self._table = {"table": as_record(features)} if features else {}
         self.agreed, self._federation = agreed, settings.federation
-        self._warnings = [*agreed.get("warnings", ()), *warnings, *cautions_for(run, task)]
+        self._warnings = [*agreed.get("warnings", ()), *warnings, *about_rows, *cautions_for(run, task)]
         has_local = any(role.policy == "local" for role in task.network.roles.values())
         self._has_model = not (has_local or any(isinstance(stage, Alone) for stage in self.stages))
         if not self._has_model:
@@ -151,17 +155,28 @@ class CoordinatorTrainer(Trainer):
 
 def named_encoder(settings: CoordinatorSettings) -> Encoder | None:
     """Return the encoder that the settings name, or None if they leave it to the sites' data."""
-    name, image_size = settings.run.encoder.name, settings.run.encoder.image_size
-    return Encoder.named(name or DEFAULT_ENCODER, image_size) if name or image_size else None
+    return settings.run.encoder.encoder() if settings.run.encoder.names_encoder else None
 
 
-def _load_held_out(
-    run: RunSettings, task: Task, features: Schema | None, progress: Progress
+def _agreed_encoder(settings: CoordinatorSettings, agreed: Record, layers: bool) -> Encoder | None:
+    """Return the encoder, pooled as the sites began, and with `layers` including the inner layers that all have."""
+    if not agreed["encoder"]:
+        return named_encoder(settings)
+    at_sites = Encoder.from_record(agreed["encoder"], "run.json")
+    encoder = settings.run.encoder.encoder(at_sites) if settings.run.encoder.names_encoder else at_sites
+    return replace(encoder, widths=at_sites.widths if layers else ())
+
+
+def _featurize_held_out(
+    sources: Mapping[str, RawDataset],
+    run: RunSettings,
+    task: Task,
+    features: Schema | None,
+    progress: Progress,
 ) -> tuple[dict[str, Dataset], list[str]]:
-    """Read and featurize the coordinator's own data as the sites did theirs, and return it with warnings."""
-    sources, warnings = read_held_out(run.data, features, task.classes)
+    """Featurize the coordinator's own data as the sites did theirs, and return it with warnings."""
     held_out = featurize(sources, run, features, task.encoder, progress)
-    warnings += [warning for data in held_out.values() for warning in checks.skipped_rows(data)]
+    warnings = [warning for data in held_out.values() for warning in checks.skipped_rows(data)]
     for role, data in held_out.items():
         if data.x.shape[1:] != task.shape:
             raise InputError(f"{data.origin} has inputs of shape {data.x.shape[1:]}, and the sites have {task.shape}.")

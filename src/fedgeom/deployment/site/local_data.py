@@ -22,9 +22,10 @@ from fedgeom.deployment.plan import settings_of
 from fedgeom.deployment.settings import Policy
 from fedgeom.methods.fedjoint.folds import with_thin_folds_merged
 from fedgeom.models.classifier import Classifier
+from fedgeom.models.encoders import SHARED_KEYS
 from fedgeom.outputs.identity import Identity
 from fedgeom.pipeline import read
-from fedgeom.pipeline.identity import identify, predates_gaps, with_numbers_only
+from fedgeom.pipeline.identity import as_in_first_release, identify, is_of_first_release
 from fedgeom.pipeline.partition import Partition, load
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.lazy import np, torch
@@ -41,7 +42,7 @@ _SITE_KEYS: dict[str, Sequence[str]] = {
         "test",
         "site_tests",
     ),
-    "encoder": ("name", "device", "batch_size", "bundle"),
+    "encoder": ("name", "device", "batch_size", "bundle", "legacy_pooling"),
     "pixels": MACHINE_KEYS,
     "report": ("pages", "pictures", "gains"),
     "policy": tuple(Policy.model_fields),
@@ -77,7 +78,7 @@ class LocalData:
         """Relative paths in `tables` start at `folder`. `out` may hold a run that this data is to continue."""
         self.name, self.classes = invitation.site, tuple(map(str, invitation.classes))
         self.peers = policy.others_than(self.name)
-        invited = {key: value for key, value in invitation.encoder.items() if key in ("name", "image_size", "views")}
+        invited = {key: value for key, value in invitation.encoder.items() if key in SHARED_KEYS}
         self._folder = folder
         reading = dict(tables.get("data", {}))
         if "test" in reading:  # At a site, the test data is the site's own.
@@ -87,7 +88,7 @@ class LocalData:
             "encoder": invited | {key: value for key, value in tables.get("encoder", {}).items() if value is not None},
         }
         self.invited = self.settings("fedavg", 0, {"model": invitation.model})
-        self._predates_gaps = out is not None and predates_gaps(out)
+        self._first_release = out is not None and is_of_first_release(out)
         self.everything = self._load(SiteTerms(policy.min_rows), progress)
         self._digests = read.training(self.everything.digests)
         self._apply(policy if policy.epsilon is None else policy.under_differential_privacy())
@@ -112,8 +113,8 @@ class LocalData:
         return data
 
     def _load(self, terms: SiteTerms, progress: Progress) -> Partition:
-        run = with_numbers_only(self.invited) if self._predates_gaps else self.invited
-        return load(run, progress, self.classes, terms).split(self.invited)
+        run = as_in_first_release(self.invited) if self._first_release else self.invited
+        return load(run, progress, self.classes, terms, layers=True).split(self.invited)
 
     def _apply(self, policy: Policy) -> None:
         self.policy, rows = policy, self.everything.rows[self.name]
@@ -134,9 +135,10 @@ class LocalData:
         """Return this site's settings for a run, given the plan's method, seed and `shared` tables."""
         return settings_of(method, seed, shared, self._tables, self._folder)
 
-    def training_samples(self) -> Samples:
+    def training_samples(self, run: RunSettings) -> Samples:
         """Return the rows that stages see. No label, fold or category has fewer than `policy.min_rows` of them."""
-        samples, schema, min_rows = self.trained.samples(self.name), self.trained.features, self.policy.min_rows
+        samples = self.trained.offered_to(run).samples(self.name)
+        schema, min_rows = self.trained.features, self.policy.min_rows
         if schema and schema.needs_imputation:
             samples = replace(samples, x=torch.tensor(without_rare_values(samples.x.numpy(), schema, min_rows)))
         return with_thin_folds_merged(samples, min_rows)

@@ -65,14 +65,15 @@ class Participation:
         try:
             self.run = run = data.settings(plan["method"], plan["seed"], plan["tables"])
             self._data = data = data.for_run(run)
-            self._task = replace(data.trained.task(run), sites=tuple(plan["sites"]))
+            self._task = replace(data.trained.offered_to(run).task(run), sites=tuple(plan["sites"]))
             self._check_plan()
         except Refusal:
             raise
         except InputError as error:
             raise Refusal("settings", f"This run cannot be made here. {error}") from None
         self._stages = {stage.name: stage for stage in run.recipe.stages(self._task)}
-        self._samples, self._identity, self._state = data.training_samples(), data.identity(run), folder.state / run_id
+        self._samples, self._identity = data.training_samples(run), data.identity(run)
+        self._state = folder.state / run_id
         self._identity_file, self._answer_file = self._state / "identity.json", self._state / "answer.safetensors"
         self._key_exchange = KeyExchange(data.name, key, data.peers, run_id, plan, self._state / "masks.key")
         self._mechanism, self._attempt_file = mechanism_of(run, self._task), self._state / "attempt"
@@ -81,7 +82,7 @@ class Participation:
         progress.say("Its replies are masked by secure sums." if run.privacy.secure_sums else _UNMASKED)
         if run.privacy.epsilon is not None:
             progress.say(f"They carry noise for differential privacy, with ε = {run.privacy.epsilon:g}.")
-        for caution in privacy_cautions(run, self._task, data.everything.train.x):
+        for caution in privacy_cautions(run, self._task, data.everything.offered_to(run).train.x):
             progress.warn(caution)
 
     def introduce(self) -> Record:
@@ -173,14 +174,14 @@ class Participation:
             if not (agreed := from_record(table)):
                 raise InputError("The coordinator named no columns.")
             self._data = self._data.with_schema(agreed)
-            self._task = replace(self._data.trained.task(self.run), sites=self._task.sites)
+            self._task = replace(self._data.trained.offered_to(self.run).task(self.run), sites=self._task.sites)
             self._check_plan()
         except Refusal:
             raise
         except (ValueError, TypeError, KeyError) as error:
             raise Refusal("settings", f"The coordinator's columns do not suit this site's table. {error}") from None
         self._stages = {stage.name: stage for stage in self.run.recipe.stages(self._task)}
-        self._samples = self._data.training_samples()
+        self._samples = self._data.training_samples(self.run)
         self._progress.say("\n".join(agreed.describe()))
 
     def _work(self, request: Request, message: Record, spent: Record) -> tuple[Record, Record]:

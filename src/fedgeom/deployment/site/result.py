@@ -30,7 +30,7 @@ def site_result(
     )
     audits = {name: data.whole_audit(audit, model, ending["learnt"])} if (audit := audit_in(memory)) else {}
     row_scores = {site: report_data.row_scores(model, partition, site) for site in audits}
-    gain = gain_at(run, task, data.trained, name, memory, model)
+    gain = gain_at(run, task, data.trained.offered_to(run), name, memory, model)
     sites, findings = [site_entry(name, partition, audits.get(name)) | gain.entry], [Findings(warnings=data.warnings)]
     summary = summarise(run, model, sites, costs, findings, ending["scores"]) | review_counts(partition)
     models: dict[str | None, Classifier] = {None: model, name: gain.model} if gain.model else {None: model}

@@ -17,6 +17,7 @@ from fedgeom.methods.fedjoint.candidates import Selection
 from fedgeom.methods.fedjoint.cross_validation import CrossValidation
 from fedgeom.methods.fedjoint.fine_tuning import FineTuning
 from fedgeom.methods.fedjoint.fit import JointFit
+from fedgeom.methods.fedjoint.readout import Readout
 from fedgeom.methods.fedjoint.whitening import Whitening
 from fedgeom.methods.stages.frozen_features import FrozenFeatures
 from fedgeom.utils.settings import Count, Positive
@@ -31,10 +32,11 @@ class FedJoint(Method):
     basis = "original"
     trains_locally = False
     scales_inputs = False
+    reads_layers = True
     pretrain = 0.3
 
     exchanges: Annotated[int, Field(ge=6)] = Field(
-        12, description="In all, first and last too. Learning when to abstain adds one."
+        12, description="In all, first and last too. Learning when to abstain adds one, as does choosing the readout."
     )
     penalties: Annotated[list[Positive], Field(min_length=1)] = Field(
         [0.3, 0.1, 1.0], description="The strengths of the L2 penalty to choose among. The fit begins with the first."
@@ -61,6 +63,11 @@ class FedJoint(Method):
         errors = [self.errors] if self.errors != "auto" else ["scattered", "confusions"]
         fit = JointFit(task, Selection(forms, errors, self.penalties), self.exchanges - 2, self.min_class_rows)
         if not task.from_pixels:
-            return [Whitening(task), fit, CrossValidation(task, fit)]
+            has_layers = task.encoder and task.encoder.widths
+            return [
+                Readout(task, self.penalties[0]) if has_layers else Whitening(task),
+                fit,
+                CrossValidation(task, fit),
+            ]
         stages = [FrozenFeatures(task), Whitening(task), fit]
         return [*stages, FineTuning(task, fit)] if self.fine_tune else stages

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedgeom.core.random import Key
 from fedgeom.data.dataset import content_hash
-from fedgeom.data.readers.inputs import Vectors
+from fedgeom.data.readers.inputs import Images, Vectors
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.models.encoders import Encoder, EncoderSettings
+from fedgeom.pipeline.cache import size_limit, trim
 from fedgeom.pipeline.featurizers.base import Features, Featurizer, images_at
 from fedgeom.pipeline.featurizers.embedding_cache import EmbeddingCache
 from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings, refuse_table
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _CPU_BATCH_PIXELS = 4 * 224**2
 """Larger batches leave the processor's cache, and are slower."""
 _GPU_BATCH_PIXELS = 128 * 224**2
+_LEGACY = ", and --set encoder.legacy_pooling=true"
+_TRIM_EVERY = 20_000
+"""After this many images, and at the end, their use is recorded and the cache is brought within its limit."""
 
 
 @dataclass
@@ -43,7 +47,7 @@ class _Pending:
 
 
 class EncoderFeaturizer(Featurizer):
-    """Embeds images, and takes stored embeddings of the same encoder as they are."""
+    """Embeds images, and takes stored embeddings of the same encoder. Both have inner layers if `encoder` does."""
 
     def __init__(
         self, encoder: Encoder, settings: EncoderSettings, progress: Progress, fill_cache: bool = True
@@ -54,32 +58,56 @@ class EncoderFeaturizer(Featurizer):
     def check(self, raw: RawDataset) -> None:
         refuse_table(raw)
         require_made_by(raw, self.encoder)
+        if self.encoder.widths and not can_give_layers(raw):
+            raise InputError(
+                f"The model reads the encoder's inner layers, and {raw.origin} does not have them. Give the images, "
+                "or embed them with `fedgeom embed --layers`."
+            )
 
     def features(self, raw: RawDataset, rows: Sequence[int]) -> Iterator[Features | str]:
         if isinstance(raw.inputs, Vectors):
-            return StoredEmbeddings().features(raw, rows)
+            maker = made_by(raw)
+            width = maker.widths[0] if maker and maker.widths and not self.encoder.widths else None
+            views = [view[:, :width] for view in raw.inputs.views]
+            return StoredEmbeddings().features(replace(raw, inputs=replace(raw.inputs, views=views)), rows)
         return self._embed(images_at(raw, rows), len(rows), raw.origin)
 
     def _embed(self, images: Iterable[Any], count: int, title: str) -> Iterator[Features | str]:
+        size_limit()  # A mistake in it is reported before the slow work.
+        if warning := self.encoder.outdated():
+            self._progress.warn(warning)
         with (
-            closing(EmbeddingCache(self.encoder.key, self._progress.warn)) as cache,
+            closing(EmbeddingCache(EmbeddingCache.path_for(self.encoder), self._progress.warn)) as cache,
             self._progress.bar(f"Embedding {title}", count) as show,
             closing(ahead(partial(self._prepare, cache), images)) as prepared,
         ):
-            done, encoded = 0, 0
+            done, encoded, used = 0, 0, list[bytes]()
             for batch in self._batches(prepared):
-                encoded += self._encode(cache, [each for each in batch if isinstance(each, _Pending)])
+                usable = [each for each in batch if isinstance(each, _Pending)]
+                encoded += self._encode(cache, usable)
+                used += [each.image for each in usable]
+                if len(used) >= _TRIM_EVERY:
+                    self._tidy(cache, used)
                 show(done := done + len(batch))
                 for each in batch:
                     yield each if isinstance(each, str) else _finished(each)
+            self._tidy(cache, used)
         self._progress.say(f"{title}: encoded {encoded:,} new images of {count:,}.")
+
+    def _tidy(self, cache: EmbeddingCache, used: list[bytes]) -> None:
+        """Record the use of these images, empty the list, and bring the cache within its limit."""
+        cache.mark_used(image for image in used if self._fill_cache)
+        used.clear()
+        if self._fill_cache and trim():
+            self._progress.say("The cache reached FEDGEOM_CACHE_LIMIT, so what was used least recently was evicted.")
 
     def _prepare(self, cache: EmbeddingCache, source: Any) -> _Pending | str:
         from fedgeom.data.images.decoding import UnusableImageError, decode, file_digest, pixel_digest, read_file
         from fedgeom.train.views import strong_of_one
 
         def looked_up(file: bytes | None, image: bytes) -> _Pending:
-            return _Pending(file, image, [cache.embedding(image, view) for view in range(self._settings.views)])
+            views = range(self._settings.views)
+            return _Pending(file, image, [cache.embedding(image, view, bool(self.encoder.widths)) for view in views])
 
         try:
             content = read_file(source) if isinstance(source, Path) else source
@@ -115,12 +143,15 @@ class EncoderFeaturizer(Featurizer):
         """Fill in the missing vectors, and return the number of images for which the encoder ran."""
         pixels = {(each.image, view): array for each in batch for view, array in each.pixels.items()}
         # A copy may have been encoded since this one was looked up. Copies must get the very same vector.
-        vectors = {key: known for key in pixels if (known := cache.embedding(*key)) is not None}
+        vectors = {
+            key: known for key in pixels if (known := cache.embedding(*key, bool(self.encoder.widths))) is not None
+        }
         new = [key for key in pixels if key not in vectors]
         fresh = dict(zip(new, self._forward([pixels[key] for key in new]), strict=True)) if new else {}
         if self._fill_cache:
-            cache.add(fresh, {each.file: each.image for each in batch if each.file})
-        vectors |= fresh
+            cache.add(self._computed, fresh, {each.file: each.image for each in batch if each.file})
+        width = self._computed.widths[0] if self._computed.widths and not self.encoder.widths else None
+        vectors |= {key: vector[:width] for key, vector in fresh.items()}
         for each in batch:
             for view in each.pixels:
                 each.vectors[view] = vectors[each.image, view]
@@ -143,7 +174,12 @@ class EncoderFeaturizer(Featurizer):
         from fedgeom.models.backbones import Backbone
 
         resources.limit_threads()
-        return Backbone(self.encoder.folder(), self.encoder.preprocessing).ready_on(self._device)
+        return Backbone(self._computed).ready_on(self._device)
+
+    @cached_property
+    def _computed(self) -> Encoder:
+        """The encoder that is run. The cache gets the layers too, since they come from the same pass."""
+        return self.encoder.with_layers() if self._fill_cache else self.encoder
 
     @cached_property
     def _device(self) -> str:
@@ -163,12 +199,18 @@ def made_by(raw: RawDataset) -> Encoder | None:
     return None
 
 
+def can_give_layers(raw: RawDataset) -> bool:
+    """Return whether the source holds images, or embeddings that were stored with the encoder's inner layers."""
+    maker = made_by(raw)
+    return bool(maker and maker.widths) or isinstance(raw.inputs, Images)
+
+
 def require_made_by(raw: RawDataset, encoder: Encoder) -> None:
     """Raise an `InputError` if the source says that another encoder embedded it."""
     if (maker := made_by(raw)) not in (None, encoder):
         raise InputError(
             f"{raw.origin} was embedded by {maker}, and is to be used with {encoder}. Embed it again with "
-            "the same --encoder and --image-size."
+            f"the same --encoder and --image-size{_LEGACY * bool(maker and maker.pooling and not encoder.pooling)}."
         )
 
 
