@@ -80,7 +80,7 @@ def kernel_choices(benchmark: bool, tensor_cores: bool) -> Iterator[None]:
     """Say whether cuDNN times its kernels, and whether single-precision products may be rounded to TF32."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     usual = cudnn.benchmark, matmul.allow_tf32
-    cudnn.benchmark, matmul.allow_tf32 = benchmark, tensor_cores
+    cudnn.benchmark, matmul.allow_tf32 = benchmark, tensor_cores or matmul.allow_tf32
     try:
         yield
     finally:
