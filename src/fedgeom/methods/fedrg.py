@@ -242,6 +242,8 @@ class GeometryRounds(SCERounds, Judge):
 class PooledGeometryRounds(GeometryRounds):
     """Stage II with one mixture for all sites. A site with few classes would spread its own over just those."""
 
+    keeps_on_device = True
+
     def __init__(self, task: Task, settings: FedRG) -> None:
         super().__init__(task, settings)
         self.uploads = {**self.uploads, "geometry": Upload("sum", "each cluster's rows: their sum, and their labels")}
