@@ -46,8 +46,8 @@ def report_study(study: StudyFolder) -> None:
     """Write a study's report.html and its exports, with a row for every run that is planned or present."""
     plan = study.read_plan()
     folders = {folder.path.name: folder for folder in study.runs()}
-    planned = {run["run"]: run for run in plan["runs"]}
-    rows = [_with_outcome(planned[name], folders.get(name), study) for name in planned]
+    planned = {run["run"] for run in plan["runs"]}
+    rows = [_with_outcome(run, folders.get(run["run"]), study) for run in plan["runs"]]
     rows += [
         _with_outcome(row_of(folder, {}, plan["swept"]), folder, study)
         for name, folder in folders.items()

@@ -5,8 +5,11 @@ from pathlib import Path
 
 from fedgeom.core.record import Record
 from fedgeom.outputs.export_folder import ExportFolder
-from fedgeom.outputs.run_folder import FORMAT, RunFolder, folder_name, remove_files, require_absent
+from fedgeom.outputs.run_folder import RunFolder, folder_name, remove_files, require_absent
 from fedgeom.utils.files import read_json, remove_partial_copies, write_json
+
+FORMAT = 2
+"""Version 2 of study.json lets several rows share a run's folder. A plan that needs no more is written as version 1."""
 
 
 class StudyFolder:
@@ -42,7 +45,8 @@ class StudyFolder:
 
         The plan lets a report show runs that have not begun, and published figures.
         """
-        plan = {"format": FORMAT, "description": description, "swept": swept, "runs": runs}
+        is_plain = len({run["run"] for run in runs}) == len(runs)
+        plan = {"format": 1 if is_plain else FORMAT, "description": description, "swept": swept, "runs": runs}
         if not (known := self.manifest.exists() and self.read_plan() == plan):
             write_json(self.manifest, plan)
         return known

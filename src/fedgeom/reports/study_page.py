@@ -45,21 +45,30 @@ def write_study_page(
         "The papers' figures": _illustrations(groups, facts),
     }
     charts = {title: exhibits for title, section in sections.items() if (exhibits := drawn(section))}
-    typesets = [*map(typeset, tables)]
+    typesets, runs = [*map(typeset, tables)], _one_for_each_folder(rows, swept)
     write_page(
         path,
         "study.html",
         description=description,
-        statuses=Counter(row["status"] for row in rows),
+        statuses=Counter(row["status"] for row in runs),
         verdicts=[*_verdicts(main)] if main else [],
         warnings=[*dict.fromkeys(text for row in rows for text in row["warnings"])],
         tables=typesets,
         charts=charts,
         charted=min(len(groups), study_charts.MOST_SETTINGS),
         settings=len(groups),
-        runs=[(row, Setting.of(row, swept).title) for row in rows],
+        runs=[(row, Setting.of(row, swept).title) for row in runs],
     )
     return [*typesets, *(exhibit for exhibits in charts.values() for exhibit in exhibits)]
+
+
+def _one_for_each_folder(rows: Sequence[Record], swept: Sequence[str]) -> list[Record]:
+    """Merge the rows that share a run. The swept keys in which they differ do not apply to it."""
+    runs: dict[str, Record] = {}
+    for row in rows:
+        run = runs.get(row["run"], row)
+        runs[row["run"]] = run | {key: None for key in swept if run.get(key) != row.get(key)}
+    return list(runs.values())
 
 
 def _is_done(row: Record) -> bool:

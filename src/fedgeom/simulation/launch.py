@@ -1,5 +1,6 @@
 """Carries out a study for `fedgeom run`: every run that its folder lacks, and then the table and the report."""
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from fedgeom.core.record import Record
 from fedgeom.outputs.report_files import report_study
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
-from fedgeom.pipeline.lifecycle import RunOptions, claim, make_way, prepare
+from fedgeom.pipeline.lifecycle import Job, RunOptions, claim, make_way, prepare
 from fedgeom.pipeline.write import RunWriter
 from fedgeom.simulation.executor import Executor
 from fedgeom.simulation.plan import Plan
@@ -27,27 +28,21 @@ def launch_study(study: Study, out: Path, options: RunOptions, executor: Executo
     runs, published = study.runs(), Published.of(study)
     partitions = prepare(study, runs, out, options)
     study_folder, places = StudyFolder(out), shard.places(runs) if shard else range(len(runs))
-    with StudyLock(out, shard) as lock, options.progress.bar("Study", len(places)) as show:
+    with StudyLock(out, shard) as lock:
         with lock.exclusive():
             make_way(out, options, other=RunFolder(out), kind="a single run, made by `fedgeom fit`")
             plan = Plan.record(study, runs, published, partitions, study_folder, alone=not lock.other_shards())
-            jobs = [
-                job for at in places if (job := claim(runs[at], partitions.of(runs[at]), plan.folders[at], options))
-            ]
-        for at in (at for at in places if plan.folders[at].finished):
-            RunWriter(runs[at], plan.folders[at], options.progress).close()
-        if done := len(places) - len(jobs):
-            options.progress.say(f"{done} of {len(places)} runs are already done.")
-        show(done)
-        with closing(executor.execute_all(jobs, options)) as outcomes:
-            for (run, _, folder), error in outcomes:
-                if not error:
-                    RunWriter(run, folder, options.progress).close()
-                outcome = f"failed. {error}" if error else f"done in {folder.read_summary()['seconds']:.1f} s"
-                show(done := done + 1)
-                options.progress.say(f"[{done}/{len(places)}] {folder.path.name}: {outcome}")
-                with lock.exclusive():
-                    plan.write_results()
+            work = plan.work(places)
+            jobs = [job for run, folder in work if (job := claim(run, partitions.of(run), folder, options))]
+        for run, folder in work:
+            if folder.finished:
+                RunWriter(run, folder, options.progress).close()
+
+        def write_results() -> None:
+            with lock.exclusive():
+                plan.write_results()
+
+        _execute("Study", jobs, len(work), executor, options, after_each=write_results)
         with lock.exclusive():
             rows = plan.write_results()
             if not plan.has_ended:
@@ -56,3 +51,20 @@ def launch_study(study: Study, out: Path, options: RunOptions, executor: Executo
                 options.progress.say("Drawing the report.")
                 report_study(study_folder)
         return rows
+
+
+def _execute(
+    title: str, jobs: Sequence[Job], total: int, executor: Executor, options: RunOptions, after_each: Callable[[], None]
+) -> None:
+    """Make the `jobs`, which are what is left of `total` runs, and say how each ended."""
+    with options.progress.bar(title, total) as show, closing(executor.execute_all(jobs, options)) as outcomes:
+        if done := total - len(jobs):
+            options.progress.say(f"{done} of {total} runs are already done.")
+        show(done)
+        for (run, _, folder), error in outcomes:
+            if not error:
+                RunWriter(run, folder, options.progress).close()
+            outcome = f"failed. {error}" if error else f"done in {folder.read_summary()['seconds']:.1f} s"
+            show(done := done + 1)
+            options.progress.say(f"[{done}/{total}] {folder.path.name}: {outcome}")
+            after_each()

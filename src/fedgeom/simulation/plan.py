@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from fedgeom.outputs.results_csv import write_results
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.partition import Partitions
+from fedgeom.simulation.configurations import merged
 from fedgeom.simulation.published import Published
-from fedgeom.simulation.run_folders import assign_folders
+from fedgeom.simulation.run_folders import assign_folders, beside_earlier
 from fedgeom.utils.errors import FedgeomError
 
 
@@ -25,12 +26,13 @@ class Plan:
 
     study_folder: StudyFolder
     runs: Sequence[RunSettings]
+    """One for each row of results.csv, in the order of `Study.runs`. Those of one configuration share a folder."""
     folders: Sequence[RunFolder]
-    earlier: Sequence[RunFolder]
-    """The folders of runs that the study no longer lists."""
+    earlier: Sequence[Record]
+    """The rows of runs that the study no longer lists."""
     swept: Sequence[str]
     published: Published
-    _rows: dict[Path, Record] = field(default_factory=dict)
+    _rows: dict[int, Record] = field(default_factory=dict)
 
     @classmethod
     def record(
@@ -48,6 +50,8 @@ class Plan:
         """
         study_folder.claim()
         folders, earlier = assign_folders(study, runs, partitions, study_folder)
+        for run, folder in list(beside_earlier(study, runs, folders, earlier)):
+            runs, folders = [*runs, run], [*folders, folder]
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         entries = [
             {"method": run.method, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
@@ -62,22 +66,27 @@ class Plan:
         same_plan = study_folder.record_plan(str(study.tables.get("description", "")), swept, entries)
         if not (same_plan and all(folder.finished for folder in folders)):
             study_folder.report.unlink(missing_ok=True)
-        return cls(
-            study_folder, runs, folders, earlier, swept, published, {f.path: row_of(f, {}, swept) for f in earlier}
-        )
+        return cls(study_folder, runs, folders, [row_of(folder, {}, swept) for folder in earlier], swept, published)
+
+    def work(self, places: Iterable[int]) -> list[tuple[RunSettings, RunFolder]]:
+        """Return each folder of the runs at these positions once, with the run that is to be made in it."""
+        sharing: dict[Path, list[RunSettings]] = {}
+        for at in places:
+            sharing.setdefault(self.folders[at].path, []).append(self.runs[at])
+        return [(merged(runs), RunFolder(path)) for path, runs in sharing.items()]
 
     def write_results(self) -> list[Record]:
         """Write results.csv with a row for every run that has ended, in whichever process, and return the rows."""
-        for run, folder in zip(self.runs, self.folders, strict=True):
-            if self._rows.get(folder.path, {}).get("status") != "done" and folder.has_ended:
-                self._rows[folder.path] = row_of(folder, run.swept, self.swept) | self.published.beside(run)
-        ended = [self._rows[folder.path] for folder in (*self.folders, *self.earlier) if folder.path in self._rows]
+        for at, (run, folder) in enumerate(zip(self.runs, self.folders, strict=True)):
+            if self._rows.get(at, {}).get("status") != "done" and folder.has_ended:
+                self._rows[at] = row_of(folder, run.swept, self.swept) | self.published.beside(run)
+        ended = [*(self._rows[at] for at in sorted(self._rows)), *self.earlier]
         return write_results(self.study_folder.results, self.swept, ended)
 
     @property
     def has_ended(self) -> bool:
         """Whether every run had ended at the last `write_results`."""
-        return all(folder.path in self._rows for folder in self.folders)
+        return len(self._rows) == len(self.runs)
 
 
 def _swept(run: RunSettings, keys: Sequence[str]) -> Record:

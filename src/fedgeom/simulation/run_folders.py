@@ -1,8 +1,8 @@
 """Matches a study's runs to the folders that are there already, so that a study can grow. `Plan` calls it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from fedgeom.config.run import RunSettings
+from fedgeom.config.run import RunSettings, dotted
 from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.outputs.identity import Identity
@@ -10,6 +10,7 @@ from fedgeom.outputs.run_folder import RunFolder, refusal
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.identity import identify
 from fedgeom.pipeline.partition import Partitions
+from fedgeom.simulation.configurations import configuration, merged, places_by_configuration
 
 
 def run_name(run: RunSettings) -> str:
@@ -23,7 +24,8 @@ def assign_folders(
 ) -> tuple[list[RunFolder], list[RunFolder]]:
     """Return a folder for each run, and the folders of runs that the study no longer lists but still agrees with.
 
-    A folder that the study's present settings would not have made raises an `InputError` that names the difference.
+    Runs of one configuration share a folder, unless each has one already. A folder that the study's present settings
+    would not have made raises an `InputError` that names the difference.
     """
 
     def identity(run: RunSettings) -> Identity:
@@ -33,9 +35,10 @@ def assign_folders(
     unclaimed = {folder: folder.read_manifest() for folder in study_folder.runs() if folder.has_work}
     taken = {folder.path.name.casefold() for folder in unclaimed}
 
-    def claim(run: RunSettings, same_keys: bool) -> RunFolder | None:
+    def claim(run: RunSettings, is_alike: Callable[[RunSettings, Record], bool]) -> RunFolder | None:
         for folder, manifest in unclaimed.items():
-            if _is_named_alike(run, manifest, same_keys) and not identity(run).difference(manifest["identity"]):
+            is_named = (manifest["method"], manifest["seed"]) == (run.method, run.seed)
+            if is_named and is_alike(run, manifest["swept"]) and not identity(run).difference(manifest["identity"]):
                 del unclaimed[folder]
                 return folder
         return None
@@ -47,20 +50,48 @@ def assign_folders(
         taken.add(study_folder.run(name).path.name.casefold())
         return study_folder.run(name)
 
-    found = [claim(run, same_keys=True) for run in runs]
-    found = [folder or claim(run, same_keys=False) for run, folder in zip(runs, found, strict=True)]
+    found = [claim(run, lambda run, swept: swept == run.swept) for run in runs]
+    found = [folder or claim(run, _agrees_in_common_keys) for run, folder in zip(runs, found, strict=True)]
+    folders: dict[int, RunFolder] = {}
+    for places in places_by_configuration(runs):
+        run, existing = merged([runs[at] for at in places]), (found[at] for at in places)
+        shared = next(filter(None, existing), None) or claim(run, _agrees_in_used_keys) or new_folder(run)
+        folders |= {at: found[at] or shared for at in places}
     for manifest in unclaimed.values():
         if not all(name in study.registry for name in manifest["method"].split("+")):
             continue  # A user's own method that the study no longer names.
         as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
         if difference := identity(as_now).difference(manifest["identity"]):
             raise refusal(study_folder.path, f"holds another study: {difference}")
-    return [folder or new_folder(run) for run, folder in zip(runs, found, strict=True)], list(unclaimed)
+    return [folders[at] for at in range(len(runs))], list(unclaimed)
 
 
-def _is_named_alike(run: RunSettings, manifest: Record, same_keys: bool) -> bool:
+def beside_earlier(
+    study: Study, runs: Sequence[RunSettings], folders: Sequence[RunFolder], earlier: Sequence[RunFolder]
+) -> Iterator[tuple[RunSettings, RunFolder]]:
+    """Yield the listed runs that also stand for the swept values of `earlier` runs, with those values.
+
+    When a value of one method's key leaves the sweep, its finished runs can thus still be compared with the others.
+    """
+    manifests = [folder.read_manifest() for folder in earlier]
+    has_row = {repr((each["method"], each["seed"], each["swept"])) for each in manifests}
+    has_row |= {repr((run.method, run.seed, run.swept)) for run in runs}
+    listed = {configuration(run): folder for run, folder in zip(runs, folders, strict=True)} if earlier else {}
+    for manifest in (each for each in manifests if each["swept"].keys() == study.sweep.keys()):
+        seed, swept = manifest["seed"], {key: manifest["swept"][key] for key in study.sweep}
+        for method in dict.fromkeys(run.method for run in runs if run.method != manifest["method"]):
+            if (row := repr((method, seed, swept))) not in has_row:
+                has_row.add(row)
+                if folder := listed.get(configuration(run := study.run(method, seed, swept))):
+                    yield run, folder
+
+
+def _agrees_in_common_keys(run: RunSettings, swept: Record) -> bool:
     """Sweeping other keys gives a run another name, though with equal settings it is the same run."""
-    swept = manifest["swept"]
-    if (manifest["method"], manifest["seed"]) != (run.method, run.seed):
-        return False
-    return swept == run.swept if same_keys else all(swept[key] == run.swept[key] for key in swept.keys() & run.swept)
+    return all(swept[key] == run.swept[key] for key in swept.keys() & run.swept)
+
+
+def _agrees_in_used_keys(run: RunSettings, swept: Record) -> bool:
+    """The folder may have been made when a key that means nothing to this run had one other value."""
+    used = dotted(run.described() | {"report": run.report.described()})
+    return _agrees_in_common_keys(run, {key: value for key, value in swept.items() if key in used})

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedgeom.config.run import RunSettings
+from fedgeom.simulation.configurations import places_by_configuration
 from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.locks import is_locked, locked
 
@@ -30,9 +31,12 @@ class Shard(NamedTuple):
         return cls(int(found[1]) % int(found[2]), int(found[2]))
 
     def places(self, runs: Sequence[RunSettings]) -> list[int]:
-        """Return the positions of this shard's runs. Methods are spread, so that no shard gets all the slow runs."""
-        by_method = sorted(range(len(runs)), key=lambda place: runs[place].method)
-        return sorted(by_method[self.place :: self.of])
+        """Return the positions of this shard's runs. Methods are spread, so that no shard gets all the slow runs.
+
+        Runs of one configuration are made once, so they go to one shard and count as one.
+        """
+        by_method = sorted(places_by_configuration(runs), key=lambda places: runs[places[0]].method)
+        return sorted(place for places in by_method[self.place :: self.of] for place in places)
 
 
 class StudyLock:

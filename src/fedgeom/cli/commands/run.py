@@ -13,6 +13,7 @@ from fedgeom.config.study import Study, parse_assignments
 from fedgeom.core.record import Record
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS
+from fedgeom.simulation.configurations import distinct
 from fedgeom.simulation.estimate import data_needed, estimate
 from fedgeom.simulation.presets import open_study
 from fedgeom.simulation.published import Published
@@ -75,8 +76,9 @@ def run(
         checkpoint_seconds=checkpoint_seconds,
     )
     _show_study(rows, out)
-    if failed := [row for row in rows if row["status"] == "failed"]:
-        raise DivergedError(f"{len(failed)} of {len(rows)} runs failed. {failed[0]['run']}: {failed[0]['error']}")
+    runs = {row["run"]: row for row in rows}
+    if failed := [row for row in runs.values() if row["status"] == "failed"]:
+        raise DivergedError(f"{len(failed)} of {len(runs)} runs failed. {failed[0]['run']}: {failed[0]['error']}")
 
 
 def _show_study(rows: Sequence[Record], out: Path) -> None:
@@ -119,6 +121,7 @@ def _show_plan(study: Study, shard: Shard | None) -> None:
     if shard and not (runs := [runs[place] for place in shard.places(runs)]):
         progress.say("This shard has no runs.")
         return
+    runs = distinct(runs)
     print(*map(run_name, runs), sep="\n", flush=True)
     progress.say("\n".join(["", "Data:", *(f"  {line}" for line in data_needed(runs))]))
     progress.say(f"\n{estimate(runs)}")
