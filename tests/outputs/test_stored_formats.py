@@ -13,6 +13,7 @@ from pictures import COLOURS, picture
 
 import fedgeom
 from fedgeom.deployment.invitations import JoinRequest
+from fedgeom.outputs.review_files import ReviewFiles
 
 
 @pytest.fixture(params=sorted(Path(__file__).parents[1].glob("fixtures/format-*")), ids=lambda path: path.name)
@@ -38,6 +39,18 @@ def test_corrections(stored):
 @pytest.mark.parametrize(("name", "words"), [("run", "60 test rows"), ("paused", "unfinished"), ("study", "1 of 1")])
 def test_a_report_is_rebuilt(stored, name, words):
     assert words in fedgeom.report(stored[0] / name).read_text()
+
+
+def test_a_review_page_is_rebuilt(stored):
+    fedgeom.report(stored[0] / "run")
+    page = stored[0] / "run/sites/north/audit.html"
+    assert len(ReviewFiles(page, page).read()["queue"]) == 60
+
+
+def test_what_clean_wrote_can_be_replaced(stored):
+    folder, _, expected = stored
+    options = {"corrections": folder / "corrections.csv", "out": folder / "cleaned", "overwrite": True}
+    assert fedgeom.clean(folder / "data.npz", **options)["relabelled"] == expected["review"]["relabelled"]
 
 
 def test_a_federation_in_the_middle_of_a_run(stored):

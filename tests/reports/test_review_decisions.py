@@ -16,6 +16,7 @@ from fedgeom import reports
 
 SCRIPTS = Path(reports.__file__).with_name("templates") / "review"
 WRONG = 30
+QUICK = {"report.gains": False}
 
 
 def noisy(rows=200):
@@ -24,9 +25,9 @@ def noisy(rows=200):
     return data
 
 
-def refit(folder, data=None, corrections=None, **options):
-    sites = {"a": noisy() if data is None else data}
-    return fedgeom.fit(sites, out=folder / "run", corrections=corrections, overwrite=True, progress=False, **options)
+def refit(folder, data=None, corrections=None, settings=None):
+    sites, settings = {"a": noisy() if data is None else data}, QUICK | (settings or {})
+    return fedgeom.fit(sites, out=folder / "run", corrections=corrections, overwrite=True, settings=settings)
 
 
 def opened(page, folder):
@@ -195,7 +196,7 @@ def test_relabelling_starts_from_the_rows_label_and_enter_alone_changes_nothing(
 
 
 def test_a_fit_says_which_corrections_it_drops(tmp_path):
-    sites, options = {"a": noisy(100), "b": noisy(120)}, {"out": tmp_path, "overwrite": True, "progress": False}
+    sites, options = {"a": noisy(100), "b": noisy(120)}, {"out": tmp_path, "overwrite": True, "settings": QUICK}
     a, b = ({"site": [site] * 2, "id": ["row-1", "row-2"], "label": ["ant", "bee"]} for site in sites)
     runs = (fedgeom.fit(sites, corrections=given, **options).summary for given in ([a], [b], [a, b]))
     dropped = [[warning for warning in summary["warnings"] if "drops" in warning] for summary in runs]

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -67,14 +68,14 @@ def report_study(study: StudyFolder) -> None:
 def rebuild(path: Path) -> Path:
     """Write the report and exports of a run or a study, and return the report's path.
 
-    Every finished run gets its review pages again. A study's runs get their reports too if they lack a current one.
+    A finished run gets its review pages again. A study's runs get their pages only if they lack a current report.
     """
     run, study = RunFolder(path), StudyFolder(path)
     if study.manifest.exists():
         for folder in study.runs():
-            if folder.finished:
-                rebuild_reviews(folder, folder.read_summary())
             if not (folder.finished and folder.report.exists()) and (facts := facts_of(folder)):
+                if facts.summary:
+                    rebuild_reviews(folder, facts.summary)
                 report_run(folder, facts)
         report_study(study)
         return study.report
@@ -122,7 +123,7 @@ def _site_report_data(folder: RunFolder, summary: Record) -> Record:
     data = {key: summary[key] for key in ("method", "seed", "classes", "settings", "versions")}
     data |= {"at_site": True, "simulated": False, "audited": "flagged" in site, "sites": [site]}
     data["costs"] = {site["name"]: {name: summary[name] for name in checkpoint.COSTS}}
-    if folder.audit(site["name"]).exists():
+    with suppress(FileNotFoundError, InputError):  # The reviewer may have saved audit.csv from a spreadsheet.
         lines = read_audit(folder.audit(site["name"]), site["samples"])
         labels, flags = (Counter(line["label"] for line in lines if line["flagged"] >= least) for least in (0, 1))
         data["sites"] = [site | {"labels": [(label, labels[name]) for label, name in enumerate(classes)]}]

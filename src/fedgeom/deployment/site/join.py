@@ -20,6 +20,7 @@ from fedgeom.engines.remote.flower.proxies import require_usable_proxies
 from fedgeom.engines.remote.flower.site_client import CutOffError, connected
 from fedgeom.outputs.run_folder import RunFolder, refusal
 from fedgeom.outputs.study_folder import StudyFolder
+from fedgeom.pipeline.earlier_corrections import dropped_corrections
 from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.files import require_writable
 from fedgeom.utils.locks import locked
@@ -93,6 +94,8 @@ def join(
             if not (folder.state / earlier["deployment"]).exists():
                 return folder
             progress.say("The coordinator has not confirmed that yet, so this site will stay in reach for a while.")
+        for warning in dropped_corrections(folder, local_data.everything) if overwrite else ():
+            progress.warn(warning)
         handler = RequestHandler(local_data, key, budget, folder, overwrite, progress)
         _serve(handler, invitation, key, math.inf if give_up is None else give_up, progress)
     if not handler.finished:
