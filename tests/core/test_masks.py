@@ -63,11 +63,12 @@ def test_the_decoded_sum_is_exact_to_rounding(values):
 
 
 def test_every_leaf_keeps_its_type_and_shape_whatever_the_order_of_its_keys():
-    leaves = {"type": torch.ones(2, 3), "masked": {"n": torch.tensor(7), "none": torch.zeros(0)}, "rows": 3, "f": 0}
+    leaves = {"w": torch.ones(2, 3), "in": {"n": torch.tensor(7), "none": torch.zeros(0), "e": {}}, "rows": 3, "f": 0}
     replies = {"a": leaves, "b": dict(reversed(leaves.items())), "c": leaves | {"f": 0.5}}
     sums = secure_sums()
     total = total_of(sums, {site: masked(sums, site, reply) for site, reply in replies.items()})
     torch.testing.assert_close(total, total_of(PLAIN, {site: {"x": reply} for site, reply in replies.items()}))
+    assert list(total) == list(leaves)
     assert (type(total["rows"]), type(total["f"])) == (int, float)
 
 
@@ -79,6 +80,12 @@ def test_masked_zeros_look_uniform_and_differ_between_exchanges_stages_and_runs(
     assert len(np.unique(first)) == first.size
     for words in (first, *(first - each for each in others)):
         assert chisquare(np.bincount(words.view(np.uint8).ravel(), minlength=256)).pvalue > 1e-9
+
+
+def test_two_fields_have_different_masks():
+    stage = type("Two", (Summing,), {"uploads": dict.fromkeys("xy", Upload("sum", ""))})
+    reply = secure_sums().encode(stage, Request("a", "stage", 0, {}, {}, {}, {"cohort": SITES}), {"x": 0, "y": 0})
+    assert (reply["x"]["masked"] != reply["y"]["masked"]).all()
 
 
 def test_keys_do_not_follow_from_anything():

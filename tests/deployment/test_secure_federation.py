@@ -47,7 +47,7 @@ def test_the_result_is_that_of_fit_and_the_wire_holds_no_bare_figure(federation,
     run = federation.start(method)
     federation.assert_equals_local(method, SECURE)
     found = [(path[-1], leaf) for reply in replies_in(federation) for path, leaf in leaves(reply)]
-    assert {name for name, _ in found} == {"masked", "type"}
+    assert {name for name, _ in found} == {"masked", "layout"}
     wire = np.concatenate([leaf.numpy().ravel() for name, leaf in found if name == "masked"])
     assert chisquare(np.bincount(wire.view(np.uint8), minlength=256)).pvalue > 1e-9
     fields = {field["field"] for line in federation.log("east") for field in line["fields"]}

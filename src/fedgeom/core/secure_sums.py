@@ -9,8 +9,9 @@ sees to that, and `deployment/site/key_exchange.py` makes sure that the keys are
 from __future__ import annotations
 
 import json
+import math
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ from fedgeom.utils.lazy import np, torch
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers import CipherContext
+
+_NUMBER = "number"
 
 
 def new_private_key() -> bytes:
@@ -66,7 +69,7 @@ class Keys:
 
 @dataclass(frozen=True)
 class SecureSums:
-    """Masks every number of a reply. Each leaf becomes a record of its `masked` words and the name of its `type`."""
+    """Masks every number of a reply. Each field becomes its `masked` words, and a `layout` of types and shapes."""
 
     keys: Keys
     smallest_cohorts: Mapping[str, int]
@@ -84,38 +87,45 @@ class SecureSums:
             DivergedError: If a number is not finite, or so large that the sum could overflow.
         """
         require_declared(stage, reply)
-        if not (values := {path: _as_array(leaf) for path, leaf in sorted(leaves(reply))}):
+        if not reply:
             return reply
-        site, peers = request.site, self._peers(stage, request)
-        largest = masks.LARGEST_SUM / (len(peers) + 2)
-        for path, array in values.items():
-            if not -largest < array.min(initial=0) <= array.max(initial=0) < largest:
-                raise DivergedError(
-                    f"In stage '{stage.name}', the field '{path[0]}' of site '{site}' is not finite or is over "
-                    f"{largest:.0e}, which secure sums cannot hold. Lower train.learning_rate, or scale the data down."
-                )
+        site, peers, encoded = request.site, self._peers(stage, request), {}
         added = [self._mask_stream(request, peer) for peer in peers if site < peer]
         subtracted = [self._mask_stream(request, peer) for peer in peers if site > peer]
-        words = masks.masked(np.concatenate([array.ravel() for array in values.values()]), added, subtracted)
-        parts = np.split(words.view(np.int64), np.cumsum([array.size for array in values.values()])[:-1])
-        by_path = {path: part.reshape(*values[path].shape, 2) for path, part in zip(values, parts, strict=True)}
-        return _masked_record(reply, by_path)
+        largest = masks.LARGEST_SUM / (len(peers) + 2)
+        for name in sorted(reply):  # Each field continues the streams where the one before it stopped.
+            layout, numbers = json.dumps(map_leaves(_form_of, reply[name])), _numbers_in(reply[name])
+            if not -largest < float(numbers.min(initial=0)) <= float(numbers.max(initial=0)) < largest:
+                raise DivergedError(
+                    f"In stage '{stage.name}', the field '{name}' of site '{site}' is not finite or is over "
+                    f"{largest:.0e}, which secure sums cannot hold. Lower train.learning_rate, or scale the data down."
+                )
+            words = masks.masked(numbers, added, subtracted)
+            encoded[name] = {"masked": torch.from_numpy(words.view(np.int64)), "layout": layout}
+        return encoded
 
     def add(self, stage: Stage, total: Record, site: str, encoded: Record) -> Record:
         """Add the words modulo 2¹²⁸. Masks cancel only between replies with the same fields and shapes."""
         if not total:
-            return {"sum": map_leaves(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf, encoded)}
-        if dict(_forms(total["sum"])) != dict(_forms(encoded)):
+            return {"sum": {name: part | {"masked": part["masked"].clone()} for name, part in encoded.items()}}
+        if _layouts_in(encoded) != _layouts_in(total["sum"]):
             raise InputError(
                 f"In stage '{stage.name}', '{site}' sent other fields or shapes than the sites before it. Secure sums "
                 "need the same from every site, so send zeros in place of nothing."
             )
-        _add_into(total["sum"], encoded)
+        for name, part in encoded.items():
+            masks.add_into(_words_in(total["sum"][name]), _words_in(part))
         return total
 
     def decode(self, stage: Stage, total: Record) -> Record:
-        """Return the sums, each with the type in which the sites computed it."""
-        return _unmasked(total.get("sum", {}), stage)
+        """Return the sums, with each tensor in the type in which the sites computed it."""
+        sums = {name: masks.from_words(_words_in(part)) for name, part in total.get("sum", {}).items()}
+        if any((np.abs(numbers) > masks.LARGEST_SUM).any() for numbers in sums.values()):
+            raise FedgeomError(
+                f"The sites' masks did not cancel in stage '{stage.name}', so one of them sent a broken reply. "
+                "Pass --overwrite to start again."
+            )
+        return {name: _restored(sums[name], layout) for name, layout in _layouts_in(total.get("sum", {})).items()}
 
     def _mask_stream(self, request: Request, peer: str) -> CipherContext:
         """Return the mask that the request's site shares with `peer`, in this run and this exchange alone."""
@@ -133,55 +143,38 @@ class SecureSums:
         return cohort - {request.site}
 
 
-def _as_array(leaf: Any) -> np.ndarray:
-    if not (torch.is_tensor(leaf) or isinstance(leaf, int | float)):
+def _numbers_in(value: Any) -> np.ndarray:
+    """Return the leaves of one field as a flat array, in the order of their paths, which is the same at every site."""
+    parts = [leaf for _, leaf in sorted(leaves({"": value}))]
+    arrays = [np.ravel(leaf.numpy(force=True) if torch.is_tensor(leaf) else float(leaf)) for leaf in parts]
+    return np.concatenate(arrays or [np.zeros(0)])
+
+
+def _form_of(leaf: Any) -> list[Any]:
+    """Return a tensor's type and shape. Python's numbers count as one type, since sites may differ in theirs."""
+    if torch.is_tensor(leaf):
+        return [str(leaf.dtype).removeprefix("torch."), *leaf.shape]
+    if not isinstance(leaf, int | float):
         raise InputError(f"Secure sums can add only tensors and numbers, and a reply holds a {type(leaf).__name__}.")
-    is_single = getattr(leaf, "dtype", None) == torch.float32  # The largest fields are widened a block at a time.
-    return torch.as_tensor(leaf, dtype=None if is_single else torch.float64, device="cpu").numpy()
+    return [_NUMBER]
 
 
-def _masked_record(node: Any, words: Mapping[tuple[str, ...], np.ndarray], path: tuple[str, ...] = ()) -> Record:
-    """Return the record `node` with each leaf replaced by its words and its type."""
-    if isinstance(node, dict):
-        return {key: _masked_record(value, words, (*path, key)) for key, value in node.items()}
-    kind = str(node.dtype) if torch.is_tensor(node) else "float" if isinstance(node, float) else "int"
-    return {"masked": torch.from_numpy(words[path]), "type": kind}
+def _restored(numbers: np.ndarray, layout: Any) -> Any:
+    """Return the field that has these numbers in this layout. It is the inverse of `_numbers_in`."""
+    by_path, start = {}, 0
+    for path, (kind, *shape) in sorted(leaves({"": layout})):
+        part = numbers[start : (start := start + math.prod(shape))]
+        if kind == _NUMBER:
+            by_path[path] = int(part[0]) if part[0].is_integer() else float(part[0])
+        else:
+            by_path[path] = torch.from_numpy(part).reshape(shape).to(getattr(torch, kind))
+    in_order = (by_path[path] for path, _ in leaves({"": layout}))
+    return map_leaves(lambda _: next(in_order), layout)
 
 
-def _is_leaf(node: Record) -> bool:
-    return isinstance(node.get("type"), str)  # A method's own field of that name has become a record.
+def _words_in(encoded: Record) -> np.ndarray:
+    return encoded["masked"].numpy().view(np.uint64)
 
 
-def _words(leaf: Record) -> np.ndarray:
-    return leaf["masked"].numpy().view(np.uint64).reshape(-1, 2)
-
-
-def _forms(encoded: Record) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Yield each leaf's shape and type. A Python number may be an int at one site and a float at another."""
-    return (
-        (path, "float" if leaf == "int" else leaf) if type(leaf) is str else (path, leaf.shape)
-        for path, leaf in leaves(encoded)
-    )
-
-
-def _add_into(total: Record, encoded: Record) -> None:
-    if _is_leaf(total):
-        masks.add_into(_words(total), _words(encoded))
-        total["type"] = encoded["type"] if total["type"] == "int" else total["type"]
-    else:
-        for key in total:
-            _add_into(total[key], encoded[key])
-
-
-def _unmasked(node: Record, stage: Stage) -> Any:
-    if not _is_leaf(node):
-        return {key: _unmasked(value, stage) for key, value in node.items()}
-    values = torch.from_numpy(masks.from_words(_words(node))).reshape(node["masked"].shape[:-1])
-    if (values.abs() > masks.LARGEST_SUM).any():
-        raise FedgeomError(
-            f"The sites' masks did not cancel in stage '{stage.name}', so one of them sent a broken reply. "
-            "Pass --overwrite to start again."
-        )
-    if node["type"] in ("int", "float"):
-        return int(values) if node["type"] == "int" else float(values)
-    return values.to(getattr(torch, node["type"].removeprefix("torch.")))
+def _layouts_in(encoded: Record) -> Record:
+    return {name: json.loads(part["layout"]) for name, part in encoded.items()}

@@ -216,4 +216,4 @@ def _row_of(path: str, stage: str | None) -> tuple[str, str, str]:
     parts = path.split("/")
     if parts[0] != "reply":
         return "", declared_as(path), "no"
-    return stage or "", parts[1], "yes" if len(parts) > 2 and parts[-1] in ("masked", "type") else "no"
+    return stage or "", parts[1], "yes" if parts[2:] in (["masked"], ["layout"]) else "no"
