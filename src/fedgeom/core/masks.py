@@ -44,12 +44,6 @@ def add_into(total: np.ndarray, words: np.ndarray) -> None:
     total[:, 1] += total[:, 0] < words[:, 0]
 
 
-def subtract_from(total: np.ndarray, words: np.ndarray) -> None:
-    """Subtract `words` from `total` in place, modulo 2¹²⁸."""
-    total[:, 1] -= total[:, 0] < words[:, 0]
-    total -= words
-
-
 def mask_stream(secret: bytes, context: bytes) -> CipherContext:
     """Return a source of random bytes that only the holders of `secret` can compute, and that differs by `context`.
 
@@ -70,9 +64,15 @@ def masked(values: np.ndarray, added: Sequence[CipherContext], subtracted: Seque
     for start in range(0, len(values), _BLOCK):
         block = to_words(values[start : start + _BLOCK].astype(np.float64))
         mask = np.frombuffer(buffer, "<u8", block.size).reshape(block.shape)
-        for streams, combine in ((added, add_into), (subtracted, subtract_from)):
-            for stream in streams:
-                stream.update_into(zeros[: block.nbytes], buffer)
-                combine(block, mask)
+        carries = np.zeros(block.shape, np.int16)  # Counting them for both words is quicker than picking the low one.
+        for stream in added:
+            stream.update_into(zeros[: block.nbytes], buffer)
+            block += mask
+            carries += block < mask
+        for stream in subtracted:
+            stream.update_into(zeros[: block.nbytes], buffer)
+            carries -= block < mask
+            block -= mask
+        block[:, 1] += carries[:, 0].astype(np.uint64)
         words[start : start + _BLOCK] = block
     return words
