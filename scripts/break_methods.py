@@ -232,10 +232,14 @@ class Break(NamedTuple):
         return (ROOT / "src/fedgeom" / self.file).read_text("utf-8").count(f" {self.line}\n")
 
 
-BREAKS = [
-    Break._make([*heading.split(maxsplit=3), line.removeprefix("- "), broken.removeprefix("+ ")])
-    for heading, line, broken in map(str.splitlines, TABLE.strip().split("\n\n"))
-]
+def parse(table: str) -> list[Break]:
+    return [
+        Break._make([*heading.split(maxsplit=3), line.removeprefix("- "), broken.removeprefix("+ ")])
+        for heading, line, broken in map(str.splitlines, table.strip().split("\n\n"))
+    ]
+
+
+BREAKS = parse(TABLE)
 
 
 class Failures:
@@ -245,7 +249,7 @@ class Failures:
         self.source, self.asserted = source, False
 
     def pytest_exception_interact(self, call: pytest.CallInfo[None]) -> None:
-        if call.when == "call" and call.excinfo and call.excinfo.errisinstance(AssertionError):
+        if call.when == "call" and call.excinfo and call.excinfo.errisinstance((AssertionError, pytest.fail.Exception)):
             self.asserted |= not any(Path(entry.path).is_relative_to(self.source) for entry in call.excinfo.traceback)
 
 
@@ -256,8 +260,8 @@ def run_tests(entries: Sequence[Break], source: Path, log: Path) -> None:
     os.environ["PYTHONPATH"] = str(source)
     sys.path.insert(0, str(source))
     assert Path(importlib.import_module("fedgeom").__path__[0]).is_relative_to(source)
-    files = {str(ROOT / "tests/methods" / own.test_file) for own in entries}
-    chosen = " or ".join(f"({own.test_file} and ({own.tests}))" for own in entries)
+    files = {str((ROOT / "tests/methods" / own.test_file).resolve()) for own in entries}
+    chosen = " or ".join(f"({Path(own.test_file).name} and ({own.tests}))" for own in entries)
     failures = Failures(source)
     status = pytest.main([*sorted(files), "-k", chosen, f"--basetemp={log.parent}/tmp", *OPTIONS], plugins=[failures])
     sys.exit(PASSED if status == pytest.ExitCode.OK else ASSERTED if failures.asserted else CRASHED)
@@ -287,14 +291,14 @@ def verdict_on(entry: Break) -> str:
     return "crashed"
 
 
-def main(methods: Sequence[str]) -> int | str:
-    if unknown := set(methods) - {own.method for own in BREAKS}:
+def main(methods: Sequence[str], breaks: Sequence[Break] = BREAKS) -> int | str:
+    if unknown := set(methods) - {own.method for own in breaks}:
         return f"There is no entry for {', '.join(sorted(unknown))}."
     os.environ.update(OMP_NUM_THREADS="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     for module in SLOW_IMPORTS:  # Once, for all the forks.
         importlib.import_module(module)
     gc.freeze()  # Or each fork's collector would walk, and so copy, all that was imported.
-    entries = [own for own in BREAKS if own.method in methods or not methods]
+    entries = [own for own in breaks if own.method in methods or not methods]
     status, output = trial(entries, breaking=False)
     if status != PASSED:
         return f"{output}\nThe tests fail on the unbroken source, so they can show nothing."
