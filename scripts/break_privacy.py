@@ -78,8 +78,8 @@ wire deployment/declarations.py ../deployment/test_secure_federation.py no_bare_
 + "about/rows": True,
 
 folds deployment/site/local_data.py ../deployment/test_fold_leak.py attack
-- return with_thin_folds_merged(self.trained.samples(self.name), self.policy.min_rows)
-+ return self.trained.samples(self.name)
+- return with_thin_folds_merged(samples, min_rows)
++ return samples
 """
 BREAKS = parse(TABLE)
 
