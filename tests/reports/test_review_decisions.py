@@ -149,7 +149,7 @@ def test_decisions_that_were_struck_from_the_file_are_offered_back(page, home):
 def test_decisions_from_a_page_of_the_first_release_are_taken_over(page, home):
     """The entries are as that release wrote them for these rows: [word, class number], and the save that held it."""
     data = json.loads((home / "run/sites/a/review.json").read_text())
-    decisions = {5: (["relabel", 0], 1), 6: (["exclude", None], 0), 7: (None, 0)}
+    decisions = {5: (["relabel", 0], 1), 6: (["exclude", None], 0), 7: (None, 0), 8: (["exclude", None], 1)}
     entries = {"place": {"steps": [], "saves": 1, "row": None}}
     for row, (decision, number) in decisions.items():
         id_hash = sum(ord(letter) * 31**power for power, letter in enumerate(reversed(f"row-{row}")))
@@ -157,10 +157,13 @@ def test_decisions_from_a_page_of_the_first_release_are_taken_over(page, home):
     stored = {f"fedgeom-1:0f87c9dba43335:{key}": json.dumps(value) for key, value in entries.items()}
     opened(page, home).evaluate("stored => void Object.assign(localStorage, stored)", stored)
     page.reload()
-    assert saved(page, home / "a.csv") == {"row-5": "ant", "row-6": "exclude"}
-    page.keyboard.type("vdecided\nuu")
+    assert saved(page, home / "a.csv") == {"row-5": "ant", "row-6": "exclude", "row-8": "exclude"}
+    its_file = {"site": ["a", "a"], "id": ["row-5", "row-8"], "label": ["ant", ""], "decision": ["", "exclude"]}
+    refit(home, corrections=its_file)
     page.reload()
-    assert saved(page, home / "a.csv") == {"row-5": "unsure", "row-6": "unsure"}
+    page.keyboard.type("vdecided\nuuu")
+    page.reload()
+    assert saved(page, home / "a.csv") == dict.fromkeys(["row-5", "row-6", "row-8"], "unsure")
 
 
 def test_two_tabs_share_their_decisions(page, home):

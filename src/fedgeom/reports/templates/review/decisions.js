@@ -74,18 +74,25 @@ class Decisions {
   }
 
   // Pages of fedgeom 0.1 kept their decisions under keys that depend on the list of classes. Each is taken over
-  // once, and again if such a page changes it. The old entries stay, so that an old page still has them.
+  // once, and again if such a page changes it. Its saves count as ours, since a run may be given one of them. The
+  // old entries stay, so that an old page still has them.
   adoptFirstFormat(adopted) {
     const idHash = (row) => [...this.data.ids[row]].reduce((sum, letter) => (Math.imul(sum, 31) + letter.codePointAt(0)) >>> 0, 0);
     const stored = this.read(`fedgeom-1:${this.data.storageKey}:`);
-    for (const [key, { decision }] of stored) {
+    const savesBefore = this.saves;
+    for (const [key, { decision, save }] of stored) {
       const fits = (row) => key === `${this.data.hashes[row]}.${this.data.given[row]}.${idHash(row)}`;
       const row = this.keys.byContent.get(key.split(".")[0])?.find(fits);
       if (row === undefined || adopted[key] === this.keys.encode(decision)) continue;
       adopted[key] = this.keys.encode(decision);
       this.change(row, decision);
+      if (!save) continue;
+      const entry = this.entries.get(row);
+      this.store(row, { ...entry, isNew: false, saved: [...entry.saved, [savesBefore + save, entry.decision]] });
+      this.saves = Math.max(this.saves, savesBefore + save);
     }
     if (stored.size) this.write("adopted", adopted);
+    if (this.saves > savesBefore) this.write("saves", this.saves);
   }
 
   get(row) {
