@@ -54,7 +54,7 @@ refusals deployment/site/participation.py ../deployment/test_secure_federation.p
 + if False:
 
 restarts deployment/site/participation.py ../deployment/test_secure_federation.py never_hides_a_second
-- if position <= last.get("position", []):
+- if request.number <= answered.get(request.stage, -1):
 + if False:
 
 restarts deployment/site/participation.py ../deployment/test_secure_federation.py never_hides_a_second

@@ -7,7 +7,7 @@ import pytest
 from browser import visit
 from consortium import SECURE, SITES, Crash, Federation, at_step, crash
 from cryptography.hazmat.primitives.asymmetric import ec
-from helpers import cli, summary_of
+from helpers import blobs, cli, summary_of
 from scipy.stats import chisquare
 
 import fedgeom
@@ -89,7 +89,7 @@ def test_a_missing_or_an_extra_site_is_refused_in_the_handshake(federation, list
     known = federation.peers | {"west": "0000-" * 5 + "0000"}
     federation.overrides["east"] = QUICK | {"policy.peers": {name: known[name] for name in listed}}
     federation.restart("east")
-    with pytest.raises(fedgeom.InputError, match="'east' cannot take part: the run's sites or their keys"):
+    with pytest.raises(fedgeom.FedgeomError, match="'east' cannot take part: the run's sites or their keys"):
         federation.start()
     assert {line["kind"] for line in federation.log("east")} == {"hello"}
 
@@ -107,7 +107,7 @@ def test_a_key_that_its_site_did_not_sign_for_this_run_is_refused(federation, tm
         return message | {"keys": message["keys"] | {"north": offer}}
 
     federation.forge = on_steps(lambda site, message: forged(site, message) if site == "east" else message)
-    with pytest.raises(fedgeom.InputError, match="'east' cannot take part: the run's sites or their keys"):
+    with pytest.raises(fedgeom.FedgeomError, match="'east' cannot take part: the run's sites or their keys"):
         federation.start()
     assert "passed on for 'north'" in str(federation.handlers["east"].error)
     assert [field["field"] for field in federation.log("east")[-1]["fields"]] == ["version", "fault"]
@@ -146,15 +146,29 @@ def test_a_mask_never_hides_a_second_reply(federation):
         return federation.handlers["east"].answer(encode(message | changes))
 
     assert asked(request=other) == answer
-    assert decode(asked(request=other, turn=3))["fault"] == "repeated"
-    assert decode(asked(request=other | {"number": 0}, turn=3))["fault"] == "repeated"
+    assert decode(asked(request=other, turn=3)).get("fault") == "repeated"
+    assert decode(asked(request=other | {"number": 0}, turn=3)).get("fault") == "repeated"
     asked(kind="hello")
-    assert decode(asked(request=other, turn=3))["fault"] == "repeated"
+    assert decode(asked(request=other, turn=3)).get("fault") == "repeated"
 
     (saved,) = federation.folder.glob("east/.state/*/answer.safetensors")
     for lose in (lambda: saved.write_bytes(b"damaged"), saved.unlink):
         lose()
-        assert decode(asked(request=other))["fault"] == "memory"
+        assert decode(asked(request=other)).get("fault") == "memory"
+
+
+def test_a_step_is_not_answered_again_when_other_columns_move_its_stage(tmp_path):
+    tables = {name: blobs(60, seed=seed) for seed, name in enumerate(SITES)}
+    tables = {name: {"dose": table["embedding"][:, 0], "label": table["label"]} for name, table in tables.items()}
+    federation, messages = Federation(tmp_path, tables, QUICK, **SECURE), []
+    federation.forge = on_steps(lambda site, message: messages.append(message) or message)
+    federation.tamper = at_step(0, "east", crash)
+    with pytest.raises(Crash):
+        federation.start("fedavg")
+    federation.restart("east")
+    with_gaps = {"features": ["dose"], "columns": [{"name": "dose", "has_gaps": True}]}  # This adds a first stage.
+    answer = federation.handlers["east"].answer(encode(messages[0] | {"turn": 1, "table": with_gaps}))
+    assert decode(answer).get("fault") == "repeated"
 
 
 def test_a_site_whose_state_is_gone_has_a_new_key_if_it_is_greeted_again(federation):

@@ -112,8 +112,8 @@ class Participation:
         if self._site is None and self._data.everything.features:
             self._adopt(message.get("table", {}))
         request = self._checked(message["request"])
-        position = [list(self._stages).index(request.stage), request.number]
-        if position <= last.get("position", []):
+        answered = last.get("answered", {})  # By the stage's name, as the masks are.
+        if request.number <= answered.get(request.stage, -1):
             raise Refusal("repeated", "The coordinator asked anew for a step that this site has answered or passed.")
         if self._mechanism:
             if request.number >= self._stages[request.stage].length:
@@ -125,9 +125,8 @@ class Participation:
             self._progress.warn(f"{error} No result was sent.")
             return {"fault": "diverged"}, {"stage": request.stage}
         body = only_permitted(body, self.run.privacy, self._data.policy)
-        write_bytes(
-            self._answer_file, encode({"turn": message["turn"], "position": position, "body": body, "notes": notes})
-        )
+        saved = {"turn": message["turn"], "answered": answered | {request.stage: request.number}}
+        write_bytes(self._answer_file, encode(saved | {"body": body, "notes": notes}))
         return body, notes
 
     def _check_plan(self) -> None:
