@@ -25,6 +25,7 @@ HEADER = ("Data", "Labels", "Pooled output", "Chosen readout", "Layers chosen", 
 def fit(bench: Bench, name: str, labels: str, layers: bool) -> Runs:
     images = {part: bench.data / "images" / name / f"{part}.parquet" for part in ("train", "test")}
     tables = SETS[name] | {"noise": NOISES[labels], "encoder": {"image_size": 112, "layers": layers}}
+    tables["report"] = {"pages": False, "papers": False, "gains": False}
     tables["data"] = images | tables.get("data", {})
     return bench.run(f"{name} {labels} {'chosen' if layers else 'pooled'}", name, ["fedjoint"], tables)["fedjoint"]
 

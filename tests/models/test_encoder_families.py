@@ -13,6 +13,7 @@ from pictures import picture, site_rows, write_site
 from safetensors.torch import save_file
 
 import fedgeom
+from fedgeom.models.backbones.base import inner_layers
 
 SIZE = 64
 IMAGES = [picture((60 * seed, 90, 200 - 50 * seed), seed, (SIZE, SIZE)) for seed in range(3)]
@@ -167,6 +168,11 @@ def test_the_layers_are_the_means_at_each_quarter_of_the_depth(tmp_path):
         PIXELS, output_hidden_states=True
     ).hidden_states
     close(embedded(tmp_path, layers=True)[:, 16:], torch.cat([states[block].mean(1) for block in (2, 4, 6)], 1), 1e-4)
+
+
+@pytest.mark.parametrize(("blocks", "expected"), [(4, [1, 2, 3]), (12, [3, 6, 9]), (24, [6, 12, 18])])
+def test_a_stem_does_not_shift_the_layers(blocks, expected):
+    assert inner_layers(range(blocks + 1)) == inner_layers(range(1, blocks + 1)) == expected
 
 
 def test_the_layers_of_a_wide_convolutional_network_fit_the_upload(tmp_path):

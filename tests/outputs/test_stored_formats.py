@@ -87,6 +87,16 @@ def test_embeddings_and_a_model_of_images(stored):
     close(model.predict_proba([picture(COLOURS["007"])]), expected["image-model"][:1], 1e-4)
 
 
+@pytest.mark.usefixtures("default_encoder")
+def test_embeddings_and_a_model_with_inner_layers(stored):
+    folder, _, expected = stored
+    if "layers-model" not in expected:
+        pytest.skip("format 1 had no inner layers")
+    model = fedgeom.load(folder / "layers-model")
+    close(model.predict_proba(folder / "layers.parquet"), expected["layers-model"])
+    close(model.predict_proba([picture(COLOURS["007"])]), expected["layers-model"][:1], 1e-3)
+
+
 def test_a_model_of_a_table_with_gaps_and_categories(stored):
     folder, _, expected = stored
     if "table-model" not in expected:

@@ -1,6 +1,7 @@
 """What the adapters for transformers and timm have in common."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,8 +38,11 @@ class Adapter(torch.nn.Module):
 
 
 def inner_layers(outputs: Sequence[T]) -> list[T]:
-    """Select those at a quarter, a half and three quarters of the depth, from the outputs of all blocks or stages."""
-    depths = {len(outputs) * quarter // 4 for quarter in (1, 2, 3)} - {0}
+    """Select those at a quarter, a half and three quarters of the depth, from the outputs of all blocks or stages.
+
+    Rounding up gives the same layers whether or not the list begins with a stem or the patch embeddings.
+    """
+    depths = {math.ceil(len(outputs) * quarter / 4) for quarter in (1, 2, 3)} - {len(outputs)}
     return [outputs[depth - 1] for depth in sorted(depths)]
 
 

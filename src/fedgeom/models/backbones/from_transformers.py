@@ -46,9 +46,7 @@ class TransformersAdapter(Adapter):
 
     def with_layers(self, pixels: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
         pooled, output = self._run(pixels, output_hidden_states=True)
-        # The list begins with the patch embeddings or the stem, except in some families of three or four stages.
-        states = output.hidden_states
-        return pooled, inner_layers(states if len(states) <= 4 else states[1:])
+        return pooled, inner_layers(output.hidden_states)
 
     def intended_pooling(self, probe: torch.Tensor) -> str | None:
         from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
