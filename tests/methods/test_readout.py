@@ -67,8 +67,6 @@ def test_the_leading_components_keep_the_form_of_whitened_features():
 
 
 def test_layers_that_know_more_are_chosen_and_the_model_carries_them(tmp_path, layered):
-    import onnxruntime
-
     test = stored(tmp_path / "test.parquet", layered, 24, seed=9)
     run = fedgeom.fit(sites(tmp_path, layered, 24), test=test, out=tmp_path / "run", settings=NO_PAGES)
     assert (run.summary["details"]["readout"], run.summary["exchanges"] <= 14) == ("layers", True)
@@ -82,10 +80,18 @@ def test_layers_that_know_more_are_chosen_and_the_model_carries_them(tmp_path, l
     fedgeom.embed(images, out=tmp_path / "e.parquet", encoder=layered.name, layers=True)
     expected = run.model.predict_proba(tmp_path / "e.parquet")
     close(run.model.predict_proba(images), expected)
+
+
+@pytest.mark.slow
+def test_the_onnx_file_carries_the_layers(tmp_path, layered):
+    import onnxruntime
+
+    run = fedgeom.fit(sites(tmp_path, layered, 24), out=tmp_path / "run", settings=NO_PAGES)
     run.model.export(tmp_path / "model.onnx")
-    close(
-        onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": np.stack(images)})[0], expected, 1e-4
-    )
+    images = [picture((80 * seed, 90, 20), seed) for seed in range(3)]
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": np.stack(images)})
+    assert run.summary["details"]["readout"] == "layers"
+    close(found, run.model.predict_proba(images), 1e-4)
 
 
 @pytest.mark.parametrize(("method", "informative"), [("fedjoint", 0), ("fedavg", 24), ("fedjoint+ggeur", 24)])
@@ -101,7 +107,7 @@ def test_layers_that_are_not_read_change_nothing(tmp_path, layered, method, info
 
 def test_one_source_without_layers_or_the_setting_turns_them_off(tmp_path, layered):
     plain = stored(tmp_path / "plain.parquet", layered.without_layers(), 24, seed=5)
-    for name, options in {"test": {"test": plain}, "set": {"settings": {"encoder.layers": False}}}.items():
+    for name, options in {"test": {"test": plain}, "set": {"settings": NO_PAGES | {"encoder.layers": False}}}.items():
         run = fedgeom.fit(sites(tmp_path, layered, 24), out=tmp_path / name, **{"settings": NO_PAGES} | options)
         assert "readout" not in run.summary["details"]
 
