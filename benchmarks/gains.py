@@ -109,13 +109,24 @@ def estimates(lab: Lab) -> None:
         errors = 100 * np.array([guess[model] - truth[model] for guess, truth in pairs for model in MODELS])
         intervals = [(guess["intervals"][model], truth[model]) for guess, truth in pairs for model in MODELS]
         gains = [(guess["gain_interval"], truth["gain"]) for guess, truth in pairs]
-        covered = (
+        in_accuracy, in_gain = (
             f"{sum(low <= truth <= high for (low, high), truth in each)} of {len(each)}" for each in (intervals, gains)
         )
+        gain_error = 100 * np.mean([guess["gain"] - truth["gain"] for guess, truth in pairs])
         half = 50 * np.mean([high - low for (low, high), _ in intervals])
         title = f"{name}, {size:,} rows a site, " + (f"{rate:.0%} {noise}" if rate else "clean")
-        lines.append([title, f"{errors.mean():+.1f}", f"{np.abs(errors).mean():.1f}", f"±{half:.1f}", *covered])
-    show(["Case", "Mean error", "Mean absolute error", "Interval", "Covers the accuracy", "Covers the gain"], lines)
+        lines.append(
+            [
+                title,
+                f"{errors.mean():+.1f}",
+                f"{np.abs(errors).mean():.1f}",
+                f"±{half:.1f}",
+                in_accuracy,
+                f"{gain_error:+.1f}",
+                in_gain,
+            ]
+        )
+    show(["Case", "Mean error", "Mean absolute error", "Interval", "Covers", "Mean error of the gain", "Covers"], lines)
 
 
 def abstention(lab: Lab) -> None:

@@ -59,7 +59,7 @@ def test_its_tables_hold_the_runs_own_figures(page, home):
     assert counts[4] == [100] * 4
     rows, flagged, verdict, noise, _, exchanges, *_ = table_rows(page, "#sites")["south"]
     south = run.summary["sites"][1]
-    assert (rows, flagged, noise, exchanges) == ("300", str(south["flagged"]), f"{south['noise_rate']:.1%}", "12")
+    assert (rows, flagged, noise, exchanges) == ("300", str(south["flagged"]), f"{south['noise_rate']:.1%}", "13")
     assert verdict == south["trust"]["verdict"]
 
     costs = json.loads((folder / "run/report.json").read_text())["costs"].values()

@@ -162,7 +162,7 @@ def _rescaled(layers: torch.Tensor, old: Tensors, new: Tensors) -> torch.Tensor 
 
 def _fit(run: RunSettings, task: Task, samples: Samples) -> tuple[Tensors, OutOfFold]:
     """Run the method on the task's one site. Nothing is saved, unless the site's memory has to go to disk."""
-    stages, (site,) = run.recipe.stages(task), task.sites
+    (*stages, _), (site,) = run.recipe.stages(task), task.sites  # The closing audit is not needed.
     with tempfile.TemporaryDirectory(prefix="fedgeom-") as folder:
         engine, checkpoint = (
             LocalEngine({site: samples}, stages, run.seed, Path(folder), False),

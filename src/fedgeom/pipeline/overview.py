@@ -10,6 +10,7 @@ from fedgeom.data.groups import rows_by_value
 from fedgeom.data.names import in_natural_order
 from fedgeom.data.readers.inputs import Images
 from fedgeom.data.readers.raw_dataset import RawDataset
+from fedgeom.pipeline.read import role_in_words
 from fedgeom.utils.errors import quote_names
 from fedgeom.utils.text import printable
 
@@ -21,7 +22,7 @@ def overview(sources: Mapping[str, RawDataset]) -> list[Record]:
     """Return a record for each site of these sources. A source that names no site goes by its key, such as `test`."""
     records = []
     for key, raw in sources.items():
-        sites = rows_by_value(raw.text["site"]) if "site" in raw.text else {key: range(len(raw))}
+        sites = rows_by_value(raw.text["site"]) if "site" in raw.text else {role_in_words(key): range(len(raw))}
         problems, is_whole = raw.problems, len(sites) == 1
         for site in filter(None, sites):
             rows = list(map(int, sites[site]))
