@@ -29,7 +29,8 @@ def inspect(
         A dictionary with `sites`, `held_out` and `warnings`. Each entry of the first two has its `name`, `source`,
         `input` ("images", "embeddings" or "features"), the `columns` that hold those, `labels_from`, the `splits` that
         are read, its number of usable `rows`, the rows of each of its `classes`, and `left_out`: a `reason`, a `count`
-        and an `example` for each kind of row or file that is not used.
+        and an `example` for each kind of row or file that is not used. A table with gaps, categories or units has
+        `treatment` too, which says in words what is done to each such column.
 
     Raises:
         InputError: If a site cannot be read, or could be read in two ways.

@@ -17,7 +17,7 @@ from typing import Any
 from fedgeom.config.data import SOURCES
 from fedgeom.config.run import SECTIONS, RunSettings, dotted, resolve
 from fedgeom.core.record import Record
-from fedgeom.methods.registry import Registry, own_part
+from fedgeom.methods.registry import Registry, load_part
 from fedgeom.models.architectures import located
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.settings import require_known
@@ -105,7 +105,7 @@ class Study:
             raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
         return [
             [
-                part if isinstance(part, str) and ":" not in part else own_part(located(part, self.folder))
+                part if isinstance(part, str) and ":" not in part else load_part(located(part, self.folder))
                 for part in _parts(method)
             ]
             for method in methods

@@ -76,9 +76,13 @@ class Schema(Sequence[str]):
             yield column, slice(start, start + column.value_width)
             start += column.value_width + column.marks_gaps
 
+    def treatments(self) -> dict[str, str]:
+        """Return what is done to each column that is not used as it is, by its name."""
+        return {column.name: text for column in self.columns if (text := column.treatment())}
+
     def describe(self) -> list[str]:
         """Return lines for the user: the columns, and then what is done to each that is not used as it is."""
-        treated = [f"  {column.name}: {text}." for column in self.columns if (text := column.treatment())]
+        treated = [f"  {name}: {text}." for name, text in self.treatments().items()]
         more = [f"  And {len(treated) - 30:,} more, which summary.json lists."] * (len(treated) > 30)
         return [f"Learning from the columns {quote_names(self, most=30)}.", *treated[:30], *more]
 

@@ -97,7 +97,7 @@ class Registry:
         if name not in self:
             raise unknown("method", name, [*self._parts, *installed()])
         if name not in self._parts:
-            if (part := own_part(installed()[name])).name != name:
+            if (part := load_part(installed()[name])).name != name:
                 raise InputError(f"The entry point '{name}' leads to a method named '{part.name}'. Name them alike.")
             self._parts[name] = part
         return self._parts[name]
@@ -113,7 +113,7 @@ class Registry:
         return host, add_ons
 
 
-def own_part(source: Any) -> type[Part]:
+def load_part(source: Any) -> type[Part]:
     """Return a user's method or add-on, given as a class, `FILE.py:NAME` or `module:NAME`, after checking it."""
     part = load_named(source) if isinstance(source, str) else source
     if not (isinstance(part, type) and issubclass(part, Method | AddOn)):

@@ -63,7 +63,9 @@ def _line(record: Record) -> str:
 def _inputs(raw: RawDataset, example: int) -> Record:
     if not isinstance(raw.inputs, Images):
         features = list(raw.features or ())
-        return {"input": "features" if features else "embeddings", "columns": features or ["embedding"]}
+        treated = raw.features.treatments() if raw.features else {}
+        inputs = {"input": "features" if features else "embeddings", "columns": features or ["embedding"]}
+        return inputs | ({"treatment": treated} if treated else {})
     columns = [] if raw.table.tree else [raw.inputs.column]
     return {"input": "images", "columns": columns, "example": (raw.inputs.names or raw.text["id"])[example]}
 

@@ -57,6 +57,7 @@ def _described(record: dict[str, Any]) -> list[str]:
     ]
     fields = {
         "Input": [record["input"] + columns + example],
+        "Columns": [f"{name}: {text}" for name, text in record.get("treatment", {}).items()][:30],
         "Labels": [record["labels_from"]],
         "Split": [quote_names(record["splits"])] if record["splits"] else [],
         "Rows": [f"{record['rows']:>9,}  in all", *classes],
