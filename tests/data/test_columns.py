@@ -1,6 +1,7 @@
 """Tables with gaps and categories: which columns are used, how they are encoded, and what a saved model does."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ from helpers import blobs, build, cli, close, rows_of, run_stages, summary_of, t
 
 import fedgeom
 from fedgeom.config.data import DataSettings
+from fedgeom.config.study import Study
 from fedgeom.core.schema import Column, Schema
 from fedgeom.data import one_hot
 from fedgeom.data.corrections.reading import hash_text
+from fedgeom.pipeline.partition import load
 from fedgeom.pipeline.read import read_sources
+from fedgeom.utils.progress import Progress
 from fedgeom.utils.spreadsheet import write_csv
 
 NAN = np.nan
@@ -79,6 +83,17 @@ def test_a_fit_uses_every_row_and_says_what_it_did(fitted):
     assert "ward: one input for each of 'annex', 'east', 'West'." in said.replace("'west'", "'West'")
     assert "does not know, and ignores: 'ward' in" in said
     assert json.loads((folder / "out/model/model.json").read_text())["format"] == 2
+
+
+def test_evaluate_reads_a_table_as_training_did(fitted):
+    folder, _ = fitted
+    fedgeom.evaluate(folder / "out", [folder / "test.csv"], out=folder / "evaluation")
+    assert summary_of(folder / "evaluation")["test"]["accuracy"] == summary_of(folder / "out")["test"]["accuracy"]
+
+
+def test_test_rows_with_gaps_and_categories_that_copy_training_rows_are_found():
+    (run,) = Study({"data": {"sites": {"a": clinic()}, "test": take(clinic(), range(4))}}, Path()).runs()
+    assert "4 test rows are duplicates of training rows" in "".join(load(run, Progress(False)).warnings)
 
 
 def test_an_unknown_category_counts_as_the_mixture_of_the_known_ones(fitted):

@@ -53,7 +53,7 @@ class Model:
             raise InputError("A model's encoder is fixed. Only encoder.device and encoder.batch_size can be set.")
         features, encoder = classifier.features, classifier.encoder
         self._classifier, self._progress = classifier, progress
-        self._options = options.for_schema(features)
+        self._options = options
         # Nothing is added to the cache, because a model in service would fill the disk with it.
         architecture = classifier.architecture
         self._featurizer = featurizer_for(architecture, features, encoder, machine, progress, fill_cache=False)
@@ -151,7 +151,7 @@ class Model:
         write_bytes(Path(out), as_onnx(self._classifier, balanced))
 
     def _read(self, data: Any) -> RawDataset:
-        raw = read_dataset(data, "The data", self._options, wanted={})
+        raw = read_dataset(data, "The data", self._options.for_schema(self._classifier.features), wanted={})
         self._featurizer.check(raw)
         for warning in raw.warnings:
             self._progress.warn(warning)

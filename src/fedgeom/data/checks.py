@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from fedgeom.core.schema import Schema
-from fedgeom.data.dataset import Dataset
+from fedgeom.data.columns import NUMBERS_HASH
+from fedgeom.data.dataset import Dataset, content_hash
 from fedgeom.data.groups import rows_by_value
 from fedgeom.data.names import in_natural_order
 from fedgeom.utils.errors import quote_names
@@ -99,7 +100,10 @@ def repeats_within_sites(train: Dataset) -> Iterator[str]:
 
 def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
     """Warn if the held-out data repeats training rows or groups, or has new classes. `role` names it, as `test`."""
-    if (copied := np.isin(held_out.hashes, train.hashes)).any():
+    hashes = [data.hashes for data in (held_out, train)]
+    if NUMBERS_HASH in train.text:  # The hashes of a table's rows may cover columns of text that the other lacks.
+        hashes = [np.array([*map(content_hash, data.x)]) for data in (held_out, train)]
+    if (copied := np.isin(hashes[0], hashes[1])).any():
         yield (
             f"{copied.sum():,} {role} rows are duplicates of training rows, such as "
             f"'{held_out.text['id'][copied.argmax()]}', so the {role} scores are too good."

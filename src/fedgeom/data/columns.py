@@ -116,7 +116,7 @@ def agree(schemas: Mapping[str, Schema]) -> tuple[Schema, list[str]]:
 
 
 def encoded(raw: RawDataset, schema: Schema) -> RawDataset:
-    """Return a training table with its rows as the inputs of this schema.
+    """Return a table with its rows as the inputs of this schema, and with their hashes.
 
     A row's hash covers its own cells, and not the categories of other sites, so that corrections still find it.
     """
@@ -127,7 +127,8 @@ def encoded(raw: RawDataset, schema: Schema) -> RawDataset:
         values = table.values[column.name]
         if column.kind == ("number" if values.dtype == object else "category") and not is_gap(values).all():
             raise InputError(f"{raw.origin}: '{column.name}' should hold a {column.kind} in each row.")
-    numbers = table.views[0] + 0  # Adding zero gives −0.0 and 0.0 the same hash.
+    numeric = [values for values in table.values.values() if values.dtype != object]
+    numbers = np.column_stack([np.empty((len(raw), 0), np.float32), *numeric]) + 0  # So −0.0 hashes as 0.0 does.
     keys = [
         [*map({cell: category_key(cell) for cell in set(values)}.get, values)]
         for name, values in table.values.items()

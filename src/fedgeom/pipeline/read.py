@@ -48,7 +48,7 @@ def read_sources(
     sources, warnings = _agreed(sources | _read_held_out(others, features, known), readers, data, classes)
     _require_named_columns(sources, data)
     _require_a_known_class(held_out(sources), {*classes, *labels_in(training(sources).values())})
-    sources |= {key: columns.encoded(raw, features) for key, raw in training(sources).items() if features}
+    sources |= {key: columns.encoded(raw, features) for key, raw in sources.items() if features}
     counts = label_counts(sources)
     _require_distinct_sites(list(counts))
     if strangers := [name for name in data.site_tests or () if name not in counts]:
@@ -67,7 +67,7 @@ def read_held_out(
     readers = _held_out_readers(data, None, features)
     sources, warnings = _agreed(_read_held_out(readers, features, classes), readers, data, classes)
     _require_a_known_class(sources, classes)
-    return sources, warnings
+    return sources | {key: columns.encoded(raw, features) for key, raw in sources.items() if features}, warnings
 
 
 def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
