@@ -51,6 +51,13 @@ class RunSettings:
     privacy: PrivacySettings
     decision: DecisionSettings
     report: ReportSettings
+    variant: str | None = None
+    """The name under which the study lists these settings of `method`, if it is not the method's own."""
+
+    @property
+    def name(self) -> str:
+        """The entry of the study's `methods` that this run belongs to."""
+        return self.variant or self.method
 
     @property
     def is_simulated(self) -> bool:
@@ -172,7 +179,7 @@ def _recipe(registry: Registry, method: str, tables: Any, train: Any) -> tuple[R
     parse(TrainSettings, train, "train")
     require_known(tables, tables if isinstance(tables, Mapping) else (), "method")
     for name, table in tables.items():
-        _check_method_table(registry, name, table)
+        check_method_table(registry, name, table, f"method.{name}")
     host, add_ons = registry.parts(method)
     names = [part.name for part in (host, *add_ons)]
     combination = tables.get("+".join(names), {})
@@ -186,13 +193,14 @@ def _recipe(registry: Registry, method: str, tables: Any, train: Any) -> tuple[R
     return recipe, settings(TrainSettings, host.train_defaults, train, *(tables.get(name, {}) for name in names))
 
 
-def _check_method_table(registry: Registry, name: str, table: Any) -> None:
+def check_method_table(registry: Registry, name: str, table: Any, section: str) -> None:
+    """Raise an `InputError` unless `table` has only valid settings of the method `name` and of `[train]`."""
     host, add_ons = registry.parts(name)
     parts: list[type[Part]] = [host, *add_ons]
     owners: list[type[Settings]] = [*(part for part in parts if part.name in name.split("+")), TrainSettings]
-    require_known(table, (key for owner in owners for key in owner.model_fields), f"method.{name}")
+    require_known(table, (key for owner in owners for key in owner.model_fields), section)
     for owner in owners:
-        parse(owner, _keys_of(owner, table), f"method.{name}")
+        parse(owner, _keys_of(owner, table), section)
 
 
 def _keys_of(kind: type[Settings], table: Mapping[str, Any]) -> Record:

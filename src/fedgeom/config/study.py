@@ -16,6 +16,7 @@ from typing import Any
 
 from fedgeom.config.data import SOURCES
 from fedgeom.config.run import SECTIONS, RunSettings, dotted, resolve
+from fedgeom.config.variants import NAMING_KEYS, tables_for, texts_under
 from fedgeom.core.record import Record
 from fedgeom.methods.registry import Registry, load_part
 from fedgeom.models.architectures import located
@@ -79,6 +80,8 @@ class Study:
                 value = Path(value).absolute()
             if path == ["methods"] and isinstance(value, list | tuple | str):
                 value = [_from_here(method) for method in _distinct("methods", value)]
+            if path[0] == "method" and path[2:] == ["variant_of"]:
+                value = _from_here(value)
             if path == ["model", "name"]:
                 value = located(value, Path())
             study = study.with_value(path, value)
@@ -103,26 +106,43 @@ class Study:
         methods = _distinct("methods", self.tables.get("methods", DEFAULT_METHOD))
         if not all(isinstance(method, str | type) for method in methods):
             raise InputError(f"'methods' is {methods!r}: it should be a list of names.")
+        return [*map(self._loaded, methods)]
+
+    @cached_property
+    def _variants(self) -> dict[str, list[Any]]:
+        """The same for the method behind each variant, by the variant's name."""
+        return {name: self._loaded(base) for name, base in texts_under("variant_of", self.tables.get("method")).items()}
+
+    def _loaded(self, method: Any) -> list[Any]:
         return [
-            [
-                part if isinstance(part, str) and ":" not in part else load_part(located(part, self.folder))
-                for part in _parts(method)
-            ]
-            for method in methods
+            part if isinstance(part, str) and ":" not in part else load_part(located(part, self.folder))
+            for part in _parts(method)
         ]
 
     @cached_property
     def registry(self) -> Registry:
         """The methods that this study can name, which include those from the user's code."""
-        return Registry(part for parts in self._methods for part in parts if isinstance(part, type))
+        named = (*self._methods, *self._variants.values())
+        return Registry(part for parts in named for part in parts if isinstance(part, type))
+
+    def knows(self, name: str) -> bool:
+        """Return whether `run` can make settings for this method or variant."""
+        return name in self._variants or all(part in self.registry for part in name.split("+"))
+
+    @property
+    def display_names(self) -> dict[str, str]:
+        """The names that reports show in place of those in `methods`, where the study gives any."""
+        return texts_under("display_name", self.tables.get("method"))
 
     def axes(self) -> list[list[Any]]:
         """Return the lists whose product is the study: each swept key's values, then the seeds, then the methods."""
         require_known(self.tables, ("description", "extends", "methods", "seeds", *SECTIONS, "sweep", "published"), "")
         if "extends" in self.tables:
             raise InputError("'extends' belongs in a study file. To start from a preset, give its name as the study.")
-        names = ["+".join(getattr(part, "name", part) for part in parts) for parts in self._methods]
-        methods = _distinct("methods", names)
+        methods = _distinct("methods", [*map(_joined, self._methods)])
+        shown = [self.display_names.get(name, name) for name in dict.fromkeys([*methods, *self.display_names])]
+        if repeated := [name for name in shown if shown.count(name) > 1]:
+            raise InputError(f"Two methods would be shown as '{repeated[0]}'. Give each its own display_name.")
         seeds = _distinct("seeds", self.tables.get("seeds", 0))
         if not all(type(seed) is int and seed >= 0 for seed in seeds):
             raise InputError(f"'seeds' is {seeds!r}: it should be a list of whole numbers, from 0 up.")
@@ -139,13 +159,18 @@ class Study:
             for *values, seed, method in itertools.product(*axes)
         ]
 
-    def run(self, method: str, seed: int, swept: Record) -> RunSettings:
-        """Return the settings of one run. Only the study's first seed prepares the papers' figures."""
+    def run(self, name: str, seed: int, swept: Record) -> RunSettings:
+        """Return the settings of one run of a method or variant. Only the first seed prepares the papers' figures."""
         tables = self.tables
         for key, value in swept.items():
             require_known({_path(key)[0]: value}, SECTIONS, "sweep")
+            if _path(key)[-1] in NAMING_KEYS:
+                raise InputError(f"'{key}' cannot be swept. List a variant for each value in 'methods'.")
             tables = _with_value(tables, _path(key), value)
-        run = resolve(tables, self.folder, self.registry, method, seed, swept)
+        bases = {variant: _joined(parts) for variant, parts in self._variants.items()}
+        tables = tables | {"method": tables_for(name, tables.get("method", {}), bases, self.registry)}
+        run = resolve(tables, self.folder, self.registry, bases.get(name, name), seed, swept)
+        run = replace(run, variant=name if name in bases else None)
         is_first = seed == _distinct("seeds", self.tables.get("seeds", 0))[0]
         return run if is_first else replace(run, report=run.report.model_copy(update={"papers": False}))
 
@@ -165,11 +190,13 @@ class Study:
         if self.tables.get("encoder", {}).get("name") and all(run.model.from_pixels for run in runs):
             warnings.append("No run uses the encoder: this model learns from the pixels themselves.")
         warnings += dict.fromkeys(
-            f"Sweeping '{key}' does nothing to {run.method}, whose own table sets it."
+            f"Sweeping '{key}' does nothing to {run.name}, whose own table sets it."
             for run, used in zip(runs, described, strict=True)
             for key, value in run.swept.items()
             if key.startswith("train.") and used.get(key, value) != value
         )
+        if unlisted := [name for name in self._variants if all(run.variant != name for run in runs)]:
+            warnings.append(f"No run is of the variant {quote_names(unlisted)}. Add it to 'methods'.")
         names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
         linear = {run.method for run in runs} - {run.method for run in runs if run.model.name == "mlp"}
         if "mlp" in names and linear:
@@ -195,6 +222,10 @@ def parse_assignments(assignments: Iterable[str]) -> Record:
 def _parts(method: Any) -> list[Any]:
     """Split a name such as `moon+ggeur` at its plus signs, except at one in a folder's name."""
     return re.split(r"\+(?![^:]*[/\\])", method) if isinstance(method, str) else [method]
+
+
+def _joined(parts: Sequence[Any]) -> str:
+    return "+".join(getattr(part, "name", part) for part in parts)
 
 
 def _from_here(method: Any) -> Any:

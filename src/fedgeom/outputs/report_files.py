@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fedgeom.core import checkpoint
 from fedgeom.core.record import Record
 from fedgeom.outputs.audit_csv import read_audit
-from fedgeom.outputs.results_csv import figures
+from fedgeom.outputs.results_csv import figures, with_display_names
 from fedgeom.outputs.review_rebuilding import rebuild_reviews
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
@@ -57,7 +57,7 @@ def report_study(study: StudyFolder) -> None:
     exhibits = write_study_page(
         study.report,
         plan["description"],
-        rows,
+        with_display_names(rows, plan.get("display_names", {})),
         plan["swept"],
         history=lambda row: _rounds(folders[row["run"]]),
         facts=lambda row: facts_of(folders[row["run"]]),
@@ -112,6 +112,8 @@ def row_of(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
     known = manifest["identity"] | manifest["swept"] | values
     row = {"method": manifest["method"], "seed": manifest["seed"], **{key: known.get(key) for key in swept}}
     row["run"] = folder.path.name
+    if "variant_of" in manifest:
+        row["variant_of"] = manifest["variant_of"]
     if folder.finished:
         return row | figures(folder.read_summary()) | {"status": "done"}
     return row | {"status": "failed" if "error" in manifest else "unfinished", "error": manifest.get("error")}

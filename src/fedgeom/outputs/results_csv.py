@@ -1,6 +1,6 @@
 """results.csv: a row for each run of a study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedgeom.core.record import Record
@@ -28,6 +28,11 @@ def figures(summary: Record) -> Record:
     neighbours = summary.get("neighbour_accuracy", {})
     row |= {f"{name}_neighbour_accuracy": score["test"] for name, score in neighbours.items() if "test" in score}
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in row.items()}
+
+
+def with_display_names(rows: Sequence[Record], names: Mapping[str, str]) -> list[Record]:
+    """Return the rows with a column `display_name`, if any method has one of these `names`."""
+    return [row | {"display_name": names.get(row["method"], row["method"])} if names else row for row in rows]
 
 
 def write_results(path: Path, swept: Sequence[str], rows: Sequence[Record]) -> list[Record]:

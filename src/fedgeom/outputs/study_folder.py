@@ -1,6 +1,6 @@
 """The folder of a study: its plan, its table of results, its report, and a run folder for each run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedgeom.core.record import Record
@@ -9,7 +9,7 @@ from fedgeom.outputs.run_folder import RunFolder, folder_name, remove_files, req
 from fedgeom.utils.files import read_json, remove_partial_copies, write_json
 
 FORMAT = 2
-"""Version 2 of study.json lets several rows share a run's folder. A plan that needs no more is written as version 1."""
+"""Version 2 of study.json has rows that share a folder, or variants. A plan with neither is written as version 1."""
 
 
 class StudyFolder:
@@ -38,15 +38,18 @@ class StudyFolder:
                 remove_partial_copies(path)
             return
         require_absent(self._files())
-        self.record_plan("", [], [])
+        self.record_plan("", [], [], {})
 
-    def record_plan(self, description: str, swept: Sequence[str], runs: Sequence[Record]) -> bool:
+    def record_plan(
+        self, description: str, swept: Sequence[str], runs: Sequence[Record], names: Mapping[str, str]
+    ) -> bool:
         """Write study.json, and return whether it already had this plan.
 
-        The plan lets a report show runs that have not begun, and published figures.
+        The plan lets a report show runs that have not begun, published figures, and the display `names`.
         """
-        is_plain = len({run["run"] for run in runs}) == len(runs)
+        is_plain = len({run["run"] for run in runs}) == len(runs) and not names
         plan = {"format": 1 if is_plain else FORMAT, "description": description, "swept": swept, "runs": runs}
+        plan |= {"display_names": names} if names else {}
         if not (known := self.manifest.exists() and self.read_plan() == plan):
             write_json(self.manifest, plan)
         return known

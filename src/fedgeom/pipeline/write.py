@@ -41,7 +41,8 @@ class RunWriter:
 
     def claim(self, identity: Identity, sites: Sequence[str], **notes: object) -> None:
         """Make the folder this run's, or refuse if it holds another. Those `notes` that are set go into run.json."""
-        header = {"method": self.run.method, "seed": self.run.seed, "swept": self.run.swept, "sites": sites}
+        header = {"method": self.run.name, "seed": self.run.seed, "swept": self.run.swept, "sites": sites}
+        notes["variant_of"] = self.run.variant and self.run.method
         self.folder.claim(identity, header | {name: note for name, note in notes.items() if note})
 
     def started(self, report_data: Record) -> None:

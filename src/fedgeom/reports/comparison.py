@@ -73,6 +73,8 @@ class Cell:
     unfinished: int = 0
     published: float | None = None
     best: bool = False
+    pools: bool = False
+    """Whether the method pools the data, and therefore does not compete."""
 
     @property
     def seeds(self) -> int:
@@ -125,7 +127,7 @@ class Comparison:
     def of(cls, rows: Sequence[Record], keys: Sequence[str], score: Score) -> Comparison:
         """Build the table from the `rows` of results.csv, each with the number of rows behind its scores."""
         groups = grouped(rows, keys)
-        methods = list(dict.fromkeys(row["method"] for row in rows if _bears_on(row, score)))
+        methods = list(dict.fromkeys(shown_as(row) for row in rows if _bears_on(row, score)))
         cells: dict[tuple[str, Setting], Cell] = {}
         for setting, by_method in groups.items():
             column = {method: _cell(by_method.get(method, ()), score) for method in methods}
@@ -159,7 +161,7 @@ class Comparison:
     @property
     def rivals(self) -> str:
         """The words for the methods that a winner has beaten."""
-        return "every other method" + (" but pooled" if any(map(_pools, self.methods)) else "")
+        return "every other method" + (" but pooled" if any(cell.pools for cell in self.cells.values()) else "")
 
     def heading(self, setting: Setting) -> str:
         """Return the heading of a setting's measured figures."""
@@ -174,6 +176,11 @@ class Comparison:
         return any(self.cells[method, setting].published is not None for method in self.methods)
 
 
+def shown_as(row: Record) -> str:
+    """Return the name under which a row of results.csv appears in tables and charts."""
+    return str(row.get("display_name") or row["method"])
+
+
 def grouped(rows: Sequence[Record], keys: Sequence[str]) -> dict[Setting, dict[str, list[Record]]]:
     """Group the runs by setting and then by method. A run to which a key does not apply joins each of its values."""
     groups: dict[Setting, dict[str, list[Record]]] = {}
@@ -182,7 +189,7 @@ def grouped(rows: Sequence[Record], keys: Sequence[str]) -> dict[Setting, dict[s
         given = Setting.of(row, keys)
         fuller = [each for each in settings if each != given and each.covers(given)] if None in given.values else []
         for setting in fuller or [given]:
-            groups.setdefault(setting, {}).setdefault(row["method"], []).append(row)
+            groups.setdefault(setting, {}).setdefault(shown_as(row), []).append(row)
     return groups
 
 
@@ -195,7 +202,7 @@ def comparisons(rows: Sequence[Record], keys: Sequence[str]) -> list[Comparison]
 
 def clear_winner(column: Mapping[str, Cell], rows: int) -> str | None:
     """Return the method that `is_ahead` of all others, if there is one and all its runs finished."""
-    rivals = {method: cell for method, cell in column.items() if cell.seeds and not _pools(method)}
+    rivals = {method: cell for method, cell in column.items() if cell.seeds and not cell.pools}
     if len(rivals) < 2:
         return None
     leader = max(rivals, key=lambda method: statistics.fmean(rivals[method].values))
@@ -221,11 +228,6 @@ def is_ahead(first: Sequence[float], second: Sequence[float], rows: int = 0) -> 
     return not (ours[1] or theirs[1]) or float(ttest_ind_from_stats(*ours, *theirs, equal_var=False).pvalue) < _LEVEL
 
 
-def _pools(method: str) -> bool:
-    """Return whether the method pools the data, and therefore does not compete."""
-    return method.partition("+")[0] == "pooled"
-
-
 def _bears_on(row: Record, score: Score) -> bool:
     return row.get(score.column) is not None or (row["status"] != "done" and not score.column.startswith("detection"))
 
@@ -239,4 +241,5 @@ def _cell(runs: Sequence[Record], score: Score) -> Cell:
         statuses.count("failed"),
         statuses.count("unfinished"),
         published and score.scale * published,
+        pools=any((run.get("variant_of") or run["method"]).partition("+")[0] == "pooled" for run in runs),
     )

@@ -13,6 +13,12 @@ from fedgeom.utils.spreadsheet import as_csv
 from fedgeom.utils.text import printable
 
 FORMATS = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX", "svg": "SVG", "pdf": "PDF"}
+_GREEK = "αβγδεζηθικλμµνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+"""Display names often have these, and pdfLaTeX stops at them in text. The second mu is the micro sign."""
+_GREEK_NAMES = """
+    alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu mu nu xi pi rho sigma tau upsilon phi chi psi
+    omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega
+"""
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "#$%&_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*-!?"},  # These join with what stands before or after them.
@@ -25,6 +31,7 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     "`": r"\textasciigrave{}",
     "±": r"$\pm$",
+    **{letter: f"$\\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)},
 }
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedgeom.core.record import Record
 from fedgeom.reports import study_charts
 from fedgeom.reports.charts import Chart
-from fedgeom.reports.comparison import Comparison, Setting, comparisons, grouped
+from fedgeom.reports.comparison import Comparison, Setting, comparisons, grouped, shown_as
 from fedgeom.reports.exports import Exhibit, drawn, typeset
 from fedgeom.reports.html import write_page
 from fedgeom.reports.paper_charts import detection_charts, paper_charts
@@ -57,7 +57,7 @@ def write_study_page(
         charts=charts,
         charted=min(len(groups), study_charts.MOST_SETTINGS),
         settings=len(groups),
-        runs=[(row, Setting.of(row, swept).title) for row in runs],
+        runs=[(row, shown_as(row), Setting.of(row, swept).title) for row in runs],
     )
     return [*typesets, *(exhibit for exhibits in charts.values() for exhibit in exhibits)]
 

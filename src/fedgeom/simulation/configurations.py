@@ -11,7 +11,7 @@ from fedgeom.config.run import RunSettings
 
 def configuration(run: RunSettings) -> str:
     """Return a text that two runs of one study share if they would do the same work."""
-    return repr((run.described(), run.model, run.report))
+    return repr((run.name, run.described(), run.model, run.report))
 
 
 def places_by_configuration(runs: Sequence[RunSettings]) -> list[list[int]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from fedgeom.config.run import RunSettings, dotted
 from fedgeom.config.study import Study
 from fedgeom.core.record import Record
 from fedgeom.outputs.report_files import row_of
-from fedgeom.outputs.results_csv import write_results
+from fedgeom.outputs.results_csv import with_display_names, write_results
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.partition import Partitions
@@ -32,6 +32,7 @@ class Plan:
     """The rows of runs that the study no longer lists."""
     swept: Sequence[str]
     published: Published
+    display_names: Mapping[str, str]
     _rows: dict[int, Record] = field(default_factory=dict)
 
     @classmethod
@@ -54,7 +55,7 @@ class Plan:
             runs, folders = [*runs, run], [*folders, folder]
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         entries = [
-            {"method": run.method, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
+            {"method": run.name, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
             for run, f in zip(runs, folders, strict=True)
         ]
         if not alone and (recorded := study_folder.read_plan()["runs"]) and recorded != entries:
@@ -63,10 +64,12 @@ class Plan:
         for folder in study_folder.runs():
             if not folder.has_work and folder.path not in planned:
                 study_folder.remove_run(folder)
-        same_plan = study_folder.record_plan(str(study.tables.get("description", "")), swept, entries)
+        names = {run.name: run.name for run in runs if run.variant} | study.display_names
+        same_plan = study_folder.record_plan(str(study.tables.get("description", "")), swept, entries, names)
         if not (same_plan and all(folder.finished for folder in folders)):
             study_folder.report.unlink(missing_ok=True)
-        return cls(study_folder, runs, folders, [row_of(folder, {}, swept) for folder in earlier], swept, published)
+        rows = [row_of(folder, {}, swept) for folder in earlier]
+        return cls(study_folder, runs, folders, rows, swept, published, study.display_names)
 
     def work(self, places: Iterable[int]) -> list[tuple[RunSettings, RunFolder]]:
         """Return each folder of the runs at these positions once, with the run that is to be made in it."""
@@ -81,7 +84,7 @@ class Plan:
             if self._rows.get(at, {}).get("status") != "done" and folder.has_ended:
                 self._rows[at] = row_of(folder, run.swept, self.swept) | self.published.beside(run)
         ended = [*(self._rows[at] for at in sorted(self._rows)), *self.earlier]
-        return write_results(self.study_folder.results, self.swept, ended)
+        return write_results(self.study_folder.results, self.swept, with_display_names(ended, self.display_names))
 
     @property
     def has_ended(self) -> bool:

@@ -36,7 +36,7 @@ class Published:
 
     def beside(self, run: RunSettings) -> Record:
         """Return the published figure for this run as a cell of results.csv, or nothing if the study lists none."""
-        settings, name = dotted(run.described()), "+".join(part.name for part in run.recipe.parts)
+        settings, name = dotted(run.described()), run.variant or "+".join(part.name for part in run.recipe.parts)
         for table in self.tables:
             if name in table.accuracy and all(settings.get(key) == value for key, value in dotted(table.where).items()):
                 return {f"published_{table.score}": round(table.accuracy[name] / 100, 6)}

@@ -16,7 +16,7 @@ from fedgeom.simulation.configurations import configuration, merged, places_by_c
 def run_name(run: RunSettings) -> str:
     """Return a name such as `fedavg,noise.rate=0.4,seed=0`."""
     swept = [f"{key.removeprefix('method.')}={value}" for key, value in run.swept.items()]
-    return ",".join([run.method, *swept, f"seed={run.seed}"]).replace(" ", "")
+    return ",".join([run.name, *swept, f"seed={run.seed}"]).replace(" ", "")
 
 
 def assign_folders(
@@ -37,7 +37,7 @@ def assign_folders(
 
     def claim(run: RunSettings, is_alike: Callable[[RunSettings, Record], bool]) -> RunFolder | None:
         for folder, manifest in unclaimed.items():
-            is_named = (manifest["method"], manifest["seed"]) == (run.method, run.seed)
+            is_named = (manifest["method"], manifest["seed"]) == (run.name, run.seed)
             if is_named and is_alike(run, manifest["swept"]) and not identity(run).difference(manifest["identity"]):
                 del unclaimed[folder]
                 return folder
@@ -58,8 +58,8 @@ def assign_folders(
         shared = next(filter(None, existing), None) or claim(run, _agrees_in_used_keys) or new_folder(run)
         folders |= {at: found[at] or shared for at in places}
     for manifest in unclaimed.values():
-        if not all(name in study.registry for name in manifest["method"].split("+")):
-            continue  # A user's own method that the study no longer names.
+        if not study.knows(manifest["method"]):
+            continue  # A variant or a user's own method that the study no longer names.
         as_now = study.run(manifest["method"], manifest["seed"], manifest["swept"])
         if difference := identity(as_now).difference(manifest["identity"]):
             raise refusal(study_folder.path, f"holds another study: {difference}")
@@ -75,11 +75,11 @@ def beside_earlier(
     """
     manifests = [folder.read_manifest() for folder in earlier]
     has_row = {repr((each["method"], each["seed"], each["swept"])) for each in manifests}
-    has_row |= {repr((run.method, run.seed, run.swept)) for run in runs}
+    has_row |= {repr((run.name, run.seed, run.swept)) for run in runs}
     listed = {configuration(run): folder for run, folder in zip(runs, folders, strict=True)} if earlier else {}
     for manifest in (each for each in manifests if each["swept"].keys() == study.sweep.keys()):
         seed, swept = manifest["seed"], {key: manifest["swept"][key] for key in study.sweep}
-        for method in dict.fromkeys(run.method for run in runs if run.method != manifest["method"]):
+        for method in dict.fromkeys(run.name for run in runs if run.name != manifest["method"]):
             if (row := repr((method, seed, swept))) not in has_row:
                 has_row.add(row)
                 if folder := listed.get(configuration(run := study.run(method, seed, swept))):

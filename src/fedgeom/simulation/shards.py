@@ -35,7 +35,7 @@ class Shard(NamedTuple):
 
         Runs of one configuration are made once, so they go to one shard and count as one.
         """
-        by_method = sorted(places_by_configuration(runs), key=lambda places: runs[places[0]].method)
+        by_method = sorted(places_by_configuration(runs), key=lambda places: runs[places[0]].name)
         return sorted(place for places in by_method[self.place :: self.of] for place in places)
 
 
