@@ -108,12 +108,23 @@ def test_a_correction_is_a_ridge_regression_on_the_rows_outside_its_fold(width):
     generator = torch.Generator().manual_seed(0)
     x, targets = torch.randn(40, width, generator=generator), torch.rand(30, 3, generator=generator)
     layers = adaptation._Ridge(x, torch.stack([torch.arange(40) < 30, torch.arange(40) >= 30])).layers(
-        [targets, targets[:10]]
+        [targets, targets[:10]], [3, 0.3]
     )
     centred = x - x.mean(0)
     system = centred[:30].T @ centred[:30] + 0.3 * centred.square().sum() / 40 * torch.eye(width)
     weights = torch.linalg.solve(system, centred[:30].T @ (targets - targets.mean(0)))
     close(adaptation.out_of_fold(x, torch.zeros(40), layers[1]), centred @ weights, 1e-4)
+
+
+def test_in_a_large_federation_a_site_fits_alone_in_eight_exchanges(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedgeom.pipeline.gains._MOST_WORK", 0)
+    odd, quiet = {"odd": SITES["odd"]}, {"progress": False, "site_tests": {"odd": TESTS["odd"]}}
+    run = fedgeom.fit(odd | {"other": blobs(60)}, out=tmp_path / "all", settings=QUICK["settings"], **quiet)
+    alone = fedgeom.fit(
+        odd, out=tmp_path / "odd", settings=QUICK["settings"] | {"method.fedjoint.exchanges": 8}, **quiet
+    )
+    recalls = figures(run.summary)["odd"]["recall"]
+    assert {label: recall["alone"] for label, recall in recalls.items()} == alone.summary["test"]["recall"]
 
 
 def test_the_test_rows_of_a_sites_domain_are_its_own(tmp_path):

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from fedgeom.config.run import RunSettings
 from fedgeom.core.checkpoint import Checkpoint, Ledger
@@ -23,6 +23,7 @@ from fedgeom.data.synthetic.splits import ByColumn
 from fedgeom.engines.local import LocalEngine
 from fedgeom.evaluation import site_accuracy
 from fedgeom.methods.base import Task
+from fedgeom.methods.fedjoint import FedJoint
 from fedgeom.methods.fedjoint.cross_validation import OutOfFold
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.network import CLASSIFIER, class_shares
@@ -32,6 +33,9 @@ from fedgeom.utils.lazy import torch
 
 _IMPOSSIBLE = -1e4
 """The logit of a class that a site has never seen, in its model alone."""
+_MOST_WORK, _ROWS_PER_SITE, _SHORT_EXCHANGES = 15_000, 1000, 8
+"""Beyond so much work in rows, of which a site's overhead counts as 1,000, the fits alone take fewer exchanges. In full
+they would nearly double the time of a large run."""
 _CORRECT_PSEUDO_COUNT = 0.1
 """It makes the labels of a class with no rows count as right."""
 
@@ -138,6 +142,7 @@ def _alone(run: RunSettings, task: Task, samples: Samples, shared: Classifier) -
 
     numbers = torch.full((len(task.classes) + 1,), UNREVIEWED).index_copy(0, held, torch.arange(len(held)))
     reviewed = None if samples.before_review is None else numbers[samples.before_review]  # The last is for UNREVIEWED.
+    run = _shortened(run) if len(task.sites) * (len(samples) + _ROWS_PER_SITE) > _MOST_WORK else run
     task = replace(task, sites=("alone",), classes=tuple(task.classes[label] for label in held), domains=None)
     weights, kept = _fit(run, task, replace(samples, y=numbers[samples.y], before_review=reviewed))
     layers = torch.zeros(len(kept.layers), len(impossible), kept.layers.shape[2]).index_copy(1, held, kept.layers)
@@ -146,6 +151,12 @@ def _alone(run: RunSettings, task: Task, samples: Samples, shared: Classifier) -
     model = _with_weights(shared, weights, run)
     logits = adaptation.out_of_fold(model.represent(samples.x.numpy()), kept.folds, layers) + impossible
     return _Validated(model, logits, _rescaled(layers, weights, shared.weights))
+
+
+def _shortened(run: RunSettings) -> RunSettings:
+    host = cast(FedJoint, run.recipe.host)  # No other method has a cross-validation.
+    host = host.model_copy(update={"exchanges": min(host.exchanges, _SHORT_EXCHANGES)})
+    return replace(run, recipe=replace(run.recipe, host=host))
 
 
 def _rescaled(layers: torch.Tensor, old: Tensors, new: Tensors) -> torch.Tensor | None:

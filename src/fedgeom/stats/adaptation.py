@@ -16,7 +16,7 @@ from fedgeom.utils.lazy import np, torch
 
 _PENALTIES = (0.03, 0.3, 3.0)
 """The ridge penalties, in units of the sum of the features' variances."""
-_MOST_STACKED_ROWS = 5000
+_MOST_STACKED_ROWS = 3000
 """So few weights need no more rows than this."""
 _LEAST_NOISE_SHARE = 0.01
 _LONGEST_ROW = 10
@@ -58,15 +58,15 @@ def adapt(
     labels, training = torch.eye(len(class_shares))[y], folds != torch.arange(len(models[0]))[:, None]
     ridge = _Ridge(x, training)
 
-    def fitted_to(targets: list[torch.Tensor]) -> Adapted:
-        terms = [*models, _log_class_ratios(targets, class_shares, x.shape[1]), *ridge.layers(targets)]
+    def fitted_to(targets: list[torch.Tensor], penalties: Sequence[float]) -> Adapted:
+        terms = [*models, _log_class_ratios(targets, class_shares, x.shape[1]), *ridge.layers(targets, penalties)]
         return _stacked(torch.stack(terms), x, folds, labels, emission)
 
-    first = fitted_to([labels[rows] for rows in training])
+    first = fitted_to([labels[rows] for rows in training], _PENALTIES[1:2])
     log_emission = labels.lerp(emission, first.noise_share).log()
     # Each fold's posteriors come from its own layer, or the labels that it is blind to would leak in.
     pairs = zip(first.layers, training, strict=True)
-    return fitted_to([(_logits(x, layer) + log_emission)[rows].softmax(1) for layer, rows in pairs])
+    return fitted_to([(_logits(x, layer) + log_emission)[rows].softmax(1) for layer, rows in pairs], _PENALTIES)
 
 
 def out_of_fold(x: torch.Tensor, folds: torch.Tensor, layers: torch.Tensor) -> torch.Tensor:
@@ -102,12 +102,12 @@ class _Ridge:
         self._x = x - self._mean if self._basis is None else (x - self._mean) @ self._basis
         self._held_out = torch.stack([part.T @ part for part in (self._x[~rows] for rows in training)])
 
-    def layers(self, targets: list[torch.Tensor]) -> torch.Tensor:
+    def layers(self, targets: list[torch.Tensor], penalties: Sequence[float]) -> torch.Tensor:
         """Return a set of layers for each penalty, given the `targets` of each fold's training rows."""
         gram, by_fold = self._held_out.double().sum(0), []
-        penalties = torch.tensor(_PENALTIES) * (gram.trace() / len(self._x) + 1e-12)
+        ridges = torch.tensor(penalties)[:, None, None] * (gram.trace() / len(self._x) + 1e-12) * torch.eye(len(gram))
         for rows, held_out, wanted in zip(self._training, self._held_out, targets, strict=True):
-            factors = torch.linalg.cholesky(gram - held_out + penalties[:, None, None] * torch.eye(len(gram)))
+            factors = torch.linalg.cholesky(gram - held_out + ridges)
             by_fold.append(torch.cholesky_solve((self._x[rows].T @ (wanted - wanted.mean(0))).double(), factors).mT)
         weights = torch.stack(by_fold, 1).float()
         weights = weights if self._basis is None else weights @ self._basis.T
