@@ -163,6 +163,7 @@ def test_a_folder_of_the_first_release_is_continued_with_its_reading(tmp_path, c
     assert len(fedgeom.fit([data], **again, overwrite=True).summary["features"]) == 4
 
 
+@pytest.mark.slow
 def test_a_wide_table_is_fitted_without_its_covariance_or_refused_at_once(tmp_path, monkeypatch):
     def wide(seed):
         x, y = np.random.default_rng(seed).normal(size=(4200, 120)), np.arange(120) % 2
