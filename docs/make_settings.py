@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from fedgeom.config.data import DataSettings
 from fedgeom.config.privacy import PrivacySettings
 from fedgeom.config.report import ReportSettings
+from fedgeom.config.tuning import TuningSettings
 from fedgeom.data.synthetic.noise import NOISES
 from fedgeom.data.synthetic.splits import SPLITS
 from fedgeom.deployment.settings import FederationSettings, Policy
@@ -25,6 +26,7 @@ INTRODUCTION = """# Settings
 
 The keys of a [study file](simulation.md), which `--set` and Python's `settings` take too. At the top level are
 `methods` (by default fedjoint), `seeds` (by default 0), `description`, `extends` and `[sweep]`.
+A `[method.NAME]` table may also have [`variant_of` and `display_name`](simulation.md#variants-and-display-names).
 `[federation]` is for [a coordinator](deployment.md), and `[policy]` for its sites.
 `docs/make_settings.py` writes this page."""
 
@@ -69,6 +71,7 @@ print(
     *section_of_kinds("model", "name", ARCHITECTURES),
     *section("train", TrainSettings),
     *section("pixels", PixelSettings),
+    *section("tuning", TuningSettings),
     *section("published", Figures),
     *section("privacy", PrivacySettings),
     *section("decision", DecisionSettings),

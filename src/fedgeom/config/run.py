@@ -53,6 +53,10 @@ class RunSettings:
     report: ReportSettings
     variant: str | None = None
     """The name under which the study lists these settings of `method`, if it is not the method's own."""
+    tuning: Record | None = None
+    """If some settings are to be chosen first, the `validation_share` and the `grid`, as `[tuning]` has them."""
+    validation_share: float | None = None
+    """If this run is a candidate for such a choice, the share of the rows that it holds out and is scored on."""
 
     @property
     def name(self) -> str:
@@ -96,12 +100,14 @@ class RunSettings:
             tables["pixels"] = self.pixels
         if self.privacy.is_on:
             tables["privacy"] = self.privacy
+        tuning = {"validation_share": self.validation_share} if self.validation_share else self.tuning
         return {
             "methods": [self.method],
             "seeds": [self.seed],
             "data": self.data.described(defaults),
             **{name: table.described(defaults) for name, table in tables.items() if table is not None},
             "method": {part.name: part.described(defaults) for part in self.recipe.parts},
+            **({"tuning": tuning} if tuning else {}),
         }
 
 

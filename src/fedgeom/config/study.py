@@ -16,15 +16,17 @@ from typing import Any
 
 from fedgeom.config.data import SOURCES
 from fedgeom.config.run import SECTIONS, RunSettings, dotted, resolve
-from fedgeom.config.variants import NAMING_KEYS, tables_for, texts_under
+from fedgeom.config.tuning import TuningSettings
+from fedgeom.config.variants import NAMING_KEYS, tables_for, texts_under, with_settings
 from fedgeom.core.record import Record
 from fedgeom.methods.registry import Registry, load_part
 from fedgeom.models.architectures import located
 from fedgeom.utils.errors import InputError, quote_names
-from fedgeom.utils.settings import require_known
+from fedgeom.utils.settings import parse, require_known
 
 DEFAULT_METHOD = "fedjoint"
 _MOST_RUNS = 100_000
+_STUDY_KEYS = ("description", "extends", "methods", "seeds", "sweep", "tuning", "published")
 _LISTS = (
     "methods",
     "seeds",
@@ -35,6 +37,7 @@ _LISTS = (
     "model.frozen",
     "policy.allow",
     "policy.refuse",
+    "tuning.factors",
 )
 
 
@@ -113,6 +116,16 @@ class Study:
         """The same for the method behind each variant, by the variant's name."""
         return {name: self._loaded(base) for name, base in texts_under("variant_of", self.tables.get("method")).items()}
 
+    @cached_property
+    def _bases(self) -> dict[str, str]:
+        return {variant: _joined(parts) for variant, parts in self._variants.items()}
+
+    @cached_property
+    def _tuning(self) -> TuningSettings:
+        tuning = parse(TuningSettings, self.tables.get("tuning", {"enabled": False}), "tuning")
+        tuning.check(self.registry, self._bases)
+        return tuning
+
     def _loaded(self, method: Any) -> list[Any]:
         return [
             part if isinstance(part, str) and ":" not in part else load_part(located(part, self.folder))
@@ -136,7 +149,7 @@ class Study:
 
     def axes(self) -> list[list[Any]]:
         """Return the lists whose product is the study: each swept key's values, then the seeds, then the methods."""
-        require_known(self.tables, ("description", "extends", "methods", "seeds", *SECTIONS, "sweep", "published"), "")
+        require_known(self.tables, (*_STUDY_KEYS, *SECTIONS), "")
         if "extends" in self.tables:
             raise InputError("'extends' belongs in a study file. To start from a preset, give its name as the study.")
         methods = _distinct("methods", [*map(_joined, self._methods)])
@@ -159,18 +172,23 @@ class Study:
             for *values, seed, method in itertools.product(*axes)
         ]
 
-    def run(self, name: str, seed: int, swept: Record) -> RunSettings:
-        """Return the settings of one run of a method or variant. Only the first seed prepares the papers' figures."""
+    def run(self, name: str, seed: int, swept: Record, choice: Record | None = None) -> RunSettings:
+        """Return the settings of one run of a method or variant. Only the first seed prepares the papers' figures.
+
+        `choice` is a point of the run's tuning grid, which has the last word.
+        """
         tables = self.tables
         for key, value in swept.items():
             require_known({_path(key)[0]: value}, SECTIONS, "sweep")
             if _path(key)[-1] in NAMING_KEYS:
                 raise InputError(f"'{key}' cannot be swept. List a variant for each value in 'methods'.")
             tables = _with_value(tables, _path(key), value)
-        bases = {variant: _joined(parts) for variant, parts in self._variants.items()}
-        tables = tables | {"method": tables_for(name, tables.get("method", {}), bases, self.registry)}
-        run = resolve(tables, self.folder, self.registry, bases.get(name, name), seed, swept)
-        run = replace(run, variant=name if name in bases else None)
+        method = self._bases.get(name, name)
+        methods = tables_for(name, tables.get("method", {}), self._bases, self.registry)
+        methods = with_settings(methods, method, choice, self.registry) if choice else methods
+        run = resolve(tables | {"method": methods}, self.folder, self.registry, method, seed, swept)
+        run = replace(run, variant=name if name in self._bases else None)
+        run = run if choice else replace(run, tuning=self._tuning.for_run(run))
         is_first = seed == _distinct("seeds", self.tables.get("seeds", 0))[0]
         return run if is_first else replace(run, report=run.report.model_copy(update={"papers": False}))
 
@@ -197,6 +215,8 @@ class Study:
         )
         if unlisted := [name for name in self._variants if all(run.variant != name for run in runs)]:
             warnings.append(f"No run is of the variant {quote_names(unlisted)}. Add it to 'methods'.")
+        if self._tuning.enabled and (idle := sorted(self._tuning.grid.keys() - {run.name for run in runs})):
+            warnings.append(f"No run uses the tuning grid of {quote_names(idle)}. Name it as 'methods' does.")
         names = self.sweep.get("model.name", [self.tables.get("model", {}).get("name", "linear")])
         linear = {run.method for run in runs} - {run.method for run in runs if run.model.name == "mlp"}
         if "mlp" in names and linear:
@@ -211,7 +231,7 @@ def parse_assignments(assignments: Iterable[str]) -> Record:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set takes KEY=VALUE, such as train.rounds=50, not '{assignment}'.")
-        is_list = key in _LISTS or key.startswith("sweep.") or text.startswith("[")
+        is_list = key in _LISTS or key.startswith(("sweep.", "tuning.grid.")) or text.startswith("[")
         value = _value(text)
         if is_list and isinstance(value, str):
             value = [_value(item.strip()) for item in value.strip("[]").split(",")]

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fedgeom.core import checkpoint
 from fedgeom.core.record import Record
 from fedgeom.outputs.audit_csv import read_audit
-from fedgeom.outputs.results_csv import figures, with_display_names
+from fedgeom.outputs.results_csv import figures, tuning_figures, with_display_names
 from fedgeom.outputs.review_rebuilding import rebuild_reviews
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
@@ -114,6 +114,8 @@ def row_of(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
     row["run"] = folder.path.name
     if "variant_of" in manifest:
         row["variant_of"] = manifest["variant_of"]
+    if "tuning" in manifest:
+        row |= tuning_figures(manifest["tuning"])
     if folder.finished:
         return row | figures(folder.read_summary()) | {"status": "done"}
     return row | {"status": "failed" if "error" in manifest else "unfinished", "error": manifest.get("error")}

@@ -30,6 +30,12 @@ def figures(summary: Record) -> Record:
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in row.items()}
 
 
+def tuning_figures(tuning: Record) -> Record:
+    """Return the cells that say which settings were chosen for a run, given the entry `tuning` of its run.json."""
+    chosen = {f"tuned.{key}": value for key, value in tuning["choice"].items()}
+    return chosen | {"tuning_accuracy": round(tuning["accuracy"], 6), "tuning_candidates": len(tuning["candidates"])}
+
+
 def with_display_names(rows: Sequence[Record], names: Mapping[str, str]) -> list[Record]:
     """Return the rows with a column `display_name`, if any method has one of these `names`."""
     return [row | {"display_name": names.get(row["method"], row["method"])} if names else row for row in rows]

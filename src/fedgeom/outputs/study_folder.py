@@ -9,7 +9,7 @@ from fedgeom.outputs.run_folder import RunFolder, folder_name, remove_files, req
 from fedgeom.utils.files import read_json, remove_partial_copies, write_json
 
 FORMAT = 2
-"""Version 2 of study.json has rows that share a folder, or variants. A plan with neither is written as version 1."""
+"""Version 2 of study.json may have shared folders, variants and tuning. A plan with none is written as version 1."""
 
 
 class StudyFolder:
@@ -30,6 +30,10 @@ class StudyFolder:
         """Return the folders of all runs that have been claimed, in the order of their names."""
         return [RunFolder(manifest.parent) for manifest in sorted(self.path.glob("runs/*/run.json"))]
 
+    def candidate(self, name: str) -> RunFolder:
+        """Return the folder for the tuning run of this name."""
+        return RunFolder(self.path / "tuning" / folder_name(name))
+
     def claim(self) -> None:
         """Make this a study's folder. Files of ours from an earlier start stay, and others in the way are refused."""
         if self.manifest.exists():
@@ -47,7 +51,8 @@ class StudyFolder:
 
         The plan lets a report show runs that have not begun, published figures, and the display `names`.
         """
-        is_plain = len({run["run"] for run in runs}) == len(runs) and not names
+        is_tuned = any("tuning_candidates" in run for run in runs)
+        is_plain = len({run["run"] for run in runs}) == len(runs) and not names and not is_tuned
         plan = {"format": 1 if is_plain else FORMAT, "description": description, "swept": swept, "runs": runs}
         plan |= {"display_names": names} if names else {}
         if not (known := self.manifest.exists() and self.read_plan() == plan):
@@ -67,7 +72,7 @@ class StudyFolder:
         """Remove what fedgeom wrote here, and nothing else."""
         if self.manifest.exists():
             read_json(self.manifest, FORMAT)
-            for run in self.runs():
+            for run in (*self.runs(), *(RunFolder(each.parent) for each in self.path.glob("tuning/*/run.json"))):
                 self.remove_run(run)
             remove_files([*self._files(), self.manifest], below=self.path)
 

@@ -55,6 +55,8 @@ def launch_run(study: Study, out: Path, options: RunOptions) -> RunFolder:
     run, *others = study.runs()
     if others:
         raise InputError("`fit` makes one run. For several methods or seeds, or a sweep, use `fedgeom run`.")
+    if run.tuning:
+        raise InputError("`fit` does not tune. Use `fedgeom run`, whose study may name real sites in [data.sites].")
     partition, folder = prepare(study, [run], out, options).of(run), RunFolder(out)
     with locked(out):
         identity = identify(run, partition.digests, partition.encoder)

@@ -21,6 +21,7 @@ from fedgeom.data.corrections.review import Review
 from fedgeom.data.dataset import Dataset, concatenate
 from fedgeom.data.groups import SiteRows, fold_groups, rows_by_value
 from fedgeom.data.names import in_natural_order
+from fedgeom.data.synthetic.hold_out import held_out_rows
 from fedgeom.data.synthetic.noise import Population
 from fedgeom.data.synthetic.splits import ByColumn
 from fedgeom.methods.base import Task
@@ -82,6 +83,23 @@ class Partition:
             labels = np.where(review.settled, review.labels, given)
             rows = {site: held[~review.excluded[held]] for site, held in rows.items()}
         return replace(self, rows=rows, given=given, labels=labels, truth=truth if run.is_simulated else self.truth)
+
+    def holding_out(self, share: float, seed: int) -> Partition:
+        """Return the partition on which a candidate is tuned, in which a share of the sites' rows is validation data.
+
+        Those rows have the labels that their sites gave them. The test data and the true labels are left out.
+        """
+        train = self.train
+        groups = fold_groups(train.hashes, train.text.get("group"))
+        is_held = held_out_rows(groups, self.rows, share, Key(seed, "tuning"))
+        by_site = {site: rows[is_held[rows]] for site, rows in self.rows.items()}
+        held = np.concatenate(list(by_site.values()))
+        # With its site as its domain, a row is scored by that site's model if a method has one for each.
+        sites = np.repeat(np.array(list(by_site), object), [*map(len, by_site.values())])
+        text = {"label": np.array(self.classes, object)[self.labels[held]], "domain": sites}
+        validation = Dataset("The held-out rows", train.x[held], None, train.hashes[held], text, ())
+        kept = {site: rows[~is_held[rows]] for site, rows in self.rows.items()}
+        return replace(self, rows=kept, held_out={"validation": validation}, truth=None)
 
     def filled_inputs(self) -> np.ndarray:
         """Return all training inputs with a table's gaps filled, for simulating noise and drawing figures."""
@@ -219,7 +237,10 @@ class Partitions:
         key = repr((id(self.loaded(run)), run.split, run.noise, run.seed))
         if key not in self._split:
             self._split[key] = self.loaded(run).split(run)
-        partition = self._split[key].offered_to(run)
+        if (offered := f"{key} {run.reads_layers} {run.validation_share}") not in self._split:
+            partition, share = self._split[key].offered_to(run), run.validation_share
+            self._split[offered] = partition.holding_out(share, run.seed) if share else partition
+        partition = self._split[offered]
         if run.recipe.host.pools:  # Rows are pooled after the noise, so that they have the labels that the sites do.
             return replace(partition, rows={POOLED: np.concatenate(list(partition.rows.values()))})
         return partition

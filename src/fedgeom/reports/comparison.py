@@ -122,6 +122,8 @@ class Comparison:
     methods: Sequence[str]
     settings: Sequence[Setting]
     cells: Mapping[tuple[str, Setting], Cell]
+    candidates: Mapping[str, int]
+    """The size of each tuned method's grid."""
 
     @classmethod
     def of(cls, rows: Sequence[Record], keys: Sequence[str], score: Score) -> Comparison:
@@ -133,7 +135,8 @@ class Comparison:
             column = {method: _cell(by_method.get(method, ()), score) for method in methods}
             best = clear_winner(column, max(row.get(score.rows) or 0 for runs in by_method.values() for row in runs))
             cells |= {(method, setting): replace(cell, best=method == best) for method, cell in column.items()}
-        return cls(score, methods, list(groups), cells)
+        tuned = {shown_as(row): row["tuning_candidates"] for row in rows if row.get("tuning_candidates")}
+        return cls(score, methods, list(groups), cells, tuned)
 
     @property
     def name(self) -> str:
@@ -154,6 +157,11 @@ class Comparison:
                 parts.append(f"Bold: ahead of {self.rivals} in Welch's test at {_LEVEL:.0%}.")
         elif seeds[-1]:
             parts.append("One seed, so no method is marked best.")
+        if sizes := sorted({self.candidates[method] for method in self.methods if method in self.candidates}):
+            among = " to ".join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))
+            untuned = ", ".join(method for method in self.methods if method not in self.candidates)
+            parts.append(f"Each run's settings were chosen among {among} on held-out rows, under their given labels.")
+            parts += [f"Not tuned: {untuned}."] * bool(untuned)
         if any(map(self.has_published, self.settings)):
             parts.append("Published figures are the papers' own, and were not measured here.")
         return " ".join(parts)

@@ -57,7 +57,8 @@ def write_study_page(
         charts=charts,
         charted=min(len(groups), study_charts.MOST_SETTINGS),
         settings=len(groups),
-        runs=[(row, shown_as(row), Setting.of(row, swept).title) for row in runs],
+        runs=[(row, shown_as(row), Setting.of(row, swept).title, _choice(row)) for row in runs],
+        is_tuned=any(map(_choice, runs)),
     )
     return [*typesets, *(exhibit for exhibits in charts.values() for exhibit in exhibits)]
 
@@ -69,6 +70,10 @@ def _one_for_each_folder(rows: Sequence[Record], swept: Sequence[str]) -> list[R
         run = runs.get(row["run"], row)
         runs[row["run"]] = run | {key: None for key in swept if run.get(key) != row.get(key)}
     return list(runs.values())
+
+
+def _choice(row: Record) -> str:
+    return ", ".join(f"{key.removeprefix('tuned.')} {value}" for key, value in row.items() if key.startswith("tuned."))
 
 
 def _is_done(row: Record) -> bool:

@@ -119,7 +119,7 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
             while waiting and len(running) < (workers := cluster.workers(_device(waiting[0].run)))[0]:
                 job = waiting.popleft()
                 train, datasets = job.partition.train, _datasets_without_images(job.partition)
-                data = put_once(train, datasets), [put_once(train.images)]
+                data = put_once(job.partition.held_out, datasets), [put_once(train.images)]
                 running[work.options(**workers[1]).remote(_RemoteJob.of(job, marker), quiet, *data)] = job
             for reference in ray.wait(list(running), timeout=5)[0]:  # In the meantime, the cluster may have grown.
                 job = running.pop(reference)

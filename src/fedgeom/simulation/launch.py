@@ -10,23 +10,28 @@ from fedgeom.outputs.report_files import report_study
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.outputs.study_folder import StudyFolder
 from fedgeom.pipeline.lifecycle import Job, RunOptions, claim, make_way, prepare
+from fedgeom.pipeline.partition import Partitions
 from fedgeom.pipeline.write import RunWriter
+from fedgeom.simulation.configurations import distinct
 from fedgeom.simulation.executor import Executor
 from fedgeom.simulation.plan import Plan
 from fedgeom.simulation.published import Published
 from fedgeom.simulation.shards import Shard, StudyLock
+from fedgeom.simulation.tuning import candidates_of, with_choice
 from fedgeom.utils.errors import InputError
 
 
 def launch_study(study: Study, out: Path, options: RunOptions, executor: Executor, shard: Shard | None) -> list[Record]:
     """Make the study's missing runs in `out`, or those of one `shard`, and return the rows of results.csv.
 
-    A run that diverges is recorded as failed, and the others go on.
+    A run that diverges is recorded as failed, and the others go on. A shard tunes its own runs, so none waits for
+    another.
     """
     if shard and options.overwrite:
         raise InputError("With --shard, --overwrite would remove the other shards' work. Choose another --out.")
     runs, published = study.runs(), Published.of(study)
-    partitions = prepare(study, runs, out, options)
+    candidates = [each.run for run in distinct(runs) for each in candidates_of(study, run)]
+    partitions = prepare(study, [*runs, *candidates], out, options)
     study_folder, places = StudyFolder(out), shard.places(runs) if shard else range(len(runs))
     with StudyLock(out, shard) as lock:
         with lock.exclusive():
@@ -37,12 +42,16 @@ def launch_study(study: Study, out: Path, options: RunOptions, executor: Executo
         for run, folder in work:
             if folder.finished:
                 RunWriter(run, folder, options.progress).close()
+        if candidates:
+            _try_candidates(study, jobs, partitions, study_folder, executor, options)
+        jobs = [chosen for job in jobs if (chosen := with_choice(study, job, study_folder, options.progress))]
+        total = len(jobs) + sum(folder.finished for _, folder in work)
 
         def write_results() -> None:
             with lock.exclusive():
                 plan.write_results()
 
-        _execute("Study", jobs, len(work), executor, options, after_each=write_results)
+        _execute("Study", jobs, total, executor, options, after_each=write_results)
         with lock.exclusive():
             rows = plan.write_results()
             if not plan.has_ended:
@@ -51,6 +60,27 @@ def launch_study(study: Study, out: Path, options: RunOptions, executor: Executo
                 options.progress.say("Drawing the report.")
                 report_study(study_folder)
         return rows
+
+
+def _try_candidates(
+    study: Study,
+    jobs: Sequence[Job],
+    partitions: Partitions,
+    study_folder: StudyFolder,
+    executor: Executor,
+    options: RunOptions,
+) -> None:
+    """Make the missing tuning runs of those jobs whose settings have not been chosen yet."""
+    work = [
+        (each.run, each.folder(folder, study_folder))
+        for run, _, folder in jobs
+        if "tuning" not in folder.read_manifest()
+        for each in candidates_of(study, run)
+    ]
+    missing = [job for run, folder in work if (job := claim(run, partitions.of(run), folder, options))]
+    if work:
+        options.progress.say(f"Tuning: {len(work)} runs on part of the rows.")
+        _execute("Tuning", missing, len(work), executor, options, after_each=lambda: None)
 
 
 def _execute(

@@ -17,6 +17,7 @@ from fedgeom.pipeline.partition import Partitions
 from fedgeom.simulation.configurations import merged
 from fedgeom.simulation.published import Published
 from fedgeom.simulation.run_folders import assign_folders, beside_earlier
+from fedgeom.simulation.tuning import candidates_of
 from fedgeom.utils.errors import FedgeomError
 
 
@@ -55,7 +56,9 @@ class Plan:
             runs, folders = [*runs, run], [*folders, folder]
         swept = list(dict.fromkeys([*study.sweep, *(key for f in earlier for key in f.read_manifest()["swept"])]))
         entries = [
-            {"method": run.name, "seed": run.seed, **_swept(run, swept), "run": f.path.name} | published.beside(run)
+            {"method": run.name, "seed": run.seed, **_swept(run, swept), "run": f.path.name}
+            | published.beside(run)
+            | ({"tuning_candidates": len(candidates_of(study, run))} if run.tuning else {})
             for run, f in zip(runs, folders, strict=True)
         ]
         if not alone and (recorded := study_folder.read_plan()["runs"]) and recorded != entries:

@@ -19,6 +19,7 @@ from fedgeom.simulation.presets import open_study
 from fedgeom.simulation.published import Published
 from fedgeom.simulation.run_folders import run_name
 from fedgeom.simulation.shards import Shard
+from fedgeom.simulation.tuning import candidates_of
 from fedgeom.utils.errors import DivergedError, InputError
 from fedgeom.utils.progress import Progress
 from fedgeom.utils.text import columns
@@ -122,6 +123,9 @@ def _show_plan(study: Study, shard: Shard | None) -> None:
         progress.say("This shard has no runs.")
         return
     runs = distinct(runs)
-    print(*map(run_name, runs), sep="\n", flush=True)
+    tuning = [(each.name(run_name(run)), each.run) for run in runs for each in candidates_of(study, run)]
+    print(*(f"tuning/{name}" for name, _ in tuning), *map(run_name, runs), sep="\n", flush=True)
     progress.say("\n".join(["", "Data:", *(f"  {line}" for line in data_needed(runs))]))
-    progress.say(f"\n{estimate(runs)}")
+    progress.say(f"\n{estimate([*(run for _, run in tuning), *runs])}")
+    if tuning:
+        progress.say(f"Of those runs, {len(tuning):,} are for tuning.")
