@@ -17,8 +17,8 @@ from fedgeom.pipeline.partition import Partition, Partitions
 from fedgeom.utils.files import write_json
 from fedgeom.utils.progress import Progress
 
-INVERSE_PENALTIES = (0.3, 1, 3, 10, 30)
-"""The range that fedjoint chooses from, and two steps further."""
+INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
+"""The range that fedjoint chooses from, and a step further each way."""
 
 
 def cleanlab_runs(bench: Bench, title: str, dataset: str, tables: Tables) -> Runs:

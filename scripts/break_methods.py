@@ -27,28 +27,28 @@ PASSED, ASSERTED, CRASHED = 0, 10, 11
 # A method, a file in src/fedgeom, a file in tests/methods and pytest's -k. Then the line, and its broken version.
 TABLE = """
 fedjoint stats/label_noise.py test_fedjoint.py worked_posterior
-- return normalised(p * self.emitted)
-+ return normalised(p * self._transition_by_row)
+- return normalised(self.emitted(labelling).mul_(p))
++ return normalised(labelling * p)
 
 fedjoint stats/label_noise.py test_fedjoint.py leaves_its_own_row_out
-- return (by_row * totals - posterior).clamp(min=1e-9) / (totals - posterior)
-+ return by_row
+- return (by_row(self.transition(counts), y) * totals - left_out).clamp_(min=_TINY) / (totals - left_out)
++ return by_row(self.transition(counts), y)
 
 fedjoint methods/fedjoint/site_fit.py test_fedjoint.py summed_gradient
 - residuals = expected.sub_(targets).mul_((folds != torch.arange(FOLDS)[:, None])[:, None])
 + residuals = expected.sub_(targets)
 
 fedjoint methods/fedjoint/site_fit.py test_fedjoint.py leaves_its_fold_out
-- return torch.cat([_of_held_out_head(logits, folds) for logits, folds in self._blocks], -1)
-+ return torch.cat([_of_held_out_head(logits, (folds + 1) % FOLDS) for logits, folds in self._blocks], -1)
+- return torch.cat([_of_held_out_head(logits, self.folds[rows]) for logits, rows in self._blocks], -1)
++ return torch.cat([_of_held_out_head(logits, (self.folds[rows] + 1) % FOLDS) for logits, rows in self._blocks], -1)
 
 fedjoint methods/fedjoint/fit.py test_fedjoint.py balances_the_penalty
 - gradients = replies["gradients"][name] + penalty * entry["heads"]
 + gradients = replies["gradients"][name]
 
 fedjoint methods/fedjoint/auditing.py test_trust_and_faults.py rare_label_needs_higher_odds
-- flagged = (odds > needed[samples.y]) & ~brief["rare"][samples.y] & brief["signal"]
-+ flagged = (odds > 1) & ~brief["rare"][samples.y] & brief["signal"]
+- flagged = (odds > needed[y]) & ~brief["rare"][y] & brief["signal"]
++ flagged = (odds > 1) & ~brief["rare"][y] & brief["signal"]
 
 fedrg methods/fedrg.py test_fedrg.py foreign_to_its_cluster
 - disagreement = 1 - vmf.label_agreement(mixture, gamma, y)

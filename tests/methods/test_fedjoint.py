@@ -8,13 +8,12 @@ from sklearn.linear_model import LogisticRegression
 
 import fedgeom
 from fedgeom.core.random import Key
-from fedgeom.methods.fedjoint.candidates import Selection
+from fedgeom.methods.fedjoint.candidates import Candidate, Comparison, Selection, score_sums
 from fedgeom.methods.fedjoint.folds import FOLDS
 from fedgeom.methods.fedjoint.site_fit import SiteFit
-from fedgeom.stats import label_noise
-from fedgeom.stats.constants import FEDJOINT
-from fedgeom.stats.label_noise import ClassConditionalNoise, Likelihood, UniformNoise
-from fedgeom.stats.softmax_heads import discriminant, newton_step
+from fedgeom.stats import label_noise, noise_level
+from fedgeom.stats.label_noise import ClassConditionalNoise, Likelihood, by_row, transition_at
+from fedgeom.stats.softmax_heads import discriminant, logit_spread, newton_step
 
 COUNTS = torch.tensor([[[60.0, 2], [30, 8]], [[5, 10], [5, 80]]])
 NOISY = {
@@ -29,58 +28,118 @@ class TenPseudoCounts(ClassConditionalNoise):
 
 
 def worked_sites(y):
-    mass = torch.stack([label_noise.class_mass(counts) for counts in COUNTS])
-    shares, errors = mass / mass.sum(0), [TenPseudoCounts(other) for other in COUNTS.flip(0)]
-    return [Likelihood(torch.tensor(y), *each, False) for each in zip(COUNTS, errors, shares, strict=True)]
+    """Each site's likelihood and its rows' T[y, ·]."""
+    mass, y = torch.stack([label_noise.class_mass(counts) for counts in COUNTS]), torch.tensor(y)
+    transitions = torch.tensor([[[0.668, 0.26], [0.332, 0.74]], [[0.675, 0.115], [0.325, 0.885]]])
+    return [
+        (Likelihood(y, share, False), by_row(t, y)) for share, t in zip(mass / mass.sum(0), transitions, strict=True)
+    ]
 
 
 def test_worked_noise_model():
-    first, second = worked_sites([0, 1])
-    close(first.errors.transition(first.counts), [[0.668, 0.26], [0.332, 0.74]])
-    close(first.emitted.T, [[0.588476, 0.030952], [0.292476, 0.088095]])
-    close(second.emitted.T, [[0.080357, 0.101310], [0.038690, 0.779643]])
-    close((first.emitted + second.emitted).sum(1), [1, 1])
+    keep = 68 / 101
+    expected = [
+        [(60 + 10 * keep) / 100, (2 + 10 * (1 - keep)) / 20],
+        [(30 + 10 * (1 - keep)) / 100, (8 + 10 * keep) / 20],
+    ]
+    close(TenPseudoCounts(COUNTS[1]).transition(COUNTS[0]), expected)
+    first, second = (likelihood.emitted(labelling) for likelihood, labelling in worked_sites([0, 1]))
+    close(first.T, [[0.588476, 0.030952], [0.292476, 0.088095]])
+    close(second.T, [[0.080357, 0.101310], [0.038690, 0.779643]])
+    close((first + second).sum(1), [1, 1])
 
 
 def test_worked_posterior_and_likelihood():
-    first, second = worked_sites([1])
+    (first, at_first), (second, at_second) = worked_sites([1])
     p = torch.tensor([[0.5], [0.5]])
-    close(first.posterior(p)[:, 0], [0.768519, 0.231481])
-    close(first.scores(p, counted=0 * p)[0], -1.659229)
-    close(second.posterior(p)[:, 0], [0.047280, 0.952720])
+    close(first.posterior(p, at_first)[:, 0], [0.768519, 0.231481])
+    close(first.scores(p, at_first)[:, 0], [-1.659229, -1.659229 - np.log(0.5)])
+    close(second.posterior(p, at_second)[:, 0], [0.047280, 0.952720])
 
 
 def test_initial_counts():
     close(label_noise.initial_counts(torch.tensor([3, 1])), [[2.775, 0.225], [0.225, 0.775]])
 
 
-def test_scattered_errors_borrow_the_pooled_rate():
-    keep = (68 + 200 * 153 / 200) / 300
-    close(UniformNoise(COUNTS.sum(0)).transition(COUNTS[0]), [[keep, 1 - keep], [1 - keep, keep]])
+def test_a_pattern_gives_its_transition_back_at_its_own_rate():
+    transition = torch.tensor([[0.9, 0.3], [0.1, 0.7]])
+    close(transition_at(0.15, label_noise.pattern_of(transition, torch.tensor([3.0, 1]))), transition)
 
 
 def test_a_class_never_seen_here_is_confused_as_it_is_elsewhere():
     elsewhere = torch.tensor([[50.0, 0, 15], [0, 50, 0], [0, 0, 50]])
-    each = torch.tensor([[40.0, 10, 0], [10, 40, 0], [0, 0, 0]])
-    close(ClassConditionalNoise(elsewhere).transition(each)[:, 2], [0.2 * 17.5 / 20, 0.2 * 2.5 / 20, 0.8])
+    here = torch.tensor([[40.0, 9, 0], [10, 40, 0], [0, 0, 0]])
+    close(ClassConditionalNoise(elsewhere).transition(here)[:, 2], [0.2 * 17.5 / 20, 0.2 * 2.5 / 20, 0.8])
 
 
 def test_a_score_leaves_its_own_row_out_of_the_counts():
-    first, _ = worked_sites([1])
-    p, counted = torch.tensor([[0.5], [0.5]]), torch.tensor([[1.0], [0]])
-    close(first.scores(p, counted)[0], np.log(0.5 * 32.2 / 99 * 92.5 / 105 + 0.5 * 0.088095))
+    y, classes = torch.tensor([0, 0, 1, 1]), torch.tensor([0, 0, 0, 1])
+    labelling = TenPseudoCounts(COUNTS[1]).leave_one_out(y, torch.eye(2)[classes].T, torch.tensor([0, 0, 1, 2]))
+    close(labelling[:, 2], [(0 + 10 * 0.4) / 12, (1 + 10 * 0.6) / 11])
+    close(labelling[:, 0], [(0 + 10 * 0.6) / 11, (0 + 10 * 0.4) / 11])
 
 
 @pytest.mark.parametrize("conditional", [False, True])
-def test_all_temperatures_at_once_are_each_by_itself(conditional, monkeypatch):
+def test_the_whole_grid_at_once_is_each_point_by_itself(conditional, monkeypatch):
     monkeypatch.setattr(label_noise, "_BLOCK", 1)
-    each = replace(worked_sites([0, 1, 1] * 100)[0], conditional=conditional)
-    logits, priors = Key("logits").normal(2, 300), Key("priors").normal(len(FEDJOINT.inverse_temperatures), 2)
-    totals, forecasts = each.by_temperature(logits, priors)
-    for t, prior, total, forecast in zip(FEDJOINT.inverse_temperatures, priors, totals, forecasts, strict=True):
-        p = (t * logits + prior[:, None]).softmax(0)
-        close(total, each.scores(p, 0 * p)[conditional], 1e-3)
-        close(forecast, each.forecast(p).sum(1), 1e-3)
+    possible = torch.ones(2, 300).index_put_((torch.tensor(0), torch.arange(20)), torch.tensor(0.0))
+    likelihood = replace(worked_sites([0, 1, 1] * 100)[0][0], conditional=conditional, possible=possible)
+    logits, priors = Key("logits").normal(2, 300), Key("priors").normal(3, 2)
+    scales, rates, pattern = (
+        torch.tensor([0.5, 1, 4]),
+        torch.tensor([0.01, 0.3]),
+        torch.tensor([[0.5, 1.5], [0.5, -0.5]]),
+    )
+    totals, forecasts = likelihood.on_grid(logits, scales, priors, pattern, rates)
+    for scale, prior, by_rate, forecast in zip(scales, priors, totals, forecasts, strict=True):
+        p = (scale * logits + prior[:, None]).softmax(0)
+        labellings = (by_row(transition_at(float(rate), pattern), likelihood.y) for rate in rates)
+        close(by_rate, [likelihood.scores(p, labelling)[int(conditional)].sum() for labelling in labellings], 1e-3)
+        close(forecast, likelihood.forecast(p).sum(1), 1e-3)
+
+
+def level_of(rows, scale, rate, pooled=None, unreadable=0, seed=0):
+    """Infer the level of a site of two classes whose labels follow the model exactly."""
+    rng, pattern = np.random.default_rng(seed), label_noise.uniform_pattern(2)
+    logits = torch.tensor(rng.normal(size=rows), dtype=torch.float32) * torch.tensor([[-1], [1]])
+    y = torch.tensor((rng.random(rows) < (scale * logits).softmax(0)[1].numpy()) ^ (rng.random(rows) < rate)).long()
+    scales, _, rates = noise_level.grid()
+    table, _ = Likelihood(y, torch.ones(2), True).on_grid(logits, scales, torch.zeros(len(scales), 2), pattern, rates)
+    return noise_level.infer(table, noise_level.no_evidence() if pooled is None else pooled, pattern, unreadable)
+
+
+@pytest.mark.parametrize(("scale", "rate"), [(1, 0), (3, 0), (1.5, 0.2), (3, 0.3)])
+def test_a_large_site_shows_its_scale_and_its_rate(scale, rate):
+    level = level_of(20_000, scale, rate)
+    assert np.exp(level.log_scale) == pytest.approx(scale, rel=0.12)
+    assert level.rate == pytest.approx(rate, abs=0.025)
+
+
+def test_the_other_sites_settle_whether_a_small_one_is_hard_or_careless():
+    hard, careless = level_of(20_000, 0.7, 0, seed=1).evidence, level_of(20_000, 2, 0.22, seed=1).evidence
+    assert level_of(200, 0.7, 0, hard).rate < 0.04
+    assert level_of(200, 0.7, 0, careless).rate > 0.15
+
+
+def test_a_clean_site_among_careless_ones_is_found_clean():
+    assert level_of(500, 2, 0, level_of(20_000, 2, 0.3, seed=1).evidence).rate < 0.005
+
+
+def test_errors_beyond_the_others_are_put_down_to_unreadable_rows_as_far_as_margins_allow():
+    pooled = level_of(20_000, 3, 0.1, seed=1).evidence
+    clear, foggy = (level_of(3000, 3, 0.3, pooled, unreadable) for unreadable in (0, 0.5))
+    assert (clear.rate, clear.unreadable) == pytest.approx((0.3, 0), abs=0.03)
+    assert foggy.rate < 0.12 < foggy.unreadable
+    assert [noise_level.unreadable_share(margin) for margin in (1.2, 0.9, 0.7, 0)] == pytest.approx(
+        [0, 0.044, 0.509, 1], abs=1e-3
+    )
+
+
+def test_the_spread_of_logits_follows_from_the_heads():
+    z, heads = Key("z").normal(20_000, 3) * torch.tensor([1, 2, 0]), Key("heads").normal(2, 4, 3)
+    logits = heads @ z.T
+    expected = (logits - logits.mean(1, keepdim=True)).square().mean().sqrt()
+    assert logit_spread(heads, torch.tensor([1.0, 4, 9])) == pytest.approx(float(expected), rel=0.02)
 
 
 def test_the_newton_step_solves_its_model_of_the_hessian():
@@ -100,43 +159,57 @@ def test_the_start_divides_two_classes_halfway_between_their_means():
     assert head[1, 0] > 0
 
 
-def scores_of(recognition=0.8, **entries):
-    """Under names such as `joint_scattered`: the joint and the conditional score, and the share of confident_errors."""
-    keys = ("joint", "conditional", "blunders")
-    return {
-        f"{name.replace('_', ' ')} 0.3": dict(zip(keys, each, strict=True)) | {"recognition": recognition}
-        for name, each in entries.items()
-    }
+WOBBLE = torch.tensor([1.0, -1] * 50)
+"""Scores of 100 rows, whose sum has a standard error of 10."""
+SELECTION = Selection(["conditional", "joint"], ["scattered", "confusions"], [0.3, 1.0])
+
+
+def entries_of(candidates):
+    """From each candidate's scores of the rows and its rate. Unless they are a pair, both kinds of score are alike."""
+    sums = score_sums({name: scores.expand(2, 100) for name, (scores, _) in candidates.items()}, torch.arange(100))
+    counts = {name: 100 * torch.tensor([[1 - rate, 0], [rate, 0]]) for name, (_, rate) in candidates.items()}
+    return {name: {"scores": sums[name], "estimates": {"counts": counts[name]}} for name in candidates}
+
+
+@pytest.mark.parametrize(("gain", "shared", "penalty"), [(0.09, 0, 0.3), (0.11, 0, 1), (0.11, 50, 1)])
+def test_a_candidate_must_win_by_one_standard_error_of_the_paired_difference(gain, shared, penalty):
+    first = shared * WOBBLE.sort().values
+    entries = entries_of({"joint scattered 0.3": (first, 0.2), "joint scattered 1.0": (first + WOBBLE + gain, 0.2)})
+    assert SELECTION.winner(entries).penalty == penalty
 
 
 @pytest.mark.parametrize(
-    ("gain", "confident_errors", "errors"),
-    [(0.02, 0, "scattered"), (0.02, 0.01, "confusions"), (0.03, 0, "confusions")],
+    ("rates", "errors"), [((0, 0.03), "scattered"), ((0.02, 0.03), "confusions"), ((0, 0.2), "confusions")]
 )
-def test_confusions_need_a_clear_win_unless_some_labels_are_surely_wrong(gain, confident_errors, errors):
-    scores = scores_of(joint_scattered=(0, 0, confident_errors), joint_confusions=(gain, gain, 0))
-    assert Selection(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == errors
+def test_confusions_that_hard_rows_could_mimic_cannot_win_over_clean_labels(rates, errors):
+    entries = entries_of({"joint scattered 0.3": (WOBBLE, rates[0]), "joint confusions 0.3": (WOBBLE + 1, rates[1])})
+    assert SELECTION.winner(entries).errors == errors
 
 
-def test_confusions_cannot_win_where_the_classes_are_not_recognised():
-    scores = scores_of(recognition=0.4, joint_scattered=(0, 0, 0.1), joint_confusions=(0.1, 0.1, 0.2))
-    assert Selection(["joint"], ["scattered", "confusions"], [0.3]).winner(scores).errors == "scattered"
+@pytest.mark.parametrize(("rate", "form"), [(0.002, "joint"), (0.3, "conditional")])
+def test_the_joint_score_counts_only_as_far_as_the_labels_are_clean(rate, form):
+    joint, conditional = WOBBLE + torch.tensor([[0.1], [0]]), WOBBLE + torch.tensor([[0], [0.02]])
+    entries = entries_of({"joint scattered 0.3": (joint, rate), "conditional scattered 0.3": (conditional, rate)})
+    assert SELECTION.winner(entries).likelihood == form
 
 
-def test_halfway_the_hopeless_leave_and_the_leader_tries_other_penalties():
-    scores = scores_of(
-        joint_scattered=(0, 0, 0),
-        joint_confusions=(0.2, 0.2, 0.3),
-        conditional_scattered=(0, 0.2, 0),
-        conditional_confusions=(0, 0.23, 0.3),
-    )
-    selection = Selection(["joint", "conditional"], ["scattered", "confusions"], [0.3, 1.0])
-    assert [each.name for each in selection.finalists(scores)] == [
-        "joint confusions 0.3",
-        "conditional scattered 0.3",
-        "conditional confusions 0.3",
-        "conditional confusions 1.0",
-    ]
+@pytest.mark.parametrize(("gain", "expected"), [(0.09, False), (0.11, True)])
+def test_a_signal_must_beat_the_label_counts(gain, expected):
+    assert Comparison(entries_of({"only": (WOBBLE + gain, 0)})).has_signal("only") == expected
+
+
+def test_trailing_candidates_leave_and_the_search_goes_past_the_strongest_penalty():
+    scores = {"conditional scattered 0.3": 0.5, "conditional confusions 0.3": 0, "joint scattered 0.3": -1}
+    first = SELECTION.narrowed(entries_of({name: (WOBBLE + gain, 0.2) for name, gain in scores.items()}))
+    assert first.keys() == {"conditional scattered 0.3", "conditional scattered 1.0", "joint scattered 0.3"}
+    assert SELECTION.winner(first).name == "conditional scattered 0.3"
+    second = SELECTION.narrowed(entries_of({name: (WOBBLE + name.endswith("1.0"), 0.2) for name in first}))
+    assert second.keys() == {
+        "conditional scattered 1.0",
+        "conditional scattered 3.0",
+        "joint scattered 0.3",
+        "joint scattered 1.0",
+    }
 
 
 def test_the_features_are_as_specified():
@@ -153,40 +226,44 @@ def test_the_features_are_as_specified():
 
 def test_the_summed_gradient_is_autograd_on_the_cross_entropy_to_sharpened_posteriors():
     stages, sites = build(NOISY)
-    done = run_stages(stages, sites)
-    second, third = (done.messages("fit")[n * len(sites) : (n + 1) * len(sites)] for n in (1, 2))
-    for name, estimates in third[0][0].message["candidates"].items():
-        heads, objective = estimates["heads"].clone().requires_grad_(), 0
-        for (request, _), (_, sent) in zip(third, second, strict=True):
-            each = stages[0].view(sites[request.site], stages[0].handout(done.state, ""), Key(0))
-            fit = SiteFit(each, stages[1].selection.named(name), estimates, sent.reply["counts"][name], len(sites))
-            likelihood, sharpness = fit.refit.likelihood, max(1, 1.5 * fit.refit.inverse_temperature)
-            prior = fit.class_mass.log()
+    done = run_stages(stages[:2], sites)
+    first, second = (done.messages("fit")[n * len(sites) : (n + 1) * len(sites)] for n in (0, 1))
+    for name, message in second[0][0].message["candidates"].items():
+        heads, objective = message["heads"].clone().requires_grad_(), 0
+        for (request, _), (_, sent) in zip(second, first, strict=True):
+            samples = stages[0].view(sites[request.site], stages[0].handout(done.state, ""), Key(0))
+            counts = sent.reply["noise"][name]["counts"]
+            noise = SiteFit(samples, Candidate.named(name), message, counts, 0, len(sites)).noise
+            likelihood, level, prior = noise.likelihood, noise.level, noise.class_mass.log()
+            log_scale = level.log_scale + np.log(1.5)
+            offsets = noise_level.at_scale(message["estimates"]["offsets"], log_scale)
             for fold in range(FOLDS):
-                rows = each.groups % FOLDS != fold
-                logits = each.x[rows] @ heads[fold].T
-                posteriors = (sharpness * logits.detach() + prior + likelihood.emitted.T[rows].log()).softmax(1)
+                rows = samples.groups % FOLDS != fold
+                logits = samples.x[rows] @ heads[fold].T
+                p = (np.exp(log_scale) / message["spread"] * logits.detach() + prior + offsets).softmax(1)
+                p = (1 - level.unreadable) * p + level.unreadable * prior.softmax(0)
+                targets = (p * noise.labelling.T[rows] * likelihood.share).log().softmax(1)
                 shifted = logits + prior + likelihood.share.log() * likelihood.conditional
-                objective += torch.nn.functional.cross_entropy(shifted, posteriors, reduction="sum")
+                objective += torch.nn.functional.cross_entropy(shifted, targets, reduction="sum")
         objective.backward()
         assert heads.grad.abs().max() > 0.5
-        close(sum(response.reply["gradients"][name] for _, response in third), heads.grad, 1e-3)
+        close(sum(response.reply["gradients"][name] for _, response in second), heads.grad, 1e-3)
 
 
 def test_a_row_is_judged_by_the_head_that_leaves_its_fold_out():
     heads = torch.arange(float(FOLDS)).view(FOLDS, 1, 1)
     samples = samples_of(torch.ones(2 * FOLDS, 1), [0] * 2 * FOLDS)
-    close(SiteFit(samples, None, {"heads": heads}, None, 1).out_of_fold[0], samples.groups % FOLDS)
+    close(SiteFit(samples, None, {"heads": heads}, None, 0, 1).out_of_fold[0], samples.groups % FOLDS)
 
 
 def test_the_heads_rest_where_the_gradient_balances_the_penalty():
     stages, sites = build(NOISY, {"method.fedjoint.exchanges": 6})
     done, fit = run_stages(stages, sites), stages[1]
-    heads = {name: each["heads"] for name, each in done.state["fit"].items()}
-    balancing = {name: -fit.selection.named(name).penalty * each for name, each in heads.items()}
+    heads = {name: entry["heads"] for name, entry in done.state["fit"].items()}
+    balancing = {name: -Candidate.named(name).penalty * head for name, head in heads.items()}
     after = fit.apply(done.state, fit.length - 1, done.messages("fit")[-1][1].reply | {"gradients": balancing})
-    for name, each in heads.items():
-        close(after[name]["heads"], each)
+    for name, head in heads.items():
+        close(after[name]["heads"], head)
 
 
 def test_with_one_site_the_two_likelihoods_coincide():
@@ -289,3 +366,16 @@ def test_a_site_whose_labels_are_mostly_wrong_is_warned_of(tmp_path):
     careless["label"] = np.roll(careless["label"], 1)
     done = fedgeom.fit({"a": blobs(400), "b": blobs(400, seed=1), "careless": careless}, out=tmp_path)
     assert "Over half the labels look wrong at 'careless'." in done.summary["warnings"][0]
+
+
+@pytest.mark.parametrize("rate", [0, 0.3])
+def test_two_hard_classes_are_audited_nearly_as_well_as_by_the_true_model(rate):
+    data = blobs(2000, classes=2, width=40, distance=1.8)
+    tables = {"data": {"train": data}, "split": {"kind": "iid", "sites": 2}}
+    clean = build(tables)[1]
+    stages, sites = build(tables | ({"noise": {"kind": "symmetric", "rate": rate}} if rate else {}))
+    done = run_stages(stages, sites)
+    flagged = torch.cat([done.audit(site).flagged for site in sites])
+    wrong = torch.cat([sites[site].y != clean[site].y for site in sites])
+    # The best classifier is right in 90% of the rows, which would give an F1 of 0.85.
+    assert 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) > 0.8 if rate else flagged.sum() <= 10

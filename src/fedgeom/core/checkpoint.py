@@ -15,7 +15,8 @@ from fedgeom.core.stage import State
 from fedgeom.core.store import Store, Versions
 from fedgeom.utils.files import read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 differs only in the records of fedjoint's fit, which that stage still reads."""
 LEDGER = "ledger.json"
 COSTS = ("exchanges", "bytes_up", "bytes_down", "seconds")
 

@@ -87,7 +87,11 @@ class Audit:
     duplicate_of: torch.Tensor | None = None
     """For each row, the row number of a near-duplicate with another label, or `NO_DUPLICATE`."""
     doubts: Record | None = None
-    """Any reason not to believe this audit: a `Doubt` or None for the `site`, and for each of its `classes`."""
+    """Any reason not to believe this audit: a `Doubt` or None for the `site`, and for each of its `classes`.
+
+    If the site disagrees with the others, `disagreements` has the `Doubt` of its `inputs`, or pairs of `labels`: the
+    one that a class mostly gets here, and the one that it mostly gets elsewhere.
+    """
 
     def faults(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Return `no_class` and `duplicate_of`, with no row marked if the method does not look for them."""

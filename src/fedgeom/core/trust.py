@@ -24,6 +24,10 @@ class Doubt(StrEnum):
     SCARCE_CLASS = "scarce-class"
     SMALL_SITE = "small-site"
     WEAK_FLAGS = "weak-flags"
+    CONTRADICTED = "contradicted"
+    DOUBTFUL_CLASSES = "doubtful-classes"
+    OTHER_SCALE = "other-scale"
+    OTHER_ENCODER = "other-encoder"
 
 
 class Verdict(NamedTuple):
@@ -35,6 +39,7 @@ class Verdict(NamedTuple):
 
 
 _OTHER_FEATURES = "Try another encoder or image size, or for a table, more telling columns."
+_ONE_ENCODER = "Embed every site's images with the same encoder, and normalise them all alike."
 _VERDICTS = {
     Doubt.NO_SIGNAL: Verdict(
         UNTRUSTWORTHY, "The inputs say next to nothing about the labels, so none is flagged.", _OTHER_FEATURES
@@ -65,6 +70,20 @@ _VERDICTS = {
     ),
     Doubt.SMALL_SITE: Verdict(
         DOUBTFUL, "The site has too few rows to show how it labels.", "Add more, or check them all."
+    ),
+    Doubt.CONTRADICTED: Verdict(
+        DOUBTFUL,
+        "The sites contradict each other, and the model follows whichever side has more rows.",
+        "Look at a few such rows from each side, and rename the classes where they are wrong.",
+    ),
+    Doubt.OTHER_SCALE: Verdict(
+        UNTRUSTWORTHY, "The site's embeddings are on another scale than the other sites'.", _ONE_ENCODER
+    ),
+    Doubt.OTHER_ENCODER: Verdict(
+        UNTRUSTWORTHY, "The site's embeddings seem to come from another encoder than the other sites'.", _ONE_ENCODER
+    ),
+    Doubt.DOUBTFUL_CLASSES: Verdict(
+        DOUBTFUL, "The audit of most of the site's classes is in doubt.", "See the reason given for each class."
     ),
 }
 

@@ -31,6 +31,13 @@ class _Accuracy(Settings):
     gain_interval: _Interval = Field([])
 
 
+class _Disagreements(Settings):
+    """How a site disagrees with the others, as `Audit.doubts` has it."""
+
+    inputs: Literal["other-scale", "other-encoder"] | None = None
+    labels: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field([])
+
+
 def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None, accuracy: Record | None) -> Record:
     """At a site, return its figures, given the labels that it trained on. `declarations.py` decides which leave."""
     figures: Record = {"shares_noise": policy.share_noise_rate, "samples": len(labels)}
@@ -39,6 +46,7 @@ def disclosed(policy: Policy, labels: np.ndarray, audit: Audit | None, accuracy:
         figures["flagged"] = int(audit.flagged.sum())
         if audit.calibrated:
             figures["noise_rate"] = round(float(audit.p_wrong.mean()), 6)
+        figures |= {name: found for name, found in (audit.doubts or {}).items() if name == "disagreements"}
     if accuracy is not None:
         figures["accuracy"] = {key: value for key, value in accuracy.items() if key in _Accuracy.model_fields}
     return figures
@@ -59,7 +67,8 @@ def site_entries(rows: Mapping[str, int | None], figures: Mapping[str, Record], 
         "samples": lambda count: type(count) is int and count > 0,
         "flagged": lambda count: type(count) is int,
         "noise_rate": lambda rate: type(rate) is float and 0 <= rate <= 1,
-        "accuracy": _is_accuracy,
+        "disagreements": lambda found: _fits(_Disagreements, found),
+        "accuracy": lambda found: _fits(_Accuracy, found) and ("gain" in found) == ("gain_interval" in found),
     }
     return [
         {"name": site, "samples": count}
@@ -68,12 +77,12 @@ def site_entries(rows: Mapping[str, int | None], figures: Mapping[str, Record], 
     ]
 
 
-def _is_accuracy(figures: Any) -> bool:
+def _fits(model: type[Settings], figures: Any) -> bool:
     try:
-        _Accuracy.model_validate(figures)
+        model.model_validate(figures)
     except ValidationError:
         return False
-    return ("gain" in figures) == ("gain_interval" in figures)
+    return True
 
 
 def reportable(findings: Sequence[Findings], sites: Sequence[str], figures: Mapping[str, Record]) -> list[Findings]:

@@ -25,6 +25,8 @@ MEANINGS = {
     "disclosed/labels": "the number of rows with each label, by consent",
     "disclosed/flagged": "the number of labels to check, by consent",
     "disclosed/noise_rate": "the estimated share of wrong labels, by consent",
+    "disclosed/disagreements": "which classes the site labels otherwise than the others, and whether its embeddings "
+    "are unlike theirs, by consent",
     "disclosed/accuracy": "the accuracy alone, shared and adapted, and how many rows it rests on, by consent",
 }
 """What each field holds, by its path in an answer. None of them is ever masked."""
@@ -40,6 +42,7 @@ def permitted_fields(privacy: PrivacySettings, policy: Policy) -> list[str]:
         "disclosed/labels": policy.share_class_counts,
         "disclosed/flagged": policy.share_noise_rate,
         "disclosed/noise_rate": policy.share_noise_rate,
+        "disclosed/disagreements": policy.share_noise_rate,
         "disclosed/accuracy": policy.share_accuracy,
     }
     return [field for field in MEANINGS if conditions.get(field, True)]

@@ -16,6 +16,7 @@ from fedgeom.core.trust import verdicts_of
 from fedgeom.evaluation import metrics
 from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.run_folder import FORMAT
+from fedgeom.pipeline.disagreements import disagreement_warnings
 from fedgeom.pipeline.partition import POOLED, Partition
 from fedgeom.utils.errors import quote_names
 from fedgeom.utils.lazy import np
@@ -39,6 +40,7 @@ def summarise(
             f"Over half the labels look wrong at {quote_names(doubtful)}. Check that the classes are named alike "
             "at every site, and that the encoder suits the data, before trusting the flags there."
         )
+    warnings += disagreement_warnings(sites)
     if "test" in scores and "realised_noise_rate" not in sites[0]:
         scores = scores | {"test": scores["test"] | {"note": _TEST_LABELS}}
     return {
@@ -98,6 +100,7 @@ def site_entry(name: str, partition: Partition, audit: Audit | None) -> Record:
                 "near_duplicates": int((duplicate_of != NO_DUPLICATE).sum()),
             }
             site["trust"] = verdicts_of(audit.doubts)
+            site |= {name: found for name, found in audit.doubts.items() if name == "disagreements"}
     if partition.truth is not None:
         site["realised_noise_rate"] = float(np.mean(partition.labels[rows] != partition.truth[rows]))
     return site

@@ -9,77 +9,57 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FedJointConstants:
-    """Every number that shapes fedjoint's model or audit, apart from the settings in `[method.fedjoint]`."""
+    """The numbers that shape fedjoint's model and its audit of labels, apart from those in `[method.fedjoint]`."""
 
-    # Features.
+    # The heads.
     folds: int = 5
     """The number of heads of each candidate. Each is fitted without one fold, and judges the rows of that fold."""
     shrinkage: float = 3
     """Directions with less than about this many mean variances are damped, not whitened."""
-
-    # The noise model. A pseudo-count is the weight of a prior, in rows.
-    class_pseudo_counts: float = 5
-    """Spread over the classes at each site, so that no class is impossible anywhere."""
-    rate_pseudo_counts: float = 200
-    """The weight of the pooled rate in a site's rate of uniform noise."""
-    column_pseudo_counts: float = 6
-    """Times √C, the weight of the other sites' pattern in each column of a class-conditional transition matrix."""
-    error_pseudo_counts: float = 5
-    """Errors spread evenly over the other labels of each class, so that no confusion is impossible."""
-    keep_range: tuple[float, float] = (0.05, 0.997)
-    """The bounds on the share of a site's labels that are taken to be right."""
-
-    # Temperatures.
-    inverse_temperatures: tuple[float, ...] = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6, 8, 11, 16)
-    """The factors on the out-of-fold logits, among which each site chooses."""
-    temperature_pseudo_counts: float = 30
-    """The weight of the pooled likelihood in that choice."""
-    temperature_slack: float = 0.68
-    """A site as clear as the others may go this far below the pooled factor, which is just over one step."""
-
-    # Fitting the heads.
     sharpening: float = 1.5
-    """Heads learn from posteriors that are sharper than calibrated, so that wrong labels near a border pull less."""
+    """Wrong labels near a border pass for hard rows, so the heads' targets are taken at this multiple of the scale."""
+    audit_sharpening: float = 1.2
+    """The same for the audit."""
+    relaxation: float = 1.5
+    """The factor on each correction of the class offsets, which by itself falls short."""
     momentum: float = 0.65
     """Of the Newton steps, except the first and the last."""
     gradient_clip: float = 1.0
     """The greatest length of a gradient while a network is fine-tuned."""
 
-    # Choosing among candidates. Margins are in nats a row.
-    penalty_margin: float = 0.025
-    """Another penalty must win by this, since a blunter head often predicts noisy labels better than a truer one."""
-    conditional_margin: float = 0.02
-    """The conditional likelihood must win by this, since it wins narrowly even where sites share no class."""
-    conditional_margin_if_noisy: float = 0.008
-    """The same with many confident errors, which give the joint likelihood room to drift toward predicting sites."""
-    confusion_margin: float = 0.008
-    """Class-conditional noise must win by this, since it also explains away clean rows that are merely hard."""
-    confusion_margin_if_clean: float = 0.025
-    """The same with few confident errors."""
-    elimination_margin: float = 0.05
-    """A noise model that trails by this is dropped halfway."""
-    confident_error: float = 0.9
-    """A label is a confident error if it is wrong with a higher probability than this."""
-    few_confident_errors: float = 0.003
-    """As a share of the rows."""
-    many_confident_errors: float = 0.1
-    """As a share of the rows."""
+    # Priors on a site's counts. A pseudo-count is the weight of a prior, in rows.
+    pseudo_counts: float = 5
+    """Spread over a site's classes, and over each class's wrong labels, so that none of them is impossible."""
+    column_pseudo_counts: float = 6
+    """Times √C, the weight of the other sites' pattern in each column of a class-conditional transition matrix."""
 
-    # The audit.
-    recounts: int = 3
-    """The rounds in which a site estimates uniform noise anew, to see whether it has any confident error."""
-    softening: float = 0.75
-    """The power of the odds that is reported under class-conditional noise, whose odds come out too extreme."""
-    no_signal: float = 0.5
-    """A pooled inverse temperature this low means that the heads predict nothing out of fold."""
-    unrecognised: float = 0.5
-    """With a lower pseudo-R², confusions between labels cannot be told from confusions between inputs."""
-    blurred: float = 0.6
-    """With a lower pseudo-R², an audit is doubtful."""
-    scarce_class: int = 50
+    # Priors on the scale of the logits, which is their root mean square, and on the rate of wrong labels.
+    usual_scale: float = 2.5
+    """The median scale of a task. At this scale, two even classes are told apart in about 95% of the rows."""
+    task_spread: float = 0.5
+    """The standard deviation of the log scale among tasks."""
+    site_spread: float = 0.08
+    """The standard deviation of the log scale among the sites of one task."""
+    rate_spread: float = 0.035
+    """The standard deviation of arcsin √rate among sites that label alike, as between samples of 200 rows."""
+    unlike_sites: float = 0.3
+    """The chance that a site's rate has nothing to do with the others'."""
+    clean_rate: float = 0.01
+    """Labels count as clean if the estimated rate is lower than this."""
+    mimicked_rate: float = 0.05
+    """Hard rows with clean labels can pass for class-conditional noise of up to this rate."""
+
+    # Decisions.
+    to_win: float = 1
+    """A candidate must beat a simpler one by this many standard errors."""
+    beyond_doubt: float = 2.5
+    """A difference of this many standard errors is taken to be real."""
+    least_skill: float = 0.5
+    """Classes are told apart if the expected accuracy is at least this far from chance toward 1."""
+    least_precision: float = 0.7
+    """An audit is trusted only if at least this share of its flags can be counted on to be right."""
+    few_rows: int = 50
     """The audit of a label that fewer rows carry in all is doubtful."""
-    fewest_for_verdict: int = 10
-    """A site needs this many rows of a class for the class's pseudo-R² to count."""
 
 
 FEDJOINT = FedJointConstants()

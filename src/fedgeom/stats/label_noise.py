@@ -6,8 +6,7 @@ Arrays are class-major, (..., class, row), since sums over a few classes are the
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from fedgeom.stats.constants import FEDJOINT
@@ -15,6 +14,8 @@ from fedgeom.utils.lazy import torch
 
 _SMALLEST_EXPONENT = -50
 """Keeps out subnormal numbers, on which a CPU is many times slower."""
+_TINY = 1e-6
+"""The least entry of a transition matrix, so that no label is impossible."""
 _BLOCK = 2**14
 """Entries of a block of rows, so that its intermediate results stay in the processor's cache."""
 
@@ -27,25 +28,31 @@ def initial_counts(given: torch.Tensor) -> torch.Tensor:
 
 def class_mass(counts: torch.Tensor, sites: int = 1) -> torch.Tensor:
     """Return the number of rows of each true class, with the pseudo-counts of so many sites."""
-    return counts.sum(0) + sites * FEDJOINT.class_pseudo_counts / len(counts)
+    return counts.sum(0) + sites * FEDJOINT.pseudo_counts / len(counts)
 
 
-@dataclass(frozen=True)
-class UniformNoise:
-    """Errors that fall on all other labels alike, at a rate that is shrunk toward the pooled one."""
+def noise_rate(counts: torch.Tensor) -> float:
+    """Return the share of the counted rows whose label is not their class."""
+    return 1 - float(counts.trace() / counts.sum())
 
-    pooled: torch.Tensor
-    """The counts of all sites."""
 
-    def transition(self, counts: torch.Tensor) -> torch.Tensor:
-        """Return T for a site with these counts."""
-        kept = counts.trace() + FEDJOINT.rate_pseudo_counts * self.pooled.trace() / self.pooled.sum()
-        keep = (kept / (counts.sum() + FEDJOINT.rate_pseudo_counts)).clamp(*FEDJOINT.keep_range)
-        return _with_errors(keep, torch.full_like(counts, 1 / (len(counts) - 1)))
+def uniform_pattern(classes: int) -> torch.Tensor:
+    """Return P(label | class, the label is wrong) for errors that fall on all other labels alike."""
+    return torch.full((classes, classes), 1 / (classes - 1)).fill_diagonal_(0)
 
-    def leave_one_out(self, by_row: torch.Tensor, counts: torch.Tensor, posterior: torch.Tensor) -> torch.Tensor:
-        """Return each row's T[y, ·] unchanged."""
-        return by_row  # One row barely moves a single rate.
+
+def transition_at(rate: float, pattern: torch.Tensor) -> torch.Tensor:
+    """Return T = (1 − rate)·I + rate·pattern."""
+    return torch.eye(len(pattern)).lerp_(pattern, rate).clamp_(min=_TINY)
+
+
+def pattern_of(transition: torch.Tensor, mass: torch.Tensor) -> torch.Tensor:
+    """Return the pattern that `transition_at` turns into this matrix at its own rate, for classes of this `mass`.
+
+    A class with more errors than the average has a negative entry on the diagonal.
+    """
+    rate = (1 - transition.diag()) @ mass / mass.sum()
+    return torch.eye(len(transition)).lerp_(transition, 1 / rate)
 
 
 @dataclass(frozen=True)
@@ -63,27 +70,33 @@ class ClassConditionalNoise:
     @cached_property
     def pattern(self) -> torch.Tensor:
         """P(label | class, the label is wrong) at the other sites."""
-        errors = self.elsewhere + FEDJOINT.error_pseudo_counts / (len(self.elsewhere) - 1)
-        return normalised(errors.fill_diagonal_(0))
+        return normalised((self.elsewhere + FEDJOINT.pseudo_counts / (len(self.elsewhere) - 1)).fill_diagonal_(0))
 
     def transition(self, counts: torch.Tensor) -> torch.Tensor:
-        """Return T for a site with these counts."""
-        prior = _with_errors((counts.trace() / counts.sum()).clamp(*FEDJOINT.keep_range), self.pattern)
+        """Return T for a site with these counts. One wrong label is added to its rate, which therefore is not 0."""
+        prior = transition_at(1 - float(counts.trace() / (counts.sum() + 1)), self.pattern)
         return (counts + self.pseudo_counts * prior) / (counts.sum(0) + self.pseudo_counts)
 
-    def leave_one_out(self, by_row: torch.Tensor, counts: torch.Tensor, posterior: torch.Tensor) -> torch.Tensor:
-        """Return each row's T[y, ·] as it would be had that row's posterior not been counted."""
+    def leave_one_out(self, y: torch.Tensor, posterior: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        """Return each row's T[y, ·] as counted without the rows of its group and label, shaped (class, row).
+
+        `groups` numbers the groups from 0.
+        """
+        cell = (groups * len(posterior) + y).unique(return_inverse=True)[1]
+        left_out = torch.zeros_like(posterior).index_add_(1, cell, posterior).index_select(1, cell)
+        counts = soft_counts(y, posterior)
         totals = counts.sum(0)[:, None] + self.pseudo_counts
-        return (by_row * totals - posterior).clamp(min=1e-9) / (totals - posterior)
+        return (by_row(self.transition(counts), y) * totals - left_out).clamp_(min=_TINY) / (totals - left_out)
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The likelihood of one site's labels `y` under one candidate. `p` is always P(class | input) for each row."""
+    """The likelihood of one site's labels `y`.
+
+    `p` is always P(class | input), and `labelling` is each row's T[y, ·]. Both are shaped (class, row).
+    """
 
     y: torch.Tensor
-    counts: torch.Tensor
-    errors: UniformNoise | ClassConditionalNoise
     share: torch.Tensor
     """s[c] = P(this site | class c)."""
     conditional: bool
@@ -91,78 +104,62 @@ class Likelihood:
     possible: torch.Tensor | None = None
     """1 for each class that a row can be. A review leaves only one."""
 
-    @cached_property
-    def emitted(self) -> torch.Tensor:
-        """P(this site, the row's label | class c), for each row."""
-        return self._at_this_site(self._transition_by_row)
+    def emitted(self, labelling: torch.Tensor) -> torch.Tensor:
+        """Return P(this site, the row's label | class)."""
+        return self._if_possible(labelling * self.share[:, None])
 
-    def posterior(self, p: torch.Tensor) -> torch.Tensor:
+    def posterior(self, p: torch.Tensor, labelling: torch.Tensor) -> torch.Tensor:
         """Return the probability of each true class, given the row's input, site and label."""
-        return normalised(p * self.emitted)
+        return normalised(self.emitted(labelling).mul_(p))
 
     def forecast(self, p: torch.Tensor) -> torch.Tensor:
         """Return the probability of each true class, given the row's input and site only."""
         return normalised(p * self.share[:, None])
 
-    def recounted(self, p: torch.Tensor) -> Likelihood:
-        """Return the likelihood after one EM step on the counts."""
-        return replace(self, counts=torch.zeros_like(self.counts).index_add_(0, self.y, self.posterior(p).T))
+    def scores(self, p: torch.Tensor, labelling: torch.Tensor) -> torch.Tensor:
+        """Return each row's joint and conditional log-likelihood, shaped (2, row)."""
+        joint = self.emitted(labelling).mul_(p).sum(0).log()
+        return torch.stack([joint, joint - (self.share @ p).log()])
 
-    def scores(self, p: torch.Tensor, counted: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the joint and the conditional Σℓ, with each row's `counted` posterior left out of the counts."""
-        emitted = self._at_this_site(self.errors.leave_one_out(self._transition_by_row, self.counts, counted))
-        joint = (p * emitted).sum(0).log().sum()
-        return joint, joint - (self.share @ p).log().sum()
+    def on_grid(
+        self,
+        logits: torch.Tensor,
+        scales: torch.Tensor,
+        priors: torch.Tensor,
+        pattern: torch.Tensor,
+        rates: torch.Tensor,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return Σℓ at every scale and rate, and the summed forecasts at every scale, shaped (scale, class).
 
-    def by_temperature(self, logits: torch.Tensor, priors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return Σℓ and the summed forecasts at every temperature. `priors` has log class shares for each."""
-        t, priors = torch.tensor(FEDJOINT.inverse_temperatures)[:, None, None], priors.softmax(1)[:, None]
+        At each, p = softmax(scale·logits + prior), with that scale's row of `priors`, and T = `transition_at(rate,
+        pattern)`. A row's likelihood is linear in the rate, so two sums over classes serve all rates.
+        """
+        priors = priors.softmax(1)[:, None]
         here = priors * self.share
-        total, forecast = torch.zeros(len(t)), torch.zeros(len(t), len(logits), 1)
-        for block, emitted in zip(blocks(logits - logits.amax(0)), blocks(self.emitted), strict=True):
-            weights = (t * block).clamp_(min=_SMALLEST_EXPONENT).exp_()
+        total, forecast = torch.zeros(len(scales), len(rates)), torch.zeros(len(scales), len(logits), 1)
+        ends = (self._if_possible(by_row(matrix, self.y)) for matrix in (torch.eye(len(logits)), pattern))
+        for block, right, wrong in zip(*map(blocks, (logits - logits.amax(0), *ends)), strict=True):
+            weights = (scales[:, None, None] * block).clamp_(min=_SMALLEST_EXPONENT).exp_()
             at_site = here @ weights
             forecast += weights @ at_site.reciprocal().mT
             evidence = at_site if self.conditional else priors @ weights
-            total += (priors @ weights.mul_(emitted) / evidence).log().sum((1, 2))
+            if_right, if_wrong = here @ (weights * right) / evidence, here @ weights.mul_(wrong) / evidence
+            total += if_right.lerp(if_wrong, rates[:, None]).clamp_(min=1e-30).log_().sum(2)
         return total, here[:, 0] * forecast[..., 0]
 
-    @cached_property
-    def _transition_by_row(self) -> torch.Tensor:
-        return self.errors.transition(self.counts).index_select(0, self.y).T.contiguous()
-
-    def _at_this_site(self, by_row: torch.Tensor) -> torch.Tensor:
-        emitted = by_row * self.share[:, None]
-        return emitted if self.possible is None else emitted * self.possible
+    def _if_possible(self, by_class: torch.Tensor) -> torch.Tensor:
+        """Return the values with 0 for the classes that a review has ruled out."""
+        return by_class if self.possible is None else by_class * self.possible
 
 
-@dataclass(frozen=True)
-class Refit:
-    """The result of `refit`."""
-
-    likelihood: Likelihood
-    p: torch.Tensor
-    """The class probabilities at the chosen temperature."""
-    posterior: torch.Tensor
-    inverse_temperature: float
-    by_temperature: torch.Tensor
-    forecasts: torch.Tensor
+def by_row(matrix: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Return matrix[y, ·] for each label in `y`, shaped (class, row)."""
+    return matrix.index_select(0, y).T.contiguous()
 
 
-def refit(
-    likelihood: Likelihood, logits: torch.Tensor, priors: torch.Tensor, pooled: torch.Tensor, least: float
-) -> Refit:
-    """Choose the site's inverse temperature, from `least` up, and twice count its labels against the posteriors.
-
-    `logits` must come from heads that never saw these rows. `pooled` is ℓ per row over all sites.
-    """
-    by_temperature, forecasts = likelihood.by_temperature(logits, priors)
-    first = bisect_left(FEDJOINT.inverse_temperatures[:-1], least)
-    chosen = first + int((by_temperature + FEDJOINT.temperature_pseudo_counts * pooled)[first:].argmax())
-    t = FEDJOINT.inverse_temperatures[chosen]
-    p = softmax(t * logits + priors[chosen, :, None])
-    once = likelihood.recounted(p)
-    return Refit(once.recounted(p), p, once.posterior(p), t, by_temperature, forecasts)
+def soft_counts(y: torch.Tensor, posterior: torch.Tensor) -> torch.Tensor:
+    """Return J: the sum of the posteriors of the rows with each label."""
+    return torch.zeros(len(posterior), len(posterior)).index_add_(0, y, posterior.T)
 
 
 def logit_margin(logits: torch.Tensor) -> torch.Tensor:
@@ -170,9 +167,9 @@ def logit_margin(logits: torch.Tensor) -> torch.Tensor:
     return logits.amax(0) - logits.mean(0)
 
 
-def blocks(by_row: torch.Tensor, classes: int | None = None) -> tuple[torch.Tensor, ...]:
+def blocks(rows: torch.Tensor, classes: int | None = None) -> tuple[torch.Tensor, ...]:
     """Split an array along its rows into blocks that fit the processor's cache."""
-    return by_row.split(max(128, _BLOCK // (classes or by_row.shape[-2])), -1)
+    return rows.split(max(128, _BLOCK // (classes or rows.shape[-2])), -1)
 
 
 def softmax(logits: torch.Tensor) -> torch.Tensor:
@@ -183,8 +180,3 @@ def softmax(logits: torch.Tensor) -> torch.Tensor:
 def normalised(weights: torch.Tensor) -> torch.Tensor:
     """Scale the weights in place to sum to 1 over classes, and return them."""
     return weights.div_(weights.sum(-2, keepdim=True))
-
-
-def _with_errors(keep: torch.Tensor, pattern: torch.Tensor) -> torch.Tensor:
-    """Return T with `keep` on the diagonal and the rest of each column spread by `pattern`."""
-    return ((1 - keep) * pattern).fill_diagonal_(float(keep))

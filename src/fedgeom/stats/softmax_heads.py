@@ -30,6 +30,12 @@ def discriminant(sums: torch.Tensor, variances: torch.Tensor, constant: float, p
     return heads - heads.mean(-2, keepdim=True)
 
 
+def logit_spread(heads: torch.Tensor, variances: torch.Tensor) -> float:
+    """Return the root mean square of the heads' logits over all rows, less their means over rows and over classes."""
+    weights = heads[..., :-1] - heads[..., :-1].mean(-2, keepdim=True)
+    return max(float((weights.square() @ variances[:-1]).mean().sqrt()), 1e-12)
+
+
 def newton_step(
     gradients: torch.Tensor, curvature: torch.Tensor, variances: torch.Tensor, constant: float, penalty: float
 ) -> torch.Tensor:

@@ -105,7 +105,8 @@ class Participation:
         """Return an exchange's answer and notes. They are saved first, so a repeated message gets the same answer."""
         self._require_same_data()
         last = self._last_answer()
-        if message["turn"] == last["turn"]:
+        # An answer of format 1 has no `answered`, and is made anew since a stage's fields may have changed.
+        if message["turn"] == last["turn"] and "answered" in last:
             return last["body"], last["notes"]
         if message["turn"] < last["turn"]:  # Its versions are gone, and pruning to them would take the current ones.
             return {"fault": "memory"}, {}

@@ -59,7 +59,7 @@ class FedJoint(Method):
 
     def stages(self, task: Task) -> list[Stage]:
         one_form = len(task.sites) == 1  # The two coincide then.
-        forms = [self.likelihood] if self.likelihood != "auto" else ["joint", "conditional"][: 2 - one_form]
+        forms = [self.likelihood] if self.likelihood != "auto" else ["conditional", "joint"][one_form:]
         errors = [self.errors] if self.errors != "auto" else ["scattered", "confusions"]
         fit = JointFit(task, Selection(forms, errors, self.penalties), self.exchanges - 2, self.min_class_rows)
         if not task.from_pixels:

@@ -1,81 +1,79 @@
-"""fedjoint's audit of a site: its labels, its other faults, and how far the audit itself can be believed."""
+"""fedjoint's audit of a site's labels and of its rows' other faults. `verdicts.py` says how far it can be believed."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from fedgeom.core.record import Record
 from fedgeom.core.samples import Audit, suggest
-from fedgeom.core.trust import SMALL_SITE, Doubt
-from fedgeom.methods.fedjoint.site_fit import SiteFit, pseudo_r2
+from fedgeom.methods.fedjoint.candidates import CLASS_CONDITIONAL, UNIFORM, Selection, score_sums
+from fedgeom.methods.fedjoint.noise_fit import NoiseFit, initial_estimates, pooled_estimates
+from fedgeom.methods.fedjoint.site_fit import SiteFit
+from fedgeom.methods.fedjoint.verdicts import doubts_of
 from fedgeom.stats import outliers
 from fedgeom.stats.constants import FEDJOINT
 from fedgeom.utils.lazy import torch
 
+_EM_STEPS = 10
 
-def audit_of(fit: SiteFit, brief: Record, classes: tuple[str, ...]) -> Audit:
-    """Judge the site's labels under its final fit. `brief` is the coordinator's closing message."""
-    samples, posterior = fit.samples, fit.posterior.T
-    y, z, logits = samples.y[: samples.real], samples.x[: samples.real], fit.out_of_fold[:, : samples.real]
-    odds = (
-        _tempering(fit)
-        * posterior.scatter(1, samples.y[:, None], 0).sum(1)
-        / posterior.gather(1, samples.y[:, None])[:, 0]
-    )
-    needed = (fit.class_mass.mean() / fit.class_mass).clamp(min=1)  # Being rare is not held against a label.
-    flagged = (odds > needed[samples.y]) & ~brief["rare"][samples.y] & brief["signal"]
-    p_wrong = (odds.log() * (FEDJOINT.softening if fit.candidate.errors == "confusions" else 1)).sigmoid()
-    return Audit(
-        p_wrong,
-        flagged,
-        suggest(posterior, samples.y, flagged),
-        calibrated=True,
+
+def audit_of(fit: SiteFit, brief: Record, classes: Sequence[str]) -> Audit:
+    """Judge the site's rows under its final fit. `brief` is the coordinator's closing message."""
+    real = fit.samples.real
+    y, z, logits = fit.samples.y[:real], fit.samples.x[:real], fit.out_of_fold[:, :real]
+    return replace(
+        _audit_of_labels(fit.noise, fit.samples.y, real, brief, classes),
         no_class=outliers.of_no_class(z, brief["variances"], logits) & brief["signal"],
         duplicate_of=outliers.near_duplicates(z, y, logits),
-        doubts=_doubts(fit, brief, classes, 1 - float(posterior.gather(1, y[:, None]).mean())),
     )
 
 
-def _tempering(fit: SiteFit) -> float:
-    """Return the factor that holds a site with blurred classes to the other sites' odds of error."""
-    counts = fit.refit.likelihood.counts
-    elsewhere = (fit.estimates["counts"] - counts).clamp(min=0)
-    if _pseudo_r2(fit) >= FEDJOINT.blurred or fit.sites == 1:
-        return 1
-    here, others = ((each.sum() - each.trace() + 1) / (each.trace() + 1) for each in (counts, elsewhere))
-    return min(1, float(others / here))
+def audit_predictions(log_probabilities: torch.Tensor, labels: torch.Tensor, classes: Sequence[str]) -> Audit:
+    """Estimate the noise of a batch of labels from the predictions of a model that never saw it, and judge each.
 
+    The batch is treated as the only site of a fit whose heads stay as they are. Its class shares may differ from
+    those of the model's training data.
 
-def _pseudo_r2(fit: SiteFit) -> float:
-    return float(pseudo_r2(*(part.sum() for part in fit.cross_entropies)))
-
-
-def _doubts(fit: SiteFit, brief: Record, classes: tuple[str, ...], noise_rate: float) -> Record:
-    overall, class_rows = _pseudo_r2(fit), fit.posterior[:, : fit.samples.real].sum(1)
-    by_class = torch.where(class_rows >= FEDJOINT.fewest_for_verdict, pseudo_r2(*fit.cross_entropies), 1)
-    of_site = _first(
-        {
-            Doubt.NO_SIGNAL: not brief["signal"],
-            Doubt.UNRECOGNISED: overall < (FEDJOINT.blurred if noise_rate > 0.5 else FEDJOINT.unrecognised),
-            Doubt.MOSTLY_WRONG: noise_rate > 0.5,
-            Doubt.BLURRED: overall < FEDJOINT.blurred,
-            Doubt.SMALL_SITE: fit.samples.real < SMALL_SITE,
-        }
+    Args:
+        log_probabilities: The model's logits, shaped (row, class).
+        labels: The given class numbers, shaped (row,).
+        classes: The names of the model's classes.
+    """
+    logits = log_probabilities.T.float().nan_to_num(neginf=-100)
+    logits = logits - logits.mean(0)
+    logits = logits / logits.square().mean().sqrt().clamp(min=1e-12)
+    given, selection = (
+        labels.bincount(minlength=len(classes)),
+        Selection(["joint"], [UNIFORM, CLASS_CONDITIONAL], [0.0]),
     )
-    held = fit.samples.y[: fit.samples.real].unique().tolist()
-    rare, rows, recognised = brief["rare"].tolist(), brief["labels"].tolist(), by_class.tolist()
-    of_classes = {
-        classes[label]: _first(
-            {
-                Doubt.NO_SIGNAL: of_site == Doubt.NO_SIGNAL,
-                Doubt.RARE_CLASS: rare[label],
-                Doubt.UNRECOGNISED: of_site == Doubt.UNRECOGNISED or recognised[label] < FEDJOINT.unrecognised,
-                Doubt.BLURRED: recognised[label] < FEDJOINT.blurred,
-                Doubt.SCARCE_CLASS: rows[label] < FEDJOINT.scarce_class,
-            }
-        )
-        for label in held
+    fits, rows = {}, torch.arange(len(labels))
+    for candidate in selection.initial():
+        fit = NoiseFit(logits, labels, candidate, initial_estimates(given))
+        for _ in range(_EM_STEPS):
+            estimates = pooled_estimates(fit.estimates, fit.sums())
+            fit = replace(fit, estimates=estimates, reported=estimates["counts"])
+        fits[candidate.name] = fit
+    scores = score_sums({name: fit.scores(rows) for name, fit in fits.items()}, rows)
+    entries = {name: {"scores": scores[name], "estimates": fit.estimates} for name, fit in fits.items()}
+    winner = selection.winner(entries).name
+    # The model knows every class from its training, however few of the batch's rows have it.
+    brief = {
+        "signal": True,
+        "labels": torch.full_like(given, FEDJOINT.few_rows),
+        "rare": torch.zeros_like(given, dtype=torch.bool),
     }
-    return {"site": of_site, "classes": of_classes}
+    return _audit_of_labels(fits[winner].unless_mimicked(), labels, len(labels), brief, classes)
 
 
-def _first(found: dict[Doubt, bool]) -> str | None:
-    return next((doubt.value for doubt, holds in found.items() if holds), None)
+def _audit_of_labels(noise: NoiseFit, y: torch.Tensor, real: int, brief: Record, classes: Sequence[str]) -> Audit:
+    """Judge the labels `y`, of which the first `real` are not synthetic."""
+    posterior = noise.posterior.T
+    odds = posterior.scatter(1, y[:, None], 0).sum(1) / posterior.gather(1, y[:, None])[:, 0]
+    # At even odds a rare class would lose a large share of its right labels, for next to no gain in errors found.
+    needed = (noise.class_mass.mean() / noise.class_mass).clamp(min=1).sqrt()
+    flagged = (odds > needed[y]) & ~brief["rare"][y] & brief["signal"]
+    # Sharpening finds more errors, and makes the odds too extreme.
+    p_wrong = (odds.log() / FEDJOINT.audit_sharpening).sigmoid()
+    doubts = doubts_of(noise, y[:real], flagged[:real], brief, classes)
+    return Audit(p_wrong, flagged, suggest(posterior, y, flagged), calibrated=True, doubts=doubts)

@@ -1,11 +1,19 @@
 """The models that fedjoint fits side by side, and how `fit.py` chooses among them by their out-of-fold scores."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from fedgeom.core.record import Record
 from fedgeom.stats.constants import FEDJOINT
+from fedgeom.stats.label_noise import noise_rate
+from fedgeom.utils.lazy import torch
+
+UNIFORM, CLASS_CONDITIONAL = "scattered", "confusions"
+"""The kinds of noise, as settings and stored records name them."""
 
 
 class Candidate(NamedTuple):
@@ -15,72 +23,135 @@ class Candidate(NamedTuple):
     errors: str
     penalty: float
 
+    @classmethod
+    def named(cls, name: str) -> Candidate:
+        """Return the candidate that has this name."""
+        likelihood, errors, penalty = name.split()
+        return cls(likelihood, errors, float(penalty))
+
     @property
     def name(self) -> str:
         """The candidate's key in records and messages."""
         return f"{self.likelihood} {self.errors} {self.penalty}"
 
 
+def score_sums(scores: Mapping[str, torch.Tensor], groups: torch.Tensor) -> Record:
+    """Return the sums from which `Comparison` finds means and paired standard errors.
+
+    `scores` has each candidate's joint and conditional score of each row, shaped (2, row). For each candidate, the
+    result has their `total`, and their 2×2 `products` with those of every candidate. `groups` numbers the rows' groups
+    from 0. The rows of one, such as copies, are added up first, since they are not independent.
+    """
+    stacked = torch.zeros(len(scores), 2, len(groups)).index_add_(2, groups, torch.stack([*scores.values()])).double()
+    products = torch.einsum("air,bjr->abij", stacked, stacked)
+    return {
+        name: {"total": totals, "products": dict(zip(scores, with_others, strict=True))}
+        for name, totals, with_others in zip(scores, stacked.sum(2), products, strict=True)
+    }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Paired comparisons of candidates over all rows, in standard errors."""
+
+    entries: Mapping[str, Record]
+    """For each candidate's name, the pooled `score_sums` as `scores`, and its pooled `estimates`."""
+
+    @cached_property
+    def weights(self) -> torch.Tensor:
+        """The weights of the joint and the conditional score in the one by which candidates are compared.
+
+        The joint score suits a model that is not told the site. But wrong labels let a candidate raise it by turning
+        classes into sites, so its weight falls from 1 as the rate of noise rises above what counts as clean.
+        """
+        best = max(self.entries.values(), key=lambda entry: float(entry["scores"]["total"][1]))
+        joint = FEDJOINT.clean_rate / (FEDJOINT.clean_rate + noise_rate(best["estimates"]["counts"]))
+        return torch.tensor([joint, 1 - joint], dtype=torch.float64)
+
+    @cached_property
+    def best(self) -> str:
+        """The name of the candidate with the highest score."""
+        return max(self.entries, key=lambda name: float(self.entries[name]["scores"]["total"] @ self.weights))
+
+    def is_within(self, name: str, standard_errors: float) -> bool:
+        """Return whether a candidate trails the best by at most so many standard errors of their difference."""
+        best, other = (self.entries[each]["scores"] for each in (self.best, name))
+        squares = best["products"][self.best] - 2 * best["products"][name] + other["products"][name]
+        gain = (best["total"] - other["total"]) @ self.weights
+        return name == self.best or bool(
+            gain <= standard_errors * self._error(gain, self.weights @ squares @ self.weights)
+        )
+
+    def has_signal(self, name: str) -> bool:
+        """Return whether a candidate beats the label counts alone by one standard error, in either score."""
+        scores = self.entries[name]["scores"]
+        error = self._error(scores["total"], scores["products"][name].diag())
+        return bool((scores["total"] > FEDJOINT.to_win * error).any())
+
+    def _error(self, total: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
+        """Return the standard error of a sum over the rows, given the sum of its terms' squares."""
+        rows = self.entries[self.best]["estimates"]["counts"].sum()
+        return (squares - total.square() / rows).clamp(min=0).sqrt()
+
+
 @dataclass(frozen=True)
 class Selection:
-    """The candidates of a run, and the rules for choosing among them.
-
-    Every kind of model starts at the first penalty. Halfway, those that trail are dropped, and the leader is also tried
-    at the other penalties. `scores` always holds each candidate's pooled scores per row, by its name.
-    """
+    """The candidates of a run. Each list is in the order of preference."""
 
     likelihoods: Sequence[str]
     errors: Sequence[str]
     penalties: Sequence[float]
 
-    def named(self, name: str) -> Candidate:
-        """Return the candidate that has this name."""
-        likelihood, errors, penalty = name.split()
-        return Candidate(likelihood, errors, float(penalty))
-
-    def parent(self, candidate: Candidate) -> Candidate:
-        """Return the initial candidate whose state this one takes over halfway."""
-        return candidate._replace(penalty=self.penalties[0])
-
     def initial(self) -> list[Candidate]:
-        """Return the candidates of the first half."""
+        """Return every kind of model at the first penalty."""
         return [Candidate(form, errors, self.penalties[0]) for form in self.likelihoods for errors in self.errors]
 
-    def finalists(self, scores: Mapping[str, Record]) -> list[Candidate]:
-        """Return the candidates of the second half."""
+    def narrowed(self, entries: Record) -> Record:
+        """Return the entries without those that trail beyond doubt, and with new ones at other penalties.
 
-        def is_hopeful(candidate: Candidate) -> bool:
-            form = candidate.likelihood
-            return (
-                scores[self._best_errors(form, scores).name][form] - scores[candidate.name][form]
-                < FEDJOINT.elimination_margin
-            )
+        Penalties are searched under the first kind of noise, and the other candidates try the one that leads there.
+        Class-conditional noise cannot judge them, since it absorbs the bias of a head that is too blunt. Wrong labels
+        call for a stronger penalty than clean ones, so a list of several is extended by one step.
+        """
+        kept = [name for form in self.likelihoods for name in self._hopeful(entries, form)]
+        sources = {}
+        if judges := {name: entries[name] for name in kept if Candidate.named(name).errors == self.errors[0]}:
+            judge, penalties = self.winner(judges), self.penalties
+            if len({Candidate.named(name).penalty for name in entries}) > 1:
+                penalties = [3 * judge.penalty] if judge.penalty == max(self.penalties) else []
+            sources = {Candidate.named(name)._replace(penalty=judge.penalty).name: name for name in kept}
+            sources |= {judge._replace(penalty=penalty).name: judge.name for penalty in penalties}
+        sources |= {name: name for name in kept}
 
-        leader = self.winner(scores)
-        return [*filter(is_hopeful, self.initial()), *(leader._replace(penalty=other) for other in self.penalties[1:])]
+        def taken_over(entry: Record) -> Record:
+            products = {name: entry["scores"]["products"][source] for name, source in sources.items()}
+            return entry | {"scores": entry["scores"] | {"products": products}}
 
-    def winner(self, scores: Mapping[str, Record]) -> Candidate:
-        """Return the simplest candidate that no other beats by its margin."""
-        best = [self._best_errors(form, scores) for form in self.likelihoods]
-        gain = scores[best[-1].name]["conditional"] - scores[best[0].name]["conditional"]
-        is_noisy = scores[best[0].name]["blunders"] >= FEDJOINT.many_confident_errors
-        kind = (
-            best[-1]
-            if gain > (FEDJOINT.conditional_margin_if_noisy if is_noisy else FEDJOINT.conditional_margin)
-            else best[0]
-        )
-        return max(
-            (each for penalty in self.penalties if (each := kind._replace(penalty=penalty)).name in scores),
-            key=lambda each: scores[each.name][each.likelihood] + FEDJOINT.penalty_margin * (each == kind),
-        )
+        return {name: taken_over(entries[source]) for name, source in sources.items()}
 
-    def _best_errors(self, form: str, scores: Mapping[str, Record]) -> Candidate:
-        entered = [each for each in self.initial() if each.likelihood == form and each.name in scores]
-        scattered, confusions = scores[entered[0].name], scores[entered[-1].name]
-        margin = (
-            FEDJOINT.confusion_margin
-            if scattered["blunders"] >= FEDJOINT.few_confident_errors
-            else FEDJOINT.confusion_margin_if_clean
-        )
-        gain = confusions["conditional"] - scattered["conditional"]
-        return entered[-1] if gain > margin and confusions["recognition"] >= FEDJOINT.unrecognised else entered[0]
+    def winner(self, entries: Record) -> Candidate:
+        """Return the most preferred candidate that is within one standard error of the best."""
+        entries = _without_mimicry(entries)
+        comparison = Comparison(entries)
+        close = [Candidate.named(name) for name in entries if comparison.is_within(name, FEDJOINT.to_win)]
+        return min(close, key=self._preference)
+
+    def _hopeful(self, entries: Record, form: str) -> list[str]:
+        """Return the candidates of one form that may still win. Forms learn at different speeds, so none is dropped."""
+        rivals = {name: entry for name, entry in entries.items() if Candidate.named(name).likelihood == form}
+        comparison, leader = Comparison(rivals), self.winner(rivals).name
+        return [name for name in rivals if name == leader or comparison.is_within(name, FEDJOINT.beyond_doubt)]
+
+    def _preference(self, candidate: Candidate) -> tuple[int, ...]:
+        penalties = [*self.penalties, candidate.penalty]
+        choices: tuple[Sequence[object], ...] = (self.likelihoods, self.errors, penalties)
+        return tuple(among.index(choice) for among, choice in zip(choices, candidate, strict=True))
+
+
+def _without_mimicry(entries: Record) -> Record:
+    """Leave out the candidates whose class-conditional noise hard rows could mimic, if uniform noise finds none."""
+    rates = {name: noise_rate(entry["estimates"]["counts"]) for name, entry in entries.items()}
+    uniform = {name for name in entries if Candidate.named(name).errors == UNIFORM}
+    if not uniform or max(rates[name] for name in uniform) >= FEDJOINT.clean_rate:
+        return entries
+    return {name: entries[name] for name in entries if name in uniform or rates[name] > FEDJOINT.mimicked_rate}

@@ -38,7 +38,7 @@ class FineTuning(Rounds):
     def begin(self, visit: Visit) -> Local:
         fit = self._fit.final_fit(visit, visit.message["brief"])
         posteriors = fit.posterior.T
-        here, pooled = posteriors.sum(0) + 1, fit.class_mass
+        here, pooled = posteriors.sum(0) + 1, fit.noise.class_mass
         skew = (here / here.sum()).log() - (pooled / pooled.sum()).log()
         return Local(self.received(visit), {"x": visit.samples.inputs, "posteriors": posteriors}, {"skew": skew})
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors
@@ -10,14 +11,17 @@ from fedgeom.core.samples import Audit
 from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, State, Upload, Visit
 from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint.auditing import audit_of
-from fedgeom.methods.fedjoint.candidates import Candidate, Selection
+from fedgeom.methods.fedjoint.candidates import Candidate, Comparison, Selection, score_sums
+from fedgeom.methods.fedjoint.first_format import upgraded, upgraded_brief, upgraded_memory
 from fedgeom.methods.fedjoint.folds import fewest_outside_a_fold
+from fedgeom.methods.fedjoint.noise_fit import initial_estimates, log_prior, pooled_estimates
 from fedgeom.methods.fedjoint.site_fit import SiteFit
+from fedgeom.methods.fedjoint.verdicts import with_doubt_of_inputs
 from fedgeom.methods.fedjoint.whitening import Whitening, as_linear_layer
 from fedgeom.models.network import class_shares
-from fedgeom.stats import label_noise
 from fedgeom.stats.constants import FEDJOINT
-from fedgeom.stats.softmax_heads import discriminant, newton_step
+from fedgeom.stats.disagreement import log_size_sums
+from fedgeom.stats.softmax_heads import discriminant, logit_spread, newton_step
 from fedgeom.utils.errors import quote_names
 from fedgeom.utils.lazy import torch
 
@@ -26,8 +30,8 @@ class JointFit(Judge):
     """Fits all candidates side by side, chooses one, and has each site audit its labels with it.
 
     Each candidate has a head for each fold, which is fitted without that fold. Its entry in the stage's record holds
-    `heads`, shaped (fold, class, feature); `previous`, the heads before momentum; the pooled `counts`; `offsets` on the
-    logits at each temperature; and the pooled `scores` per row.
+    `heads`, shaped (fold, class, feature); `previous`, the heads before momentum; the pooled `estimates` of the noise;
+    and from the first exchange on, the pooled `scores` and the `sizes` of the sites' inputs.
     """
 
     name = "fit"
@@ -38,88 +42,70 @@ class JointFit(Judge):
         self.uploads = {
             "gradients": Upload("sum", "gradient of each head"),
             "curvature": Upload("sum", "the inputs, weighted by how unsure the heads are of each class"),
-            "counts": Upload("sum", "estimated number of rows of each true class under each label"),
-            "forecasts": Upload("sum", "predicted number of rows of each class"),
-            "scores": Upload("sum", "out-of-fold scores, the number of sure errors, and the site's temperature"),
-            "rows": Upload("sum", "number of rows"),
+            "noise": Upload(
+                "sum",
+                "estimated number of rows of each true class under each label, predicted number of each class, "
+                "how sure the heads are, and how well each rate of wrong labels fits",
+            ),
+            "scores": Upload("sum", "out-of-fold scores of the candidate models, and their products"),
+            "sizes": Upload("sum", "how widely the inputs vary, as one number"),
         }
 
     # At the coordinator. Its record has an entry for each candidate that has not been dropped.
 
     def start(self, state: State, key: Key) -> Record:
-        features, temperatures = state[Whitening.name], len(FEDJOINT.inverse_temperatures)
+        features = state[Whitening.name]
         heads = discriminant(features["class_sums"], *_geometry(state), self.selection.penalties[0])
-        scores = {
-            name: torch.zeros(()) for name in ("joint", "conditional", "blunders", "log_t", "lead", "recognition")
-        }
-        first = {
-            "heads": heads,
-            "previous": heads,
-            "counts": label_noise.initial_counts(features["labels"]),
-            "offsets": torch.zeros(temperatures, len(self.task.classes)),
-            "scores": scores | {"by_temperature": torch.zeros(temperatures)},
-        }
+        first = {"heads": heads, "previous": heads, "estimates": initial_estimates(features["labels"])}
         return {candidate.name: first for candidate in self.selection.initial()}
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
         if number == self.length:
             return None
-        message = {"candidates": {name: _estimates(entry) for name, entry in state[self.name].items()}}
+        message = {"candidates": {name: _for_sites(entry, state) for name, entry in self._entries(state).items()}}
         return Exchange(self.task.sites, message, round=number + 1)
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
-        record = {name: self._advanced(state, name, number, replies) for name in state[self.name]}
-        if number + 1 != self.length // 2:
-            return record
-        finalists = self.selection.finalists(_scores(record))
-        return {candidate.name: record[self.selection.parent(candidate).name] for candidate in finalists}
-
-    def _advanced(self, state: State, name: str, number: int, replies: Record) -> Record:
-        """Return a candidate's entry after one Newton step with momentum."""
-        entry, penalty, counts = state[self.name][name], self.selection.named(name).penalty, replies["counts"][name]
-        gradients = replies["gradients"][name] + penalty * entry["heads"]
-        stepped = entry["heads"] - newton_step(gradients, replies["curvature"][name], *_geometry(state), penalty)
-        # A temperature is to sharpen the predictions, and not to make any class rarer or commoner.
-        correction = (
-            (counts.sum(0) + FEDJOINT.class_pseudo_counts) / (replies["forecasts"][name] + FEDJOINT.class_pseudo_counts)
-        ).log()
-        momentum = FEDJOINT.momentum if 0 < number < self.length - 1 else 0
-        return {
-            "heads": stepped + momentum * (stepped - entry["previous"]),
-            "previous": stepped,
-            "counts": counts,
-            "offsets": entry["offsets"] + correction,
-            "scores": {kind: total / replies["rows"] for kind, total in replies["scores"][name].items()},
-        }
+        momentum, record = FEDJOINT.momentum if 0 < number < self.length - 1 else 0, {}
+        for name, entry in self._entries(state).items():
+            penalty = Candidate.named(name).penalty
+            gradients = replies["gradients"][name] + penalty * entry["heads"]
+            stepped = entry["heads"] - newton_step(gradients, replies["curvature"][name], *_geometry(state), penalty)
+            record[name] = {
+                "heads": stepped + momentum * (stepped - entry["previous"]),
+                "previous": stepped,
+                "estimates": pooled_estimates(entry["estimates"], replies["noise"][name]),
+                "scores": replies["scores"][name],
+                "sizes": replies["sizes"],
+            }
+        is_time_to_narrow = number + 1 in (self.length * 4 // 10, self.length * 7 // 10)
+        return self.selection.narrowed(record) if is_time_to_narrow else record
 
     def winner(self, state: State) -> Candidate:
         """Return the candidate that the latest scores favour."""
-        return self.selection.winner(_scores(state[self.name]))
-
-    def model(self, state: State) -> Tensors:
-        """Return the mean of the winner's heads at the pooled temperature, as one linear layer."""
-        return self._as_model(state, state[self.name][self.winner(state).name]["heads"].mean(0))
+        return self.selection.winner(self._entries(state))
 
     def fold_models(self, state: State) -> list[Tensors]:
-        """Return each fold's head in the form of `model`, which is their mean."""
-        return [self._as_model(state, head) for head in state[self.name][self.winner(state).name]["heads"]]
+        """Return each of the winner's heads at the pooled scale, as one linear layer."""
+        entry = self._entries(state)[self.winner(state).name]
+        return [self._as_layer(head, entry, state) for head in entry["heads"]]
 
-    def _as_model(self, state: State, head: torch.Tensor) -> Tensors:
-        entry, t = state[self.name][self.winner(state).name], self._inverse_temperature(state)
-        nearest = int((torch.tensor(FEDJOINT.inverse_temperatures) / t).log().abs().argmin())
-        prior = label_noise.class_mass(entry["counts"], len(self.task.sites)).log() + entry["offsets"][nearest]
-        layer = as_linear_layer(t * head, prior - prior.mean(), state, self.task)
-        return layer | class_shares(entry["counts"].sum(0))
+    def model(self, state: State) -> Tensors:
+        """Return the mean of the winner's heads at the pooled scale, as one linear layer."""
+        entry = self._entries(state)[self.winner(state).name]
+        return self._as_layer(entry["heads"].mean(0), entry, state) | class_shares(entry["estimates"]["counts"].sum(0))
 
     def brief(self, state: State) -> Record:
-        name, features = self.winner(state).name, state[Whitening.name]
+        name, entries, features = self.winner(state).name, self._entries(state), state[Whitening.name]
         return {
             "winner": name,
-            "estimates": _estimates(state[self.name][name]),
-            "signal": self._inverse_temperature(state) > FEDJOINT.no_signal,
+            "fit": _for_sites(entries[name], state),
+            "signal": Comparison(entries).has_signal(name),
             "labels": features["real_labels"],
             "rare": features["real_labels"] < self._min_class_rows,
             "variances": features["mean_squares"],
+            "rows": int(features["labels"].sum()),
+            "sizes": entries[name]["sizes"],
         }
 
     def findings(self, state: State) -> Findings:
@@ -134,44 +120,60 @@ class JointFit(Judge):
                 f"No row labelled {quote_names(rare)} is flagged: with under {self._min_class_rows} "
                 "rows in all, right labels look wrong too often."
             )
-        return Findings(
-            self.winner(state)._asdict() | {"inverse_temperature": self._inverse_temperature(state)}, warnings
-        )
+        factor = round(_inverse_temperature(self._entries(state)[brief["winner"]], state), 6)
+        return Findings(self.winner(state)._asdict() | {"inverse_temperature": factor}, warnings)
 
-    def _inverse_temperature(self, state: State) -> float:
-        return round(math.exp(state[self.name][self.winner(state).name]["scores"]["log_t"]), 6)
+    def _entries(self, state: State) -> Record:
+        return upgraded(state[self.name], _geometry(state)[0])
 
-    # At a site. Its memory has each candidate's counts.
+    def _as_layer(self, head: torch.Tensor, entry: Record, state: State) -> Tensors:
+        prior = log_prior(entry["estimates"], len(self.task.sites), entry["estimates"]["log_scale"])
+        return as_linear_layer(_inverse_temperature(entry, state) * head, prior - prior.mean(), state, self.task)
+
+    # At a site. Its memory has each candidate's counts, and its first relative margin.
 
     def site_step(self, visit: Visit) -> Outcome:
-        sums = {name: self._fit(visit, name, sent).reply() for name, sent in visit.message["candidates"].items()}
-        reply = {field: {name: sums[name][field] for name in sums} for field in self.uploads if field != "rows"}
-        return Outcome(reply | {"rows": len(visit.samples)}, memory=reply["counts"])
+        sums, scores, groups = {}, {}, visit.samples.groups.unique(return_inverse=True)[1]
+        for name, message in visit.message["candidates"].items():
+            fit = self._fit(visit, name, message)
+            sums[name], scores[name] = fit.derivatives() | {"noise": fit.noise.sums()}, fit.noise.scores(groups)
+        margin = fit.first_margin or fit.noise.relative_margin
+        reply = {field: {name: sums[name][field] for name in sums} for field in ("gradients", "curvature", "noise")}
+        counts = {name: noise["counts"] for name, noise in reply["noise"].items()}
+        others = {"scores": score_sums(scores, groups), "sizes": log_size_sums(visit.samples.x)}
+        return Outcome({**reply, **others}, memory={"counts": counts, "margin": margin})
 
     def fewest_rows(self, visit: Visit) -> int:
         return min(super().fewest_rows(visit), fewest_outside_a_fold(visit.samples))
 
     def final_fit(self, visit: Visit, brief: Record) -> SiteFit:
         """Return the site's fit under the winner, from which its audit is made."""
-        return self._fit(visit, brief["winner"], brief["estimates"]).unless_clean()
+        brief = upgraded_brief(brief)
+        return replace(self._fit(visit, brief["winner"], brief["fit"]), is_final=True)
 
     def audit(self, visit: Visit) -> Audit:
-        return audit_of(self.final_fit(visit, visit.message), visit.message, self.task.classes)
+        audit = audit_of(self.final_fit(visit, visit.message), visit.message, self.task.classes)
+        if self.task.mixed_units or not audit.doubts:  # A table's units are compared as it is read.
+            return audit
+        return replace(audit, doubts=with_doubt_of_inputs(audit.doubts, visit))
 
-    def _fit(self, visit: Visit, name: str, estimates: Record) -> SiteFit:
-        candidate, kept = self.selection.named(name), visit.memory.get(self.name, {})
-        counts = kept.get(name, kept.get(self.selection.parent(candidate).name))
-        return SiteFit(visit.samples, candidate, estimates, counts, len(self.task.sites))
+    def _fit(self, visit: Visit, name: str, message: Record) -> SiteFit:
+        """Return the site's fit for a candidate. A new one takes over the counts of another at a different penalty."""
+        candidate, kept = Candidate.named(name), upgraded_memory(visit.memory.get(self.name, {}))
+        alike = (counts for other, counts in kept["counts"].items() if Candidate.named(other)[:2] == candidate[:2])
+        reported = kept["counts"].get(name, next(alike, None))
+        return SiteFit(visit.samples, candidate, message, reported, kept["margin"], len(self.task.sites))
 
 
 def _geometry(state: State) -> tuple[torch.Tensor, float]:
     return state[Whitening.name]["mean_squares"], state[Whitening.name]["transform"]["constant"]
 
 
-def _scores(record: Record) -> Record:
-    return {name: entry["scores"] for name, entry in record.items()}
+def _for_sites(entry: Record, state: State) -> Record:
+    spread = logit_spread(entry["heads"], _geometry(state)[0])
+    return {"heads": entry["heads"], "spread": spread, "estimates": entry["estimates"]}
 
 
-def _estimates(entry: Record) -> Record:
-    scores = {name: entry["scores"][name] for name in ("by_temperature", "log_t", "lead")}
-    return scores | {name: entry[name] for name in ("heads", "counts", "offsets")}
+def _inverse_temperature(entry: Record, state: State) -> float:
+    """Return the factor that brings a candidate's logits to the pooled scale."""
+    return math.exp(entry["estimates"]["log_scale"]) / logit_spread(entry["heads"], _geometry(state)[0])
