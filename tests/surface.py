@@ -44,6 +44,7 @@ PUBLIC = {
         "load": "",
         "report": "",
         "run": "",
+        "split": "",
     },
     "fedgeom.extend": {
         "AddOn": f"{METHOD_OR_ADD_ON} extend",

@@ -11,6 +11,7 @@ from fedgeom.api.inspection import inspect
 from fedgeom.api.model import Model, load
 from fedgeom.api.reporting import report
 from fedgeom.api.reviewing import clean
+from fedgeom.api.splitting import split
 from fedgeom.api.training import Run, fit, run
 from fedgeom.utils.errors import DivergedError, FedgeomError, InputError
 
@@ -31,4 +32,5 @@ __all__ = [
     "load",
     "report",
     "run",
+    "split",
 ]

@@ -11,7 +11,7 @@ from fedgeom.config.privacy import PrivacySettings
 from fedgeom.config.report import ReportSettings
 from fedgeom.core.record import Record, leaves
 from fedgeom.data.synthetic.noise import NOISES, Noise
-from fedgeom.data.synthetic.splits import SPLITS, ByColumn, Split
+from fedgeom.data.synthetic.splits import SPLITS, ByColumn, FromFile, Split
 from fedgeom.methods.base import Part
 from fedgeom.methods.recipe import Recipe
 from fedgeom.methods.registry import Registry
@@ -128,6 +128,13 @@ def resolve(
     if data.sites is not None and tables.get("split"):
         raise InputError("These sites are real, so there is nothing to split. Remove the 'split' settings.")
     noise = parse_choice(NOISES, tables.get("noise", {}), "noise")
+    if isinstance(split, FromFile):
+        split = split.located(folder)
+        if split.labels and noise.kind != "none":
+            raise InputError(
+                'The split\'s file has the labels already. Set noise.kind = "none", or to take only its sites, '
+                "split.labels = false."
+            )
     if noise.kind != "none" and data.truth_column not in (None, data.label_column):
         raise InputError(
             f"Column '{data.label_column}' already has real noise, as data.truth_column is set. "

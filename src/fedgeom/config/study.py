@@ -77,6 +77,8 @@ class Study:
                 path = ["sweep", ".".join(path[1:])]
             if path[0] == "data" and path[1:2] and path[1] in (*SOURCES, "folder") and isinstance(value, str | Path):
                 value = Path(value).expanduser().absolute()
+            if path == ["split", "path"] and isinstance(value, str | Path):
+                value = Path(value).expanduser().absolute()
             if path == ["data", "corrections"] and isinstance(value, list):
                 value = [Path(file).expanduser().absolute() if isinstance(file, str | Path) else file for file in value]
             if path == ["encoder", "name"] and isinstance(value, str | Path) and Path(value).is_dir():

@@ -9,6 +9,7 @@ from fedgeom.config.data import SOURCES
 from fedgeom.config.run import MACHINE_KEYS, RunSettings, dotted
 from fedgeom.core.record import Record
 from fedgeom.data.readers.options import LAYOUT_KEYS
+from fedgeom.data.synthetic.splits import FromFile
 from fedgeom.methods.registry import is_ours
 from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.encoders import Encoder
@@ -32,6 +33,8 @@ def identify(run: RunSettings, digests: Mapping[str, str], encoder: Encoder | No
         content |= dotted({"encoder": {"weights": CONTENT + encoder.digest, **steps}})
     if isinstance(run.model, ImageArchitecture) and (fingerprint := run.model.fingerprint()):
         content["model.module"] = CONTENT + fingerprint
+    if isinstance(run.split, FromFile):
+        content["split.path"] = CONTENT + run.split.digest()
     users_parts = (part for part in run.recipe.parts if not is_ours(part))
     content |= {f"method.{part.name}.code": CONTENT + code_digest(type(part)) for part in users_parts}
     values, chosen = (_shaping_the_result(run.described(defaults)) | content for defaults in (True, False))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fedgeom.config.run import RunSettings
 from fedgeom.core.random import Key
@@ -23,7 +24,8 @@ from fedgeom.data.groups import SiteRows, fold_groups, rows_by_value
 from fedgeom.data.names import in_natural_order
 from fedgeom.data.synthetic.hold_out import held_out_rows
 from fedgeom.data.synthetic.noise import Population
-from fedgeom.data.synthetic.splits import ByColumn
+from fedgeom.data.synthetic.split_file import read_split
+from fedgeom.data.synthetic.splits import ByColumn, FromFile, Rule
 from fedgeom.methods.base import Task
 from fedgeom.models.encoders import Encoder
 from fedgeom.pipeline import read
@@ -63,6 +65,8 @@ class Partition:
     """The same after any corrections."""
     truth: np.ndarray | None
     """The true classes, which are known in a simulation or from a second column. They are for scoring only."""
+    by_domain: bool = False
+    """Whether the split made a site of each domain."""
 
     def split(self, run: RunSettings) -> Partition:
         """Assign the rows of freshly loaded data to the run's sites, and then apply its noise or the corrections.
@@ -70,19 +74,24 @@ class Partition:
         A simulated split goes by the true labels. Nothing here depends on the method, so all see the same labels.
         """
         text, truth = self.train.text, self.given if self.truth is None else self.truth
-        if run.split is None:
+        before_noise, by_domain = self.given, isinstance(run.split, ByColumn)
+        if isinstance(run.split, FromFile):
+            rows, saved_labels, by_domain = read_split(Path(run.split.path), self.train, self.classes)
+            before_noise = saved_labels if run.split.labels else before_noise
+        elif isinstance(run.split, Rule):
+            rows = run.split.assign(truth, self.classes, text.get("site"), Key(run.seed, "split"))
+        else:
             # Rows are ordered by content, so that a site's result does not depend on the form that its data came in.
             rank = np.lexsort((self.given, self.train.hashes)).argsort()
             rows = {site: held[rank[held].argsort()] for site, held in rows_by_value(text["site"]).items()}
-        else:
-            rows = run.split.assign(truth, self.classes, text.get("site"), Key(run.seed, "split"))
         inputs = self.without_layers().filled_inputs()
-        population = Population(inputs.reshape(len(truth), -1), self.given, len(self.classes), rows)
+        population = Population(inputs.reshape(len(truth), -1), before_noise, len(self.classes), rows)
         given = labels = run.noise.corrupt(population, Key(run.seed, "noise"))
         if review := self.review:
             labels = np.where(review.settled, review.labels, given)
             rows = {site: held[~review.excluded[held]] for site, held in rows.items()}
-        return replace(self, rows=rows, given=given, labels=labels, truth=truth if run.is_simulated else self.truth)
+        known = truth if run.is_simulated else self.truth
+        return replace(self, rows=rows, given=given, labels=labels, truth=known, by_domain=by_domain)
 
     def holding_out(self, share: float, seed: int) -> Partition:
         """Return the partition on which a candidate is tuned, in which a share of the sites' rows is validation data.
@@ -125,7 +134,7 @@ class Partition:
     def task(self, run: RunSettings) -> Task:
         """Return what the coordinator and every site know before the first exchange."""
         sites = tuple(self.rows)
-        domains = sites if isinstance(run.split, ByColumn) and not run.recipe.host.pools else None
+        domains = sites if self.by_domain and not run.recipe.host.pools else None
         shape, mixed_units = self.train.x.shape[1:], self.features is not None
         task = Task(sites, self.classes, shape, run.model, run.train, domains, mixed_units, run.pixels, self.encoder)
         return replace(task, has_gaps=bool(self.features and self.features.needs_imputation))

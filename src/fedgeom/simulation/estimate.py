@@ -15,7 +15,7 @@ from fedgeom.core.samples import Samples
 from fedgeom.core.stage import Visit
 from fedgeom.data.public import PUBLIC_SETS, prepared_files, whereabouts
 from fedgeom.data.readers.inputs import Vectors
-from fedgeom.data.synthetic.splits import IID
+from fedgeom.data.synthetic.splits import IID, FromFile
 from fedgeom.methods.base import Task
 from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.pipeline import read
@@ -48,6 +48,8 @@ def data_needed(runs: Sequence[RunSettings]) -> list[str]:
             lines += whereabouts(data.name, data.folder, data.download)
         sources = [data.train, *(data.sites or {}).values(), data.test, data.validation]
         lines += [f"{at}: {'found' if at.exists() else 'missing'}" for at in sources if isinstance(at, Path)]
+        if isinstance(run.split, FromFile):
+            lines.append(f"{run.split.path}: {'found' if Path(run.split.path).exists() else 'missing'}")
         if run.encoder.name:
             lines.append(f"For images, the encoder {run.encoder.name}")
     return list(dict.fromkeys(lines))

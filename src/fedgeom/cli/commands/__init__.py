@@ -12,7 +12,20 @@ from typer import Option
 
 from fedgeom import __version__
 from fedgeom.cli import deployment
-from fedgeom.cli.commands import cache, catalogue, demo, embed, evaluate, fit, inspect, report, reviewing, run, shipping
+from fedgeom.cli.commands import (
+    cache,
+    catalogue,
+    demo,
+    embed,
+    evaluate,
+    fit,
+    inspect,
+    report,
+    reviewing,
+    run,
+    shipping,
+    split,
+)
 from fedgeom.cli.repeats import StrictGroup
 
 typer.core.HAS_RICH = False  # Or plain help would still import it, and show "\[required]".
@@ -54,6 +67,7 @@ for command in (
     embed.embed,
     shipping.export,
     run.run,
+    split.split,
     report.report,
     catalogue.methods,
     catalogue.presets,

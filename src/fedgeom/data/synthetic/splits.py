@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -29,6 +32,10 @@ class Split(Settings):
 
     kind: str
 
+
+class Rule(Split):
+    """The base of the splits that are drawn at random."""
+
     @abstractmethod
     def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         """Return each site's row numbers, in ascending order.
@@ -41,7 +48,7 @@ class Split(Settings):
         """
 
 
-class IID(Split):
+class IID(Rule):
     """Gives every site an equal number of random rows."""
 
     sites: Count = Field(10, description="Number of sites.")
@@ -144,7 +151,7 @@ class DirichletFloor(IID):
         return self._assign_counts(y, np.diff(cuts, prepend=0) + held[:, None], key)
 
 
-class ByColumn(Split):
+class ByColumn(Rule):
     """Makes one site for each value of a column, such as each domain."""
 
     column: str | None = Field(None, description="Names each row's site. By default, data.domain_column.")
@@ -183,6 +190,26 @@ class LabelAndDomain(ByColumn):
         return sites
 
 
+class FromFile(Split):
+    """Takes the sites, and by default their labels too, from a file that `fedgeom split` wrote."""
+
+    path: Any = Field(None, description="A table that [`fedgeom split`](simulation.md#saving-a-split) wrote.")
+    labels: bool = Field(True, description="Take its labels too. If false, `[noise]` decides them.")
+
+    def located(self, folder: Path) -> Self:
+        """Return the settings with an absolute path. A relative one starts at `folder`."""
+        if not isinstance(self.path, str | os.PathLike):
+            raise InputError('With split.kind = "file", set split.path to a file that `fedgeom split` wrote.')
+        return self.model_copy(update={"path": str((folder / Path(self.path).expanduser()).absolute())})
+
+    def digest(self) -> str:
+        """Return a hash of the file, by which it counts in a run's identity."""
+        try:
+            return hashlib.sha256(Path(self.path).read_bytes()).hexdigest()[:24]
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be read: {error.strerror}.") from None
+
+
 SPLITS: dict[str, type[Split]] = {
     "iid": IID,
     "dirichlet": Dirichlet,
@@ -190,6 +217,7 @@ SPLITS: dict[str, type[Split]] = {
     "fedcorr": FedCorrSplit,
     "column": ByColumn,
     "label-domain": LabelAndDomain,
+    "file": FromFile,
 }
 
 
