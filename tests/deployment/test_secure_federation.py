@@ -59,7 +59,7 @@ def test_the_result_is_that_of_fit_and_the_wire_holds_no_bare_figure(federation,
 def test_the_report_has_the_size_only_of_a_site_that_shares_its_figures(tmp_path, paths, page):
     run = Federation(tmp_path, paths, by_site={"north": {"policy.share_noise_rate": True}}, **SECURE).start()
     assert [site["samples"] for site in summary_of(run)["sites"]] == [None, 120, None]
-    visit(page, run / "report.html")
+    visit(page, fedgeom.report(run))
     assert page.locator("#sites tbody td:first-of-type").all_inner_texts() == ["not shared", "120", "not shared"]
 
 

@@ -68,6 +68,16 @@ def test_two_nodes_give_the_local_results_though_a_worker_is_killed(cluster, stu
     assert_same_results(tmp_path / "local", tmp_path / "ray")
 
 
+@pytest.mark.slow
+def test_masks_that_two_workers_make_cancel_though_one_is_killed(cluster, study, tmp_path):
+    (tmp_path / "fuse").touch()
+    secure, on_ray = ["--set", "privacy.secure_sums=true"], ["--engine", "ray", "--address", cluster]
+    cli("run", study, "--out", tmp_path / "ray", *secure, *on_ray, "--spread", "sites", installed=True)
+    assert not (tmp_path / "fuse").exists()
+    cli("run", study, "--out", tmp_path / "secure", *secure)
+    assert_same_results(tmp_path / "secure", tmp_path / "ray")
+
+
 def test_a_worker_without_the_folder_sends_the_files_back(study, tmp_path):
     from fedgeom.config.study import Study
     from fedgeom.outputs.study_folder import StudyFolder

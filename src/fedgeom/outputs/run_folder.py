@@ -22,6 +22,8 @@ from fedgeom.utils.files import read_json, remove_partial_copies, write_bytes, w
 from fedgeom.utils.spreadsheet import read_csv
 
 FORMAT = 1
+REPORT_WITHOUT_SIZES = 2
+"""The format of report.json where sites keep their numbers of rows to themselves."""
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%\ud800-\udfff]|^[. ]|[. ]$')
 _RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
 _LONGEST_NAME = 120
@@ -112,7 +114,7 @@ class RunFolder:
 
     def read_report_data(self) -> Record:
         """Return the content of report.json."""
-        return read_json(self.report_data, FORMAT)
+        return read_json(self.report_data, REPORT_WITHOUT_SIZES)
 
     def read_changes(self, site: str) -> list[dict[str, str]]:
         """Return the lines of a site's changes.csv, of which there are none if it had no corrections."""

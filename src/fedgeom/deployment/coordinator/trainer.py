@@ -26,7 +26,7 @@ from fedgeom.methods.base import Task
 from fedgeom.methods.stages.alone import Alone
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.encoders import Encoder
-from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.outputs.run_folder import REPORT_WITHOUT_SIZES, RunFolder
 from fedgeom.pipeline import report_data
 from fedgeom.pipeline.featurize import featurize
 from fedgeom.pipeline.featurizers.encoder import can_give_layers
@@ -108,7 +108,7 @@ class CoordinatorTrainer(Trainer):
         data = report_data.at_start(self.run, self.task, sites, self.planned_exchanges, self._warnings)
         del data["settings"]["data"]["sites"]
         data["settings"]["federation"] = self._federation.model_dump()
-        return data
+        return data | ({"format": REPORT_WITHOUT_SIZES} if self.run.privacy.is_on else {})
 
     def result(self, state: State) -> Result:
         model, data, ledger = self._final(model_of(self.stages, state)), self.report_data(), self.checkpoint.ledger
