@@ -1,9 +1,9 @@
 """What training from pixels costs, as ratios measured side by side in one run.
 
-    python benchmarks/pixel_speed.py DATA [--model NAME] [--rows N] [--device NAME]
+    python benchmarks/pixel_speed.py DATA [--model NAME] [--rows N] [--device NAME] [--compile]
 
 DATA holds images/cifar10/train.parquet; docs/results.md says how to build it. On a GPU, pass
---model resnet18 --rows 10000.
+--model resnet18 --rows 10000. --compile puts the tuned path through torch.compile.
 """
 
 import argparse
@@ -116,7 +116,7 @@ def show(title: str, first: list[float], second: list[float]) -> None:
     print(f"{title}: {statistics.median(ratios):.2f} (from {min(ratios):.2f} to {max(ratios):.2f})", flush=True)
 
 
-def main(data: Path, model: str, rows: int, device: str) -> None:
+def main(data: Path, model: str, rows: int, device: str, compiled: bool) -> None:
     tables = {
         "data": {"train": data / "images/cifar10/train.parquet", "train_rows": rows},
         "split": {"sites": SITES},
@@ -126,7 +126,7 @@ def main(data: Path, model: str, rows: int, device: str) -> None:
     }
     partitions = Partitions(Progress(False))
     fedavg, fedrg = (Federated(partitions, tables, method, tuned=False) for method in ("fedavg", "fedrg"))
-    tuned = Federated(partitions, tables, "fedavg", tuned=True)
+    tuned = Federated(partitions, tables, "fedavg", tuned=True, compile=compiled)
     seconds = interleaved({"bare": bare_loop(fedavg), "fedavg": fedavg, "tuned": tuned, "fedrg": fedrg})
     show("A FedAvg round against a bare float32 loop, in speed", seconds["bare"], seconds["fedavg"])
     show(f"The same with {tuned.task.hardware}", seconds["bare"], seconds["tuned"])
@@ -144,4 +144,5 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="resnet-small")
     parser.add_argument("--rows", type=int, default=1400)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--compile", action="store_true", dest="compiled")
     main(**vars(parser.parse_args()))

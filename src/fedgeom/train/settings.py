@@ -84,6 +84,6 @@ class PixelSettings(Settings):
     )
     compile: bool = Field(
         False,
-        description="Train through `torch.compile`. It needs a C++ compiler and takes a minute or so, which pays in "
-        "long runs on a GPU.",
+        description="Train through `torch.compile`. It needs a C++ compiler, and compiling takes a minute or more, so "
+        "it suits long runs.",
     )
