@@ -30,8 +30,8 @@ ESTIMATED = [
     ("digits", 600, "symmetric", 0.2),
     ("cifar10", 100, "symmetric", 0.2),
     ("cifar10", 1000, "pairflip", 0.4),
-    ("elpv", 500, "none", 0),
-    ("elpv", 500, "symmetric", 0.2),
+    ("elpv", 400, "none", 0),
+    ("elpv", 400, "symmetric", 0.2),
     ("pneumonia", 300, "symmetric", 0.3),
 ]
 """The set, the rows at each site, and the kind and rate of noise."""
