@@ -84,7 +84,7 @@ def test_ggeur_acts_on_each_host_of_the_slides_unless_there_is_nothing_to_fill(h
 @pytest.mark.parametrize("host", ["moon", "fedsam", "fedrg", "fedcorr", "fedjoint", "fed3r"])
 def test_ccvr_changes_the_last_layer_of_any_host_and_nothing_else(host):
     alone, calibrated = (simulate(name, HIDDEN) for name in (host, f"{host}+ccvr"))
-    changed = {name for name, tensor in alone.model.items() if not torch.equal(tensor, calibrated.model[name])}
+    changed = {name for name, tensor in calibrated.model.items() if not torch.equal(tensor, alone.model[name])}
     assert changed - {"class_shares"} == {"classifier.weight", "classifier.bias"}
     assert torch.equal(alone.models[-1]["classifier.weight"], calibrated.models[-2]["classifier.weight"])
 

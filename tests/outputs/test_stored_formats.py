@@ -106,6 +106,17 @@ def test_a_model_of_a_table_with_gaps_and_categories(stored):
     close(model.predict_proba(clinic(1, 8, ["east", "roof"])), expected["table-model"])
 
 
+def test_a_sites_model_that_abstains_and_its_evaluation(stored):
+    folder, data, expected = stored
+    if "site-model" not in expected:
+        pytest.skip("format 1 could not abstain")
+    found = fedgeom.load(folder / "site-model").predict_with_doubt(data, rate=0.2)
+    assert [part.tolist() for part in found] == expected["site-model"]
+    before = json.loads((folder / "evaluation/summary.json").read_text())
+    again = fedgeom.evaluate(folder / "site-model", [data], out=folder / "evaluation")
+    assert again["test"]["accuracy"] == before["test"]["accuracy"]
+
+
 def test_a_network_from_pixels(stored):
     folder, _, expected = stored
     model = fedgeom.load(folder / "network-model", module=TINY_NETWORK)
