@@ -24,6 +24,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 USES = {
     "onnx": "fedgeom export run --out model.onnx",
     "ray": "fedgeom run study.toml --out results --engine ray --workers 1",
+    "tensorboard": "fedgeom run study.toml --out logged --tensorboard logs",
     "flower": "fedgeom coordinator init federation --address 127.0.0.1:8443 --classes a,b",
 }
 IMPORTS = {
@@ -49,7 +50,7 @@ class Case(NamedTuple):
     lowest: bool = False
 
 
-EVERY_EXTRA = ("datasets", "flower", "onnx", "ray")
+EVERY_EXTRA = ("datasets", "flower", "onnx", "ray", "tensorboard")
 CASES = [
     Case("oldest", "wheel"),
     Case("oldest", "git", ("flower",)),

@@ -1,7 +1,7 @@
 """`fedgeom.fit` for real sites, `fedgeom.run` for simulated studies, and the `Run` that opens a result."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from fedgeom.data.readers.in_memory import package_of
 from fedgeom.outputs.audit_csv import read_audit
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS, RunOptions, launch_run
+from fedgeom.pipeline.tracking import trackers
 from fedgeom.simulation.executor import Executor
 from fedgeom.simulation.launch import launch_study
 from fedgeom.simulation.presets import open_study
@@ -109,6 +110,8 @@ def fit(
     overwrite: bool = False,
     progress: bool = True,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    tensorboard: str | os.PathLike[str] | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
 ) -> Run:
     """Train one model on the sites' data, and audit their labels, as `fedgeom fit` does.
 
@@ -142,6 +145,8 @@ def fit(
         overwrite: Whether to remove what fedgeom wrote in `out`, and start again.
         progress: Whether to show progress and warnings on standard error.
         checkpoint_seconds: The time between checkpoints.
+        tensorboard: A folder for TensorBoard's logs, which need the extra `[tensorboard]`.
+        callback: Is called after each round with its line of rounds.jsonl, and the `run`, `method` and `seed`.
 
     Returns:
         The finished run, with its summary, its model and each site's audit.
@@ -167,7 +172,9 @@ def fit(
     }
     chosen = {} if model is None else {"model.name": model}
     study = Study(tables, Path()).with_overrides(chosen | dict(settings or {}))
-    finished = Run(launch_run(study, Path(out), RunOptions(Progress(progress), overwrite, checkpoint_seconds)).path)
+    with trackers(callback, tensorboard) as tracker:
+        options = RunOptions(Progress(progress), overwrite, checkpoint_seconds, tracker)
+        finished = Run(launch_run(study, Path(out), options).path)
     finished._module = getattr(study.runs()[0].model, "source", None)
     return finished
 
@@ -185,6 +192,8 @@ def run(
     overwrite: bool = False,
     progress: bool = True,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    tensorboard: str | os.PathLike[str] | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
 ) -> list[dict[str, Any]]:
     """Simulate sites and wrong labels, and compare methods on them, as `fedgeom run` does.
 
@@ -207,6 +216,8 @@ def run(
         overwrite: Whether to remove what fedgeom wrote in `out`, and start again.
         progress: Whether to show progress and warnings on standard error.
         checkpoint_seconds: The time between checkpoints.
+        tensorboard: A folder for TensorBoard's logs, which need the extra `[tensorboard]`.
+        callback: Is called after each round with its line of rounds.jsonl, and the `run`, `method` and `seed`.
 
     Returns:
         The rows of results.csv, one for each run. A run that diverges does not stop the others, and its row has the
@@ -218,8 +229,9 @@ def run(
     """
     executor, part = Executor(engine, address, workers, spread), None if shard is None else Shard.named(shard)
     base = open_study(study if isinstance(study, Mapping) else Path(study))
-    options = RunOptions(Progress(progress), overwrite, checkpoint_seconds)
-    return launch_study(base.with_overrides(settings or {}), Path(out), options, executor, part)
+    with trackers(callback, tensorboard) as tracker:
+        options = RunOptions(Progress(progress), overwrite, checkpoint_seconds, tracker)
+        return launch_study(base.with_overrides(settings or {}), Path(out), options, executor, part)
 
 
 def named_sites(sites: Any) -> dict[str, Any]:

@@ -32,6 +32,9 @@ Tests = Annotated[
     list[str] | None,
     Option(metavar="[NAME=]DATA", help="Labelled data to score on. With NAME, that site's own. May be repeated."),
 ]
+TensorBoard = Annotated[
+    Path | None, Option("--tensorboard", metavar="DIR", help="Log each round there, for TensorBoard.")
+]
 LabelColumn = Annotated[str, Option(metavar="COL", help="The column of labels.")]
 SiteColumn = Annotated[str | None, Option(metavar="COL", help="Divide one table into sites.")]
 GroupColumn = Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")]

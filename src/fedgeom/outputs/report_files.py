@@ -59,7 +59,7 @@ def report_study(study: StudyFolder) -> None:
         plan["description"],
         with_display_names(rows, plan.get("display_names", {})),
         plan["swept"],
-        history=lambda row: _rounds(folders[row["run"]]),
+        history=lambda row: rounds_of(folders[row["run"]]),
         facts=lambda row: facts_of(folders[row["run"]]),
     )
     study.exports.replace(files_of(exhibits))
@@ -103,7 +103,7 @@ def facts_of(folder: RunFolder) -> RunFacts | None:
     except FileNotFoundError:
         progress = {}
     error = folder.read_manifest().get("error")
-    return RunFacts(folder.read_report_data(), _rounds(folder), summary, progress, error)
+    return RunFacts(folder.read_report_data(), rounds_of(folder), summary, progress, error)
 
 
 def row_of(folder: RunFolder, values: Record, swept: Sequence[str]) -> Record:
@@ -147,7 +147,8 @@ def _with_outcome(run: Record, folder: RunFolder | None, study: StudyFolder) -> 
     }
 
 
-def _rounds(folder: RunFolder) -> list[Record]:
+def rounds_of(folder: RunFolder) -> list[Record]:
+    """Return the lines of the run's rounds.jsonl, of which there are none before its first checkpoint."""
     try:
         return [*map(json.loads, folder.rounds.read_bytes().splitlines())]
     except FileNotFoundError:

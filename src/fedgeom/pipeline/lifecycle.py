@@ -22,6 +22,7 @@ from fedgeom.pipeline.earlier_corrections import dropped_corrections
 from fedgeom.pipeline.identity import identify, is_of_first_release
 from fedgeom.pipeline.local_trainer import LocalTrainer
 from fedgeom.pipeline.partition import Partition, Partitions
+from fedgeom.pipeline.tracking import Callback
 from fedgeom.pipeline.train import Trainer, cautions_for, check_run
 from fedgeom.pipeline.write import RunWriter
 from fedgeom.utils import resources
@@ -40,6 +41,8 @@ class RunOptions:
     progress: Progress
     overwrite: bool = False
     checkpoint_seconds: float = CHECKPOINT_SECONDS
+    callback: Callback | None = None
+    """It is told of each round."""
 
 
 class Job(NamedTuple):
@@ -119,7 +122,9 @@ def claim(
 def execute(job: Job, options: RunOptions, make_engine: Callable[..., LocalEngine] = LocalEngine) -> None:
     """Train the job's run on this machine's data, and write its folder."""
     resources.limit_threads()
-    train_and_write(LocalTrainer(*job, options.progress, options.checkpoint_seconds, make_engine))
+    trainer = LocalTrainer(*job, options.progress, options.checkpoint_seconds, make_engine)
+    trainer.callback = options.callback
+    train_and_write(trainer)
 
 
 def train_and_write(trainer: Trainer) -> None:

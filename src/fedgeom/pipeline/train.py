@@ -26,6 +26,7 @@ from fedgeom.models.classifier import Classifier
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.privacy import check_privacy, privacy_cautions, size_caution, smallest_cohorts, uses_masks
 from fedgeom.pipeline.result import Result
+from fedgeom.pipeline.tracking import Callback, tell
 from fedgeom.utils.errors import FedgeomError
 from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.progress import Progress
@@ -56,6 +57,7 @@ class Trainer(ABC):
     engine: Engine
     checkpoint_seconds: float = 0
     cache: ResultCache | None = None
+    callback: Callback | None = None
 
     def __init__(
         self,
@@ -103,7 +105,7 @@ class Trainer(ABC):
             aggregation=self.aggregation,
         )
         with self.progress.bar(self.run.method, total) as show:
-            self._show, self._on_rounds = show, on_rounds
+            self._show, self._on_rounds, self._lines_told = show, on_rounds, len(ledger.rounds)
             try:
                 state = runner.run()
             except torch.OutOfMemoryError:
@@ -139,6 +141,10 @@ class Trainer(ABC):
 
     def advanced(self, ledger: Ledger) -> None:
         self._show(ledger.exchanges)
+        if self.callback:
+            for line in ledger.rounds[self._lines_told :]:
+                tell(self.callback, self.run, self.folder, line)
+            self._lines_told = len(ledger.rounds)
 
     def saved(self, ledger: Ledger) -> None:
         self._on_rounds(ledger.rounds)

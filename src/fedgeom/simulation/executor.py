@@ -18,10 +18,12 @@ from fedgeom.core.record import Record
 from fedgeom.core.stage import Stage
 from fedgeom.data.dataset import Dataset
 from fedgeom.methods.base import Task
+from fedgeom.outputs.report_files import rounds_of
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline import read
 from fedgeom.pipeline.lifecycle import Job, RunOptions, execute
 from fedgeom.pipeline.partition import Partition
+from fedgeom.pipeline.tracking import tell
 from fedgeom.utils.errors import DivergedError, InputError, unknown
 from fedgeom.utils.files import write_bytes
 from fedgeom.utils.progress import Progress
@@ -107,7 +109,8 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
     ray, waiting, attempts = cluster.ray, deque(jobs), Counter[Path]()
     running: dict[Any, Job] = {}
     sent: dict[int, Any] = {}
-    work, quiet = ray.remote(max_retries=0, max_calls=0)(_work), replace(options, progress=Progress(shown=False))
+    work = ray.remote(max_retries=0, max_calls=0)(_work)
+    quiet = replace(options, progress=Progress(shown=False), callback=None)
 
     def put_once(thing: Any, stand_in: Any = None) -> Any:
         if id(thing) not in sent:
@@ -134,6 +137,9 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
                     continue
                 for name in sorted(files, key=lambda name: name == job.folder.summary.name):  # That marks it finished.
                     write_bytes(job.folder.path / name, files[name])
+                if options.callback:  # It stays in this process, so it hears of a worker's rounds only now.
+                    for line in rounds_of(job.folder):
+                        tell(options.callback, job.run, job.folder, line)
                 yield job, error
 
 

@@ -5,7 +5,12 @@ from importlib.util import find_spec
 
 from fedgeom.utils.errors import InputError
 
-_MODULES = {"flower": ["flwr"], "onnx": ["onnx", "onnxruntime", "onnxscript"], "ray": ["ray"]}
+_MODULES = {
+    "flower": ["flwr"],
+    "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    "ray": ["ray"],
+    "tensorboard": ["tensorboardX"],
+}
 
 
 def require_extra(extra: str) -> None:

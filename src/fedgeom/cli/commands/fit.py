@@ -38,6 +38,7 @@ def fit(
     assignments: flags.Set = None,
     overwrite: flags.Overwrite = False,
     checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
+    tensorboard: flags.TensorBoard = None,
 ) -> None:
     """Train on real sites, and list the labels that each should check.
 
@@ -67,5 +68,6 @@ def fit(
         settings=shortcuts | parse_assignments(assignments or ()),
         overwrite=overwrite,
         checkpoint_seconds=checkpoint_seconds,
+        tensorboard=tensorboard,
     )
     display.show_run(finished)

@@ -53,6 +53,7 @@ def run(
     dry_run: Annotated[bool, Option("--dry-run", help="List the runs, the data needed and the time.")] = False,
     overwrite: flags.Overwrite = False,
     checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
+    tensorboard: flags.TensorBoard = None,
 ) -> None:
     """Simulate sites and wrong labels, and compare methods.
 
@@ -75,6 +76,7 @@ def run(
         shard=shard,
         overwrite=overwrite,
         checkpoint_seconds=checkpoint_seconds,
+        tensorboard=tensorboard,
     )
     _show_study(rows, out)
     runs = {row["run"]: row for row in rows}
