@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from fedgeom.core.record import decode
 from fedgeom.core.samples import Samples
-from fedgeom.methods.fedjoint.folds import FOLDS, folds_of, with_thin_folds_merged
+from fedgeom.methods.fedjoint.folds import FOLDS, fewest_in_a_fold, folds_of, with_thin_folds_merged
 
 pytestmark = pytest.mark.usefixtures("stopped_clock")
 RELEASE = load_file(Path(__file__).parents[1] / "fixtures/fold-sums.safetensors")
@@ -46,7 +46,8 @@ def samples_of(groups, y=None):
 
 def test_the_smallest_fold_moves_into_the_second_smallest_and_ties_go_by_the_least_hash():
     # The folds have 1, 2, 1, 3 and 0 rows. Fold 2 joins fold 0, and then fold 1, whose hash is least, joins them.
-    merged = with_thin_folds_merged(samples_of([10, 1, 6, 7, 3, 8, 13]), min_rows=3)
+    merged = with_thin_folds_merged(samples := samples_of([10, 1, 6, 7, 3, 8, 13]), min_rows=3)
+    assert (fewest_in_a_fold(samples), fewest_in_a_fold(merged)) == (1, 3)
     assert folds_of(merged).tolist() == [0, 0, 0, 0, 3, 3, 3]
 
 

@@ -13,7 +13,7 @@ from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint.auditing import audit_of
 from fedgeom.methods.fedjoint.candidates import Candidate, Comparison, Selection, score_sums
 from fedgeom.methods.fedjoint.first_format import upgraded, upgraded_brief, upgraded_memory
-from fedgeom.methods.fedjoint.folds import fewest_outside_a_fold
+from fedgeom.methods.fedjoint.folds import fewest_in_a_fold
 from fedgeom.methods.fedjoint.noise_fit import initial_estimates, log_prior, pooled_estimates
 from fedgeom.methods.fedjoint.site_fit import SiteFit
 from fedgeom.methods.fedjoint.verdicts import with_doubt_of_inputs
@@ -144,7 +144,7 @@ class JointFit(Judge):
         return Outcome({**reply, **others}, memory={"counts": counts, "margin": margin})
 
     def fewest_rows(self, visit: Visit) -> int:
-        return min(super().fewest_rows(visit), fewest_outside_a_fold(visit.samples))
+        return fewest_in_a_fold(visit.samples)
 
     def final_fit(self, visit: Visit, brief: Record) -> SiteFit:
         """Return the site's fit under the winner, from which its audit is made."""

@@ -37,7 +37,7 @@ def with_thin_folds_merged(samples: Samples, min_rows: int) -> Samples:
     return replace(samples, groups=groups)
 
 
-def fewest_outside_a_fold(samples: Samples) -> int:
-    """Return the fewest real rows behind a sum that leaves one fold out. Sums over no row do not count."""
-    others = samples.real - folds_of(samples)[: samples.real].bincount(minlength=FOLDS)
-    return int(others[others > 0].min())
+def fewest_in_a_fold(samples: Samples) -> int:
+    """Return the fewest real rows that any label has in any fold where it has some."""
+    cells = (samples.y * FOLDS + folds_of(samples))[: samples.real]
+    return int(cells.unique(return_counts=True)[1].min())

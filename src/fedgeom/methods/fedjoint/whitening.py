@@ -9,7 +9,7 @@ from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Samples
 from fedgeom.core.stage import Outcome, State, Upload, Visit
 from fedgeom.methods.base import WIDE, Task
-from fedgeom.methods.fedjoint.folds import FOLDS, fewest_outside_a_fold, folds_of
+from fedgeom.methods.fedjoint.folds import FOLDS, fewest_in_a_fold, folds_of
 from fedgeom.methods.stages.scaling import deviations, varying
 from fedgeom.methods.stages.survey import Survey
 from fedgeom.models.network import rescale
@@ -58,7 +58,7 @@ class Whitening(Survey):
         return Outcome({**counts, "moments": moments, "class_sums": by_fold.sum(0) - by_fold})
 
     def fewest_rows(self, visit: Visit) -> int:
-        return min(super().fewest_rows(visit), fewest_outside_a_fold(visit.samples))
+        return fewest_in_a_fold(visit.samples)
 
     def apply(self, state: State, number: int, replies: Record) -> Record:
         rows = replies["labels"].sum()
