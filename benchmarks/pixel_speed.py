@@ -126,7 +126,7 @@ def main(data: Path, model: str, rows: int, device: str, compiled: bool) -> None
     }
     partitions = Partitions(Progress(False))
     fedavg, fedrg = (Federated(partitions, tables, method, tuned=False) for method in ("fedavg", "fedrg"))
-    tuned = Federated(partitions, tables, "fedavg", tuned=True, compile=compiled)
+    tuned = Federated(partitions, tables, "fedavg", tuned=True, mixed_precision="auto", compile=compiled)
     seconds = interleaved({"bare": bare_loop(fedavg), "fedavg": fedavg, "tuned": tuned, "fedrg": fedrg})
     show("A FedAvg round against a bare float32 loop, in speed", seconds["bare"], seconds["fedavg"])
     show(f"The same with {tuned.task.hardware}", seconds["bare"], seconds["tuned"])

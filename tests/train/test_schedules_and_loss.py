@@ -43,8 +43,7 @@ def test_a_methods_stages_share_one_schedule_and_stage_one_has_its_own(method, s
 
 
 def test_the_tuned_path_follows_the_schedule():
-    settings = FROM_PIXELS | {"pixels.device": "cpu", "pixels.mixed_precision": False}
-    settings |= {"train.learning_rate_schedule": "exponential"}
+    settings = FROM_PIXELS | {"pixels.device": "cpu", "train.learning_rate_schedule": "exponential"}
     plain, tuned = (simulate("fedavg", settings | {"pixels.tuned": on}).model for on in (False, True))
     close(tuned["classifier.weight"], plain["classifier.weight"])
 

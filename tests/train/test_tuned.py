@@ -22,7 +22,6 @@ from fedgeom.train.settings import PixelSettings
 
 SETTINGS = FROM_PIXELS | {"train.batch_size": 16, "train.rounds": 3, "split.sites": 2, "pixels.device": "cpu"}
 SETTINGS |= {"method.fedclean.private_epochs": 3, "method.fedgen.generator_steps": 1}
-SETTINGS |= {"pixels.mixed_precision": False}
 from_pixels_too = [name for name, part in PARTS.items() if part.from_pixels]
 
 
@@ -168,10 +167,10 @@ def test_a_gpu_gets_the_tuned_path_unasked(capability, mixed, monkeypatch):
 
 
 @pytest.mark.parametrize("has_bfloat16", [True, False])
-def test_the_tuned_path_of_a_cpu_takes_bfloat16_where_the_processor_has_it(has_bfloat16, monkeypatch):
+def test_a_cpu_takes_bfloat16_only_if_it_has_it_and_is_asked_to(has_bfloat16, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
-    assert Hardware.chosen(PixelSettings(device="cpu", tuned=True)) == Hardware("cpu", True, has_bfloat16)
-    assert not Hardware.chosen(PixelSettings(device="cpu")).mixed_precision
+    assert Hardware.chosen(PixelSettings(device="cpu", mixed_precision="auto")).mixed_precision == has_bfloat16
+    assert not Hardware.chosen(PixelSettings(device="cpu", tuned=True)).mixed_precision
 
 
 @pytest.mark.usefixtures("never_waiting")

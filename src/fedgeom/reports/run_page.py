@@ -88,8 +88,9 @@ def study_file(settings: Record) -> str:
 
 def _learning_curves(rounds: Sequence[Record]) -> Iterator[Lines]:
     stages = list(dict.fromkeys(each["stage"] for each in rounds))
+    scored_stages = {each["stage"] for each in rounds if each.keys() & _CURVES.keys()}
     series = [
-        Series.through(f"{role}, {stage}" if len(stages) > 1 else role, points)
+        Series.through(f"{role}, {stage}" if len(scored_stages) > 1 else role, points)
         for key, role in _CURVES.items()
         for stage in stages
         if (points := [(each["round"], 100 * each[key]) for each in rounds if each["stage"] == stage and key in each])

@@ -23,12 +23,13 @@ class Hardware:
 
     @classmethod
     def chosen(cls, settings: PixelSettings) -> Hardware:
-        """Fill in what the settings leave open. CUDA gets the tuned path, and that takes bfloat16 where it is fast."""
+        """Fill in what the settings leave open. Only CUDA gets the tuned path and bfloat16 without being asked."""
         device = choose_device(settings.device, "pixels.device")
-        tuned = device.startswith("cuda") if settings.tuned is None else settings.tuned
-        if settings.mixed_precision is None:
-            return cls(device, tuned, tuned and _has_bfloat16(device))
-        return cls(device, tuned, settings.mixed_precision)
+        on_cuda, mixed = device.startswith("cuda"), settings.mixed_precision
+        tuned = on_cuda if settings.tuned is None else settings.tuned
+        if mixed == "auto" or (mixed is None and tuned and on_cuda):
+            mixed = _has_bfloat16(device)
+        return cls(device, tuned, bool(mixed))
 
     @property
     def is_cuda(self) -> bool:

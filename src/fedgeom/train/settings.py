@@ -79,8 +79,10 @@ class PixelSettings(Settings):
     tuned: bool | None = Field(
         None, description="Update weights in place with a fused optimizer, in CUDA graphs. By default on with CUDA."
     )
-    mixed_precision: bool | None = Field(
-        None, description="Train in bfloat16. By default on the tuned path, if the GPU or processor has that type."
+    mixed_precision: Literal[True, False, "auto"] | None = Field(
+        None,
+        description="Train in bfloat16: `true`, `false`, or `auto` if the GPU or processor has that type. By default "
+        "it is `auto` on the tuned path with CUDA, and otherwise `false`.",
     )
     compile: bool = Field(
         False,
