@@ -84,8 +84,10 @@ PUBLIC = {
         """,
         "Upload": "__init__ combine content ragged",
         "Visit": "__init__ samples message memory handouts key",
+        "built_in": "",
         "cross_entropy": "",
         "masked_mean": "",
+        "with_slots": "",
     },
     "fedgeom.testing": {"MethodTests": "method settings from_pixels least_accuracy"},
 }

@@ -88,7 +88,7 @@ def test_the_example_of_an_own_module_runs(tmp_path, monkeypatch):
 
 
 def test_the_method_in_the_how_to_passes_the_tests_shown_there(tmp_path):
-    method, tests, _ = blocks("docs/own-method.md", "python")
+    method, tests, *_ = blocks("docs/own-method.md", "python")
     (tmp_path / "capped.py").write_text(method)
     (tmp_path / "test_capped.py").write_text(tests)
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
@@ -96,7 +96,7 @@ def test_the_method_in_the_how_to_passes_the_tests_shown_there(tmp_path):
 
 
 def test_the_momentum_in_the_how_to_acts_and_stays_at_the_coordinator(tmp_path):
-    method, _, momentum = blocks("docs/own-method.md", "python")
+    method, _, momentum, _ = blocks("docs/own-method.md", "python")
     (path := tmp_path / "own.py").write_text(
         method.replace("[CappedRounds(task, self.cap)]", "[MomentumRounds(task)]") + momentum
     )

@@ -5,6 +5,7 @@ from fedgeom.core.record import Record, Tensors
 from fedgeom.core.samples import Audit, Samples
 from fedgeom.core.stage import Exchange, Findings, Judge, Outcome, Stage, State, Suspicion, Upload, Visit
 from fedgeom.methods.base import AddOn, Method, Task
+from fedgeom.methods.derived import built_in, with_slots
 from fedgeom.methods.stages.rounds import Rounds
 from fedgeom.methods.stages.survey import Survey
 from fedgeom.models.encoders import Encoder
@@ -39,6 +40,8 @@ __all__ = [
     "TrainSettings",
     "Upload",
     "Visit",
+    "built_in",
     "cross_entropy",
     "masked_mean",
+    "with_slots",
 ]
