@@ -89,8 +89,7 @@ def test_a_worker_without_the_folder_sends_the_files_back(study, tmp_path):
     run, folder = Study.read(study).runs()[1], StudyFolder(tmp_path / "local").run("fedjoint,seed=0")
     job = executor.Job(run, Partitions(Progress(False)).of(run), folder)
     remote = executor._RemoteJob.of(job, tmp_path / "unseen")
-    datasets = executor._datasets_without_images(job.partition)
-    error, files = executor._work(remote, RunOptions(Progress(False)), datasets, [])
+    error, files = executor._work(remote, RunOptions(Progress(False)), job.partition.train, job.partition.held_out, [])
     assert error is None
     assert files.keys() == contents(folder.path).keys()
     assert files["sites/site-0/audit.csv"] == folder.audit("site-0").read_bytes()

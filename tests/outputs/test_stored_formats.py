@@ -80,6 +80,24 @@ def test_a_study(stored, capsys):
     assert "1 of 2 runs are already done" in capsys.readouterr().err
 
 
+def test_a_tuned_study_with_a_variant_and_a_shared_run(stored, capsys):
+    folder, data, expected = stored
+    if "tuned" not in expected:
+        pytest.skip("format 1 had none of these")
+    rows = fedgeom.run(expected["tuned"]["study"] | {"data": {"train": data}}, out=folder / "tuned")
+    assert "3 of 3 runs are already done" in capsys.readouterr().err
+    assert all(row.items() >= before.items() for row, before in zip(rows, expected["tuned"]["rows"], strict=True))
+
+
+def test_a_saved_split(stored):
+    folder, data, _ = stored
+    if not (path := folder / "split.csv").exists():
+        pytest.skip("format 1 had no saved splits")
+    study = {"data": {"train": data}, "split": {"kind": "file", "path": path}}
+    assert fedgeom.split(study, out=folder / "again.csv") == {"site-0": 30, "site-1": 30}
+    assert (folder / "again.csv").read_text() == path.read_text()
+
+
 @pytest.mark.usefixtures("default_encoder")
 def test_embeddings_and_a_model_of_images(stored):
     folder, _, expected = stored

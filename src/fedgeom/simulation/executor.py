@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,6 @@ from fedgeom.data.dataset import Dataset
 from fedgeom.methods.base import Task
 from fedgeom.outputs.report_files import rounds_of
 from fedgeom.outputs.run_folder import RunFolder
-from fedgeom.pipeline import read
 from fedgeom.pipeline.lifecycle import Job, RunOptions, execute
 from fedgeom.pipeline.partition import Partition
 from fedgeom.pipeline.tracking import tell
@@ -121,8 +120,9 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
         while waiting or running:
             while waiting and len(running) < (workers := cluster.workers(_device(waiting[0].run)))[0]:
                 job = waiting.popleft()
-                train, datasets = job.partition.train, _datasets_without_images(job.partition)
-                data = put_once(job.partition.held_out, datasets), [put_once(train.images)]
+                train, held_out = job.partition.train, job.partition.held_out
+                scored = put_once(held_out, {role: replace(data, images=()) for role, data in held_out.items()})
+                data = put_once(train, replace(train, images=())), scored, [put_once(train.images)]
                 running[work.options(**workers[1]).remote(_RemoteJob.of(job, marker), quiet, *data)] = job
             for reference in ray.wait(list(running), timeout=5)[0]:  # In the meantime, the cluster may have grown.
                 job = running.pop(reference)
@@ -177,12 +177,8 @@ class _RemoteJob(NamedTuple):
         )
 
 
-def _datasets_without_images(partition: Partition) -> dict[str, Dataset]:
-    return {key: replace(data, images=()) for key, data in {"train": partition.train, **partition.held_out}.items()}
-
-
 def _work(
-    remote: _RemoteJob, options: RunOptions, datasets: dict[str, Dataset], images: Sequence[Any]
+    remote: _RemoteJob, options: RunOptions, train: Dataset, held_out: Mapping[str, Dataset], images: Sequence[Any]
 ) -> tuple[DivergedError | None, dict[str, bytes]]:
     """Make one run in a worker. If the run's folder is out of reach, use a temporary one and return its files."""
     import ray
@@ -190,7 +186,6 @@ def _work(
     from fedgeom.engines.ray.cluster import ready_worker
 
     ready_worker(remote.release)
-    train, held_out = datasets["train"], read.held_out(datasets)
     if remote.run.report.pages:
         with suppress(ray.exceptions.RayError):  # The image files are out of reach, so its pages show no pictures.
             train = replace(train, images=ray.get(images[0]))
