@@ -1,4 +1,6 @@
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -379,3 +381,13 @@ def test_two_hard_classes_are_audited_nearly_as_well_as_by_the_true_model(rate):
     wrong = torch.cat([sites[site].y != clean[site].y for site in sites])
     # The best classifier is right in 90% of the rows, which would give an F1 of 0.85.
     assert 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) > 0.8 if rate else flagged.sum() <= 10
+
+
+@pytest.mark.parametrize("moment", ["midway", "before-closing"])
+def test_a_fit_that_format_1_left_unfinished_is_finished(tmp_path, moment, capsys):
+    """The folders are checkpoints of commit 90191ff, which went on to flag 12 rows at each site."""
+    stored = Path(__file__).parents[1] / "fixtures/unfinished-fedjoint"
+    out, settings = shutil.copytree(stored / moment, tmp_path / "run"), {"report.pages": False, "report.gains": False}
+    done = fedgeom.fit([dict(np.load(stored / "data.npz"))], site_column="site", out=out, settings=settings)
+    assert "after exchange" in capsys.readouterr().err
+    assert [site["flagged"] for site in done.summary["sites"]] == pytest.approx([12, 12], abs=1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
+from fedgeom.core.schema import Schema
 from fedgeom.data.dataset import Dataset, Skipped
 from fedgeom.data.groups import rows_by_value
 from fedgeom.utils.lazy import np
@@ -44,17 +45,19 @@ def without_extreme_embeddings(data: Dataset) -> Dataset:
     )
 
 
-def extreme_cells(train: Dataset, names: Sequence[str]) -> Iterator[str]:
+def extreme_cells(train: Dataset, features: Schema) -> Iterator[str]:
     """Warn of the most extreme cell of a table. It is kept, since it spoils only its own column, and may be true."""
-    sample = np.ma.masked_invalid(train.x[_sample(np.arange(len(train)))])
-    low, high = np.quantile(sample.filled(sample.mean(0).filled(0)), [0.1, 0.9], axis=0)
+    sample = np.sort(train.x[_sample(np.arange(len(train)))], axis=0)  # Gaps go last.
+    places = np.outer([0.1, 0.9], np.isfinite(sample).sum(0) - 1).astype(int)
+    low, high = np.take_along_axis(sample, places, axis=0).astype(np.float64)
     beyond = np.fmax(np.fmax.reduce(train.x) - high, low - np.fmin.reduce(train.x))
     spans = np.nan_to_num(beyond / np.where(high > low, high - low, np.inf))
     if spans[column := int(spans.argmax())] > _FAR_IN_A_COLUMN:
         row = np.nanargmax(np.abs(train.x[:, column] - low[column]))
+        name = next(each.name for each, span in features.spans() if column < span.stop)
         where = f" at '{train.text['site'][row]}'" if "site" in train.text else ""
         yield (
-            f"Row '{train.text['id'][row]}'{where} has {train.x[row, column]:g} for '{names[column]}', where most "
+            f"Row '{train.text['id'][row]}'{where} has {train.x[row, column]:g} for '{name}', where most "
             f"rows have {low[column]:.3g} to {high[column]:.3g}. Unless it is corrected, little is learnt from that "
             "column."
         )

@@ -15,7 +15,7 @@ from fedgeom.config.run import RunSettings
 from fedgeom.core.random import Key
 from fedgeom.core.samples import UNREVIEWED, Samples
 from fedgeom.core.schema import Schema
-from fedgeom.data import checks, one_hot
+from fedgeom.data import checks, extremes, one_hot
 from fedgeom.data.columns import SiteTerms
 from fedgeom.data.corrections.reading import read_corrections
 from fedgeom.data.corrections.review import Review
@@ -191,6 +191,10 @@ def load(
         progress.warn(warning)
 
     datasets = featurize(sources, run, features, encoder, progress)
+    digests = {key: dataset.digest() for key, dataset in datasets.items()}
+    if not features:
+        stored = {key: dataset for key, dataset in read.training(datasets).items() if not dataset.images}
+        datasets |= {key: extremes.without_extreme_embeddings(dataset) for key, dataset in stored.items()}
     train, held_out = concatenate([*read.training(datasets).values()]), read.held_out(datasets)
     read.require_classes(train.text["label"], agreed_classes)  # A class may have had only unusable images.
     classes = tuple(in_natural_order([*agreed_classes, *train.text["label"], *train.text.get("truth", ())]))
@@ -210,8 +214,8 @@ def load(
             for warning in checks.overlaps(train, dataset, read.role_in_words(role))
         ),
         *(checks.other_units(train, features) if features else ()),
+        *(extremes.extreme_cells(train, features) if features else ()),
     ]
-    digests = {key: dataset.digest() for key, dataset in datasets.items()}
     digests |= {"corrections": review.digest()} if review else {}
     labels = _class_numbers(train.text["label"], classes)
     truth = _class_numbers(train.text["truth"], classes) if "truth" in train.text else None

@@ -1,8 +1,9 @@
 """fedjoint: a linear classifier and each site's labelling errors, fitted together by likelihood.
 
 The coordinator sees only sums. docs/methods/fedjoint.md gives the objective and the pseudocode. In the order of a run,
-`whitening` prepares the features, `fit` is the coordinator's loop, `site_fit` is a site's part in it, `candidates`
-chooses the model, and `auditing` judges the labels. The constants are in `stats/constants.py`.
+`whitening` prepares the features, `fit` is the coordinator's loop, `site_fit` and `noise_fit` are a site's part in it,
+`candidates` chooses the model, `auditing` judges the labels, and `verdicts` judges the audit. The constants are in
+`stats/constants.py`.
 """
 
 from __future__ import annotations
@@ -39,7 +40,9 @@ class FedJoint(Method):
         12, description="In all, first and last too. Learning when to abstain adds one, as does choosing the readout."
     )
     penalties: Annotated[list[Positive], Field(min_length=1)] = Field(
-        [0.3, 0.1, 1.0], description="The strengths of the L2 penalty to choose among. The fit begins with the first."
+        [0.3, 0.1, 1.0],
+        description="The strengths of the L2 penalty to choose among. The fit begins with the first. "
+        "If the strongest of several leads, three times that is tried too.",
     )
     likelihood: Literal["auto", "joint", "conditional"] = Field(
         "auto", description="Whether a row's site is evidence of its class. `auto` fits both and chooses."

@@ -73,7 +73,9 @@ def _scores(name: str, entries: Record) -> Record:
     }
     highest = torch.stack(list(means.values())).amax(0)
     has_signal = max(float(entry["scores"]["log_t"]) for entry in entries.values()) > math.log(0.5)
-    totals = {other: rows * (mean - highest + has_signal) for other, mean in means.items()}
+    # The conditional form must win clearly, as it had to then.
+    handicaps = {other: 2 * _STANDARD_ERROR * other.startswith("conditional") for other in entries}
+    totals = {other: rows * (mean - highest + has_signal - handicaps[other]) for other, mean in means.items()}
     variance = (rows * _STANDARD_ERROR) ** 2 / 2
     products = {other: totals[name].outer(totals[other]) / rows + variance * (other == name) for other in entries}
     return {"total": totals[name], "products": products}

@@ -200,7 +200,10 @@ class NoiseFit:
 
     @cached_property
     def _fitted(self) -> torch.Tensor:
-        return by_row(transition_at(self.level.rate, self._pattern), self.labels)
+        # The first heads have learnt any frequent confusion, so at its inferred rate no pattern would be counted.
+        is_first = self.reported is None and self.candidate.errors == CLASS_CONDITIONAL
+        rate = label_noise.noise_rate(self._counts) if is_first else self.level.rate
+        return by_row(transition_at(rate, self._pattern), self.labels)
 
     @cached_property
     def _emitted(self) -> torch.Tensor:
