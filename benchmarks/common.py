@@ -2,12 +2,16 @@
 
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import fedgeom
+from fedgeom.config.study import Study
+from fedgeom.pipeline.partition import Partition, Partitions
+from fedgeom.utils.files import write_json
+from fedgeom.utils.progress import Progress
 
 NOISES = {
     "clean": {"kind": "none"},
@@ -66,6 +70,16 @@ class Bench:
         rows = fedgeom.run(self.study(dataset, tables) | {"methods": list(methods)}, out=folder)
         wanted = [row for row in rows if row["seed"] < self.seeds]
         return {name: Runs([row for row in wanted if row["method"] == name], folder) for name in methods}
+
+    def score(self, title: str, dataset: str, tables: Tables, scores: Callable[[Partition, int], Tables]) -> Runs:
+        """Return what a peer `scores` on each seed's partition. The results are kept, as those of runs are."""
+        folder, partitions, rows = self.folder(title), Partitions(Progress(False)), []
+        for run in Study(self.study(dataset, tables), Path()).runs():
+            kept = folder / f"seed-{run.seed}.json"
+            if not kept.exists():
+                write_json(kept, scores(partitions.of(run), run.seed))
+            rows.append(json.loads(kept.read_text()))
+        return Runs(rows, folder)
 
 
 def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:

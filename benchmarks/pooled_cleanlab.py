@@ -1,8 +1,5 @@
 """cleanlab with every site's rows in one place, on the very labels that our methods get. It needs `.[peers]`."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
@@ -11,24 +8,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
-from fedgeom.config.study import Study
 from fedgeom.evaluation import metrics
-from fedgeom.pipeline.partition import Partition, Partitions
-from fedgeom.utils.files import write_json
-from fedgeom.utils.progress import Progress
+from fedgeom.pipeline.partition import Partition
 
 INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
 """The range that fedjoint chooses from, and a step further each way."""
 
 
 def cleanlab_runs(bench: Bench, title: str, dataset: str, tables: Tables) -> Runs:
-    folder, partitions, rows = bench.folder(f"{title} cleanlab"), Partitions(Progress(False)), []
-    for run in Study(bench.study(dataset, tables), Path()).runs():
-        kept = folder / f"seed-{run.seed}.json"
-        if not kept.exists():
-            write_json(kept, scores(partitions.of(run), run.seed))
-        rows.append(json.loads(kept.read_text()))
-    return Runs(rows, folder)
+    return bench.score(f"{title} cleanlab", dataset, tables, scores)
 
 
 def scores(partition: Partition, seed: int) -> dict[str, float | None]:
@@ -36,7 +24,7 @@ def scores(partition: Partition, seed: int) -> dict[str, float | None]:
     y = partition.labels
     x, x_test = whitened(partition.train.x, partition.held_out["test"].x)
     candidates = out_of_fold(x, y, seed)
-    c = min(candidates, key=lambda own: log_loss(y, candidates[own]))
+    c = min(candidates, key=lambda each: log_loss(y, candidates[each]))
     flagged = find_label_issues(y, candidates[c], n_jobs=1)
     model = LogisticRegression(C=c, max_iter=1000).fit(x[~flagged], y[~flagged])
     predicted = np.array(partition.classes)[model.predict(x_test)]
@@ -50,7 +38,7 @@ def scores(partition: Partition, seed: int) -> dict[str, float | None]:
 
 
 def whitened(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As fedjoint prepares its own inputs, so that neither gains by better features."""
+    """As fedjoint prepares its each inputs, so that neither gains by better features."""
     mean = train.mean(0, dtype=np.float64)
     strengths, directions = np.linalg.eigh(np.cov(train.T))
     gains = 1 / (strengths + 3 * strengths.mean())
@@ -60,10 +48,10 @@ def whitened(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def out_of_fold(x: np.ndarray, y: np.ndarray, seed: int) -> dict[float, np.ndarray]:
-    """Each C starts from the fit of the one before, as scikit-learn's own cross-validation does."""
+    """Each C starts from the fit of the one before, as scikit-learn's each cross-validation does."""
     probabilities = {c: np.zeros((len(y), y.max() + 1)) for c in INVERSE_PENALTIES}
     for fitted, held in StratifiedKFold(5, shuffle=True, random_state=seed).split(x, y):
         model, inputs = LogisticRegression(max_iter=1000, warm_start=True), x[fitted]
-        for c, own in probabilities.items():
-            own[held] = model.set_params(C=c).fit(inputs, y[fitted]).predict_proba(x[held])
+        for c, each in probabilities.items():
+            each[held] = model.set_params(C=c).fit(inputs, y[fitted]).predict_proba(x[held])
     return probabilities

@@ -2,24 +2,28 @@
 
     python benchmarks/quality.py DATA [--out DIR] [--only PART]... [--seeds N] [--peer-seeds N]
 
-DATA holds embeddings/<set>/{train,test}.parquet; docs/results.md says how to build it. It needs the extra `[peers]`.
+DATA holds embeddings/<set>/{train,test}.parquet, or for elpv and pneumonia images/<set>/ in the same form;
+docs/results.md says how to build it. It needs the extra `[peers]`.
 Finished runs are kept in --out, so the command resumes. --peer-seeds 0 leaves the peers out.
 
-The part `confirmation` is set aside. Look at it only to confirm a finished change, and never tune on it.
+The parts that end in `confirmation` are set aside. Look at them only to confirm a finished change.
 """
 
 import argparse
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+import sites_alone
 from cases import FIRST_ROWS, Case, by_domain, cifar10
 from common import NOISES, SKEWED, Bench, Runs, show
+from field_cases import clean_sketches, field_cases, field_cases_set_aside
 from pooled_cleanlab import cleanlab_runs
 
 import fedgeom
@@ -30,10 +34,19 @@ from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
+QUICK = {"report.pages": False, "report.gains": False}
 BASELINES = ["sce", "fedrg"]
 """The best two of all baselines under noise; see docs/results.md."""
 GLOBAL = ("clean", "global symmetric", "global pairflip")
 Columns = dict[str, np.ndarray]
+
+
+class Row(NamedTuple):
+    p_wrong: float
+    flagged: bool
+    wrong: bool
+    verdict: str
+    """That on the row's site."""
 
 
 def cifar100(labels: str) -> Case:
@@ -62,24 +75,19 @@ def confirmation_cases() -> Iterator[Case]:
         yield from (base._replace(labels=kind, tables=base.tables | {"noise": {"kind": kind}}) for kind in kinds)
 
 
-def audited(bench: Bench, case: Case, runs: Runs) -> Iterator[list[tuple[float, bool, bool, str, str]]]:
-    """For each run, every row's p_wrong, flag, whether its label is wrong, and the verdicts on its site and class."""
+def audited(bench: Bench, case: Case, runs: Runs) -> Iterator[dict[str, list[Row]]]:
+    """Yield, for each run, the audited rows of each site."""
     partitions = Partitions(Progress(False))
-    for run, row in zip(Study(bench.study(case.dataset, case.tables), Path()).runs(), runs.rows, strict=True):
-        partition, folder = partitions.of(run), RunFolder(runs.folder / "runs" / row["run"])
+    for run, result in zip(Study(bench.study(case.dataset, case.tables), Path()).runs(), runs.rows, strict=True):
+        partition, folder = partitions.of(run), RunFolder(runs.folder / "runs" / result["run"])
         wrong = dict(zip(partition.train.text["id"], partition.labels != partition.truth, strict=True))
-        yield [
-            (
-                own["p_wrong"],
-                own["flagged"],
-                wrong[own["id"]],
-                trust["verdict"],
-                trust["classes"][own["label"]]["verdict"],
-            )
+        yield {
+            site["name"]: [
+                Row(row["p_wrong"], row["flagged"], wrong[row["id"]], site["trust"]["verdict"])
+                for row in read_audit(folder.audit(site["name"]), site["samples"])
+            ]
             for site in folder.read_summary()["sites"]
-            for trust in [site["trust"]]
-            for own in read_audit(folder.audit(site["name"]), site["samples"])
-        ]
+        }
 
 
 def calibration_error(p_wrong: np.ndarray, wrong: np.ndarray) -> float:
@@ -93,31 +101,51 @@ def pair(runs: Runs) -> str:
     return f"{runs.mean():.1f}, {runs.mean('detection_f1', 1):.3f}"
 
 
-def compare(bench: Bench, peers: Bench, cases: Iterator[Case]) -> None:
-    lines, flags = [], Counter()
+def best_baseline(peers: Bench, case: Case) -> str:
+    others = peers.run(case.title, case.dataset, BASELINES, case.tables)
+    best = max(others, key=lambda name: others[name].mean())
+    return f"{others[best].mean():.1f} {best}"
+
+
+def alone(peers: Bench, case: Case) -> str:
+    return pair(peers.score(f"{case.title} alone", case.dataset, case.tables, sites_alone.scores))
+
+
+def compare(bench: Bench, peers: Bench, cases: Iterator[Case], other: Callable[[Bench, Case], str]) -> None:
+    """Show fedjoint on these cases beside cleanlab and one `other` peer, and then how right its flags were."""
+    lines, sites = [], []
     for case in cases:
         ours, errors = bench.run(case.title, case.dataset, ["fedjoint"], case.tables)["fedjoint"], []
-        for rows in audited(bench, case, ours):
-            p_wrong, _, wrong, *_ = map(np.array, zip(*rows, strict=True))
+        for by_site in audited(bench, case, ours):
+            p_wrong, _, wrong, _ = map(np.array, zip(*chain(*by_site.values()), strict=True))
             errors.append(calibration_error(p_wrong, wrong))
-            for _, flagged, is_wrong, of_site, of_class in rows:
-                flags.update([("site", of_site, is_wrong), ("class", of_class, is_wrong)] * flagged)
-        line = [*case[:3], pair(ours), f"{fmean(errors):.3f}"]
+            sites += by_site.values()
+        lines.append([*case[:3], pair(ours), f"{fmean(errors):.3f}"])
         if peers.seeds:
-            others = peers.run(case.title, case.dataset, BASELINES, case.tables)
-            best = max(others, key=lambda name: others[name].mean())
-            line += [
-                pair(cleanlab_runs(peers, case.title, case.dataset, case.tables)),
-                f"{others[best].mean():.1f} {best}",
-            ]
-        lines.append(line)
-    header = ["Data", "Sites", "Labels", "fedjoint", "Its calibration error", "cleanlab, pooled", "Best baseline"]
-    show(header[: len(lines[0])], lines)
-    totals = {key[:2]: flags[*key[:2], True] + flags[*key[:2], False] for key in sorted(flags)}
-    show(
-        ["Verdict on the", "Verdict", "Flags", "Right"],
-        [[*key, f"{total:,}", f"{flags[*key, True] / total:.0%}"] for key, total in totals.items()],
-    )
+            lines[-1] += [pair(cleanlab_runs(peers, case.title, case.dataset, case.tables)), other(peers, case)]
+    header = ["Data", "Sites", "Labels", "fedjoint", "Calibration error", "cleanlab, pooled"]
+    show([*header, other.__name__.replace("_", " ").capitalize()][: len(lines[0])], lines)
+    show_verdicts(sites)
+
+
+def show_verdicts(sites: list[list[Row]]) -> None:
+    """Show how many flags were right under each verdict, in all and at the worst site that has 20 or more."""
+    lines = []
+    for verdict in sorted({rows[0].verdict for rows in sites}):
+        flags = [[row.wrong for row in rows if row.flagged] for rows in sites if rows[0].verdict == verdict]
+        every, shares = [*chain(*flags)], [fmean(at_site) for at_site in flags if len(at_site) >= 20]
+        right = [f"{fmean(every):.0%}" if every else "", f"{min(shares):.0%}" if shares else ""]
+        lines.append([verdict, str(len(flags)), f"{len(every):,}", *right])
+    show(["Verdict", "Sites", "Flags", "Right", "At the worst site"], lines)
+
+
+def sketches(bench: Bench, _: Bench) -> None:
+    """Show how many of 100 clean sketches are flagged beside three careless sites, in each of ten draws."""
+    draws = []
+    for case in (clean_sketches(bench, draw) for draw in range(10)):
+        draws += audited(bench, case, bench.run(case.title, case.dataset, ["fedjoint"], case.tables)["fedjoint"])
+    show(["Sketches flagged"], [[", ".join(str(sum(row.flagged for row in sites["sketch"])) for sites in draws)]])
+    show_verdicts([rows for sites in draws for rows in sites.values()])
 
 
 def columns_of(bench: Bench, dataset: str) -> Columns:
@@ -131,7 +159,7 @@ def audit_of(x: np.ndarray, labels: np.ndarray, sites: int) -> Columns:
     """By `fit`, with the rows dealt out in turn. The columns are in the order of the rows."""
     data = {"embedding": x, "label": labels, "site": np.arange(len(x)) % sites}
     with tempfile.TemporaryDirectory() as out:
-        run = fedgeom.fit([data], out=out, site_column="site", settings={"report.pages": False}, progress=False)
+        run = fedgeom.fit([data], out=out, site_column="site", settings=QUICK, progress=False)
         rows = sorted((row for site in range(sites) for row in run.audit(str(site))), key=lambda row: int(row["id"]))
     return {name: np.array([row[name] for row in rows]) for name in ("flagged", "fault")}
 
@@ -146,7 +174,7 @@ def hard_cases(bench: Bench, _: Bench) -> None:
         rng = np.random.default_rng(100 + seed)
         counts = {"cat": 2880, "dog": 120}
         rows = rng.permutation(
-            np.concatenate([rng.choice(np.flatnonzero(labels == own), n, False) for own, n in counts.items()])
+            np.concatenate([rng.choice(np.flatnonzero(labels == each), n, False) for each, n in counts.items()])
         )
         is_dog, wrong = labels[rows] == "dog", rng.random(len(rows)) < 0.05
         flagged = audit_of(x[rows], np.where(is_dog ^ wrong, "dog", "cat"), 3)["flagged"]
@@ -170,19 +198,22 @@ def detectors(bench: Bench, _: Bench) -> None:
     for case in (cifar10("skewed", labels) for labels in ("global symmetric", "global pairflip", "human worst")):
         pooled = case.tables | {"method": {"fedrg": {"detector": "pooled"}}}
         both = (
-            bench.run(title, case.dataset, ["fedrg"], own)["fedrg"]
-            for title, own in {case.title: case.tables, f"{case.title} pooled detector": pooled}.items()
+            bench.run(title, case.dataset, ["fedrg"], each)["fedrg"]
+            for title, each in {case.title: case.tables, f"{case.title} pooled detector": pooled}.items()
         )
-        lines.append([case.labels, *(f"{pair(own)}, {own.mean('detection_auc', 1):.2f}" for own in both)])
+        lines.append([case.labels, *(f"{pair(each)}, {each.mean('detection_auc', 1):.2f}" for each in both)])
     show(["FedRG on skewed cifar10: accuracy, F1, AUC", "As published", "Pooled detector"], lines)
 
 
 PARTS: dict[str, Callable[[Bench, Bench], None]] = {
-    "main": lambda *both: compare(*both, main_cases()),
+    "main": lambda *both: compare(*both, main_cases(), best_baseline),
+    "field": lambda ours, peers: compare(ours, peers, field_cases(ours), alone),
+    "sketches": sketches,
     "hard": hard_cases,
     "detectors": detectors,
-    "large": lambda *both: compare(*both, large_cases()),
-    "confirmation": lambda *both: compare(*both, confirmation_cases()),
+    "large": lambda *both: compare(*both, large_cases(), best_baseline),
+    "confirmation": lambda *both: compare(*both, confirmation_cases(), best_baseline),
+    "field-confirmation": lambda ours, peers: compare(ours, peers, field_cases_set_aside(ours), alone),
 }
 
 if __name__ == "__main__":
