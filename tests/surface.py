@@ -34,6 +34,7 @@ PUBLIC = {
         "InputError": "",
         "Model": "classes export predict predict_proba predict_with_doubt",
         "Run": "__init__ folder summary model site_model audit",
+        "audit": "",
         "clean": "",
         "embed": "",
         "inspect": "",

@@ -10,7 +10,7 @@ from fedgeom.api.evaluation import evaluate
 from fedgeom.api.inspection import inspect
 from fedgeom.api.model import Model, load
 from fedgeom.api.reporting import report
-from fedgeom.api.reviewing import clean
+from fedgeom.api.reviewing import audit, clean
 from fedgeom.api.splitting import split
 from fedgeom.api.training import Run, fit, run
 from fedgeom.utils.errors import DivergedError, FedgeomError, InputError
@@ -22,6 +22,7 @@ __all__ = [
     "InputError",
     "Model",
     "Run",
+    "audit",
     "clean",
     "embed",
     "evaluate",

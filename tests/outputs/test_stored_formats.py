@@ -47,6 +47,13 @@ def test_a_review_page_is_rebuilt(stored):
     assert len(ReviewFiles(page, page).read()["queue"]) == 60
 
 
+def test_the_audit_of_a_batch_is_recognised(stored):
+    folder, data, _ = stored
+    assert fedgeom.audit(folder / "run", data, out=folder / "audited")["samples"] == 60
+    with pytest.raises(fedgeom.InputError, match="holds another audit"):
+        fedgeom.audit(folder / "run", {name: column[:30] for name, column in data.items()}, out=folder / "audited")
+
+
 def test_what_clean_wrote_can_be_replaced(stored):
     folder, _, expected = stored
     options = {"corrections": folder / "corrections.csv", "out": folder / "cleaned", "overwrite": True}

@@ -22,25 +22,7 @@ def show_run(run: Run) -> None:
     summary, files = run.summary, RunFolder(run.folder)
     sites = summary["sites"]
     site_folder = files.audit(sites[0]["name"]).parent if len(sites) == 1 else files.path / "sites" / "<site>"
-    rows = [
-        [
-            site["name"],
-            f"{site['samples']:,}" if site["samples"] else "not shared",
-            f"{site['flagged']:,}" if "flagged" in site else "-",
-            percent(site.get("noise_rate")),
-            site.get("trust", {}).get("verdict", "-"),
-        ]
-        for site in sites[:_MOST_SITES]
-    ]
-    known = {key for site in sites for key in site}
-    shown = 2 + len(known & {"flagged", "noise_rate", "trust"})
-    header = ["Site", "Rows", "Labels to check", "Estimated wrong", "Audit"]
-    print(columns([row[:shown] for row in (header, *rows)]))
-    if len(sites) > _MOST_SITES:
-        print(f"... and {len(sites) - _MOST_SITES:,} more, in {files.summary}")
-    print()
-    if remarks := [*about_noisy_sites(sites), *plain_words.other_faults(sites), *plain_words.verdicts(sites)]:
-        print(*map(printable, remarks), sep="\n", end="\n\n")
+    show_sites(sites)
     if by_site := summary["details"].get("accuracy_by_site"):
         alone = [[site["name"], percent(by_site[site["name"]])] for site in sites[:_MOST_SITES]]
         print(f"{columns([['Site', 'Its own model'], *alone])}\n")
@@ -61,6 +43,29 @@ def show_run(run: Run) -> None:
     if files.review(sites[0]["name"]).exists():
         print(f"To review them, open: {site_folder / 'audit.html'}")
     show_report(files.report)
+
+
+def show_sites(sites: Sequence[Record]) -> None:
+    """Print each site's size and what its audit found, from the entries of a summary."""
+    rows = [
+        [
+            site["name"],
+            f"{site['samples']:,}" if site["samples"] else "not shared",
+            f"{site['flagged']:,}" if "flagged" in site else "-",
+            percent(site.get("noise_rate")),
+            site.get("trust", {}).get("verdict", "-"),
+        ]
+        for site in sites[:_MOST_SITES]
+    ]
+    known = {key for site in sites for key in site}
+    shown = 2 + len(known & {"flagged", "noise_rate", "trust"})
+    header = ["Site", "Rows", "Labels to check", "Estimated wrong", "Audit"]
+    print(columns([row[:shown] for row in (header, *rows)]))
+    if len(sites) > _MOST_SITES:
+        print(f"... and {len(sites) - _MOST_SITES:,} more, in summary.json")
+    print()
+    if remarks := [*about_noisy_sites(sites), *plain_words.other_faults(sites), *plain_words.verdicts(sites)]:
+        print(*map(printable, remarks), sep="\n", end="\n\n")
 
 
 def show_report(page: Path) -> None:

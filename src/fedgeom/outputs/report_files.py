@@ -10,6 +10,7 @@ from urllib.parse import quote
 from fedgeom.core import checkpoint
 from fedgeom.core.record import Record
 from fedgeom.outputs.audit_csv import read_audit
+from fedgeom.outputs.audit_folder import AuditFolder
 from fedgeom.outputs.results_csv import figures, tuning_figures, with_display_names
 from fedgeom.outputs.review_rebuilding import rebuild_reviews
 from fedgeom.outputs.run_folder import RunFolder
@@ -80,6 +81,9 @@ def rebuild(path: Path) -> Path:
         report_study(study)
         return study.report
     if not run.manifest.exists():
+        if (batch := AuditFolder(path)).manifest.exists() and (data := batch.review.read()):
+            batch.review.rebuild(data)
+            return batch.review.page
         if run.state.exists():
             raise InputError(f"{path} is a site's folder, whose run has not ended. The coordinator has its progress.")
         raise InputError(f"{path} holds no run and no study. Name the folder that was given as --out.")

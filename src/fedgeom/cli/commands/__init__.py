@@ -62,6 +62,7 @@ for command in (
     inspect.inspect,
     fit.fit,
     reviewing.clean,
+    reviewing.audit,
     shipping.predict,
     evaluate.evaluate,
     embed.embed,

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fedgeom.api import reviewing
-from fedgeom.cli import flags
+from fedgeom.cli import display, flags
 from fedgeom.config.study import parse_assignments
+from fedgeom.outputs.audit_folder import AuditFolder
 from fedgeom.reports.wording import counted
 
 Data = Annotated[str, Argument(metavar="DATA")]
@@ -42,3 +43,34 @@ def clean(
     )
     print(f"Changed {counted(done['relabelled'], 'label')} and left out {counted(done['excluded'], 'row')}.")
     print(f"The corrected data, with {counted(done['rows'], 'row')}: {done['data']}")
+
+
+def audit(
+    model: Path,
+    data: Data,
+    out: Annotated[Path, Option(metavar="DIR", help="Gets audit.csv and the review page, audit.html.")],
+    label_column: flags.LabelColumn = "label",
+    rename_class: flags.RenameClass = None,
+    encoder: flags.EncoderCopy = None,
+    module: flags.UserModule = None,
+    assignments: flags.Set = None,
+    overwrite: flags.Overwrite = False,
+) -> None:
+    """Check the labels of new data against a trained model.
+
+    MODEL is a model's folder, or the run's that holds it. DATA is PATH or NAME=PATH, with labels. Rows on which the
+    model was trained get scores that are too kind.
+    """
+    found = reviewing.audit(
+        model,
+        data,
+        out=out,
+        label_column=label_column,
+        encoder=encoder,
+        module=module,
+        settings={"data.rename_classes": flags.renamings(rename_class)} | parse_assignments(assignments or ()),
+        overwrite=overwrite,
+    )
+    display.show_sites([found])
+    folder = AuditFolder(out)
+    print(f"Labels to check: {folder.audit}\nTo review them, open: {folder.review.page}")
