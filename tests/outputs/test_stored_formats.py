@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from clinics import clinic
 from consortium import Federation, local_run
-from helpers import TINY_NETWORK, close, swatches
+from helpers import TINY_NETWORK, cli, close, swatches
 from pictures import COLOURS, picture
 
 import fedgeom
@@ -71,6 +71,14 @@ def test_a_federation_in_the_middle_of_a_run(stored, request):
     unbroken = fedgeom.load(local_run({"north": data}, "fedjoint", folder / "local"))
     tolerance = 0.1 if "format-1" in request.node.name else 1e-3  # An earlier fedjoint made its first exchanges.
     close(resumed.predict_proba(data), unbroken.predict_proba(data), tolerance)
+
+
+def test_a_run_under_secure_sums_with_a_sites_invitation_and_log(stored):
+    if not (run := stored[0] / "secure-run").exists():
+        pytest.skip("format 1 had no secure sums")
+    assert "not shared" in fedgeom.report(run).read_text()
+    statement = " ".join(cli("disclosure", run / "east.invitation", "--run", run).stdout.split())
+    assert "products yes 1" in statement
 
 
 def test_a_checkpoint(stored, capsys):
