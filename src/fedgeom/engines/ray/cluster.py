@@ -20,6 +20,8 @@ from fedgeom.utils import resources
 from fedgeom.utils.errors import FedgeomError, InputError
 from fedgeom.utils.version import installed_version
 
+_TOKEN = secrets.token_hex()
+"""Ray keeps the first token that a process gives it, so every cluster that this process starts must have the same."""
 ATTEMPTS = 4
 """How often one piece of work is tried. If it kills so many workers, it is probably the cause."""
 _CONNECT_SECONDS = 10
@@ -93,7 +95,7 @@ def connected(address: str | None, most_workers: int | None) -> Iterator[Cluster
     """Join the cluster at `address`, or start one here. A program that called `ray.init` keeps that connection."""
     address = address or os.environ.get("RAY_ADDRESS")
     # Our own binds to loopback. Ray would keep its token in the home folder, where the workers do not look.
-    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": _TOKEN}
     with _environment({} if address else variables):
         import ray
 
