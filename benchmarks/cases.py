@@ -1,4 +1,8 @@
-"""The experiments behind docs/comparison.md."""
+"""The experiments behind docs/comparison.md.
+
+On a `TunedBench`, every method has one budget: five learning rates, chosen on held-out rows under their
+given labels. cleanlab always chooses among five penalties, and fedjoint among its own, on the given labels too.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,6 +28,13 @@ FEDRG_EXTREMES = {"threshold": (0.2, 0.8), "concentration": (1.0, 9.0), "noise_w
 FIRST_ROWS = {"train_rows": 6000, "test_rows": 4000}
 _HALF_THE_SITES = {"rounds": 100, "fraction": 0.5}
 _FILLED = {"ggeur": {"per_class": 200}}
+
+
+class TunedBench(Bench):
+    """Gives every method the default tuning grid. `comparison.py --tuned` uses it."""
+
+    def study(self, dataset: str, tables: Tables) -> Tables:
+        return {"tuning": {}} | super().study(dataset, tables)
 
 
 class Case(NamedTuple):
@@ -102,6 +113,7 @@ def ggeur_controls(bench: Bench) -> dict[str, Runs]:
 def shapes(bench: Bench) -> dict[str, Tables]:
     """What a GGEUR run records for the figure of its premise, on all of each set's rows."""
     tables = {"split": BY_DOMAIN, "train": {"rounds": 1}, "seeds": [0], "report": {"pages": False}, "method": _FILLED}
+    tables["tuning"] = {"enabled": False}  # The figure does not depend on training.
     runs = {name: bench.run(f"shapes {name}", name, ["ggeur"], tables)["ggeur"] for name in DOMAIN_SETS}
     return {name: own.stored("report.json")[0]["figures"]["shapes"] for name, own in runs.items()}
 

@@ -1,10 +1,11 @@
 """Rebuild docs/comparison.md: our methods against pooled cleanlab, and a verdict on each of the papers' claims.
 
-    python benchmarks/comparison.py DATA [--out DIR] [--only PART]...
+    python benchmarks/comparison.py DATA [--out DIR] [--tuned] [--only PART]...
 
 DATA holds embeddings/<set>/{train,test}.parquet; docs/results.md says how to build it. It needs the extra
 `[peers]`, and about two hours of one core. Finished runs are kept in --out, so the command resumes. With
---only it makes those runs and writes no page, so that parts can run side by side.
+--only it makes those runs and writes no page, so that parts can run side by side. With --tuned each method first
+chooses among five learning rates, which takes about five times as long. Those runs are kept apart from the others.
 """
 
 import argparse
@@ -27,6 +28,7 @@ HERE = Path(__file__).parent
 JUDGES = ("fedrg", "fedjoint", cases.CLEANLAB)
 SETS = tuple(dict.fromkeys(case.dataset for case in cases.cases()))
 ABLATIONS = {"fedrg": (cases.fedrg_variants, cases.fedrg_extremes), "ggeur": (cases.ggeur_controls, cases.shapes)}
+TUNED = "its default settings, and the best of [five learning rates](simulation.md#tuning) if it has one"
 PAIRINGS = ("same_class_same_domain", "same_class_other_domain", "other_class_same_domain", "other_class_other_domain")
 
 
@@ -65,9 +67,12 @@ def page(bench: Bench, hosts: claims.Results) -> str:
         "fedrg_claims": claims.of_fedrg(results, variants, cases.fedrg_extremes(bench)),
         "ggeur_claims": claims.of_ggeur(controls, results, hosts, shapes),
     }
+    is_tuned = isinstance(bench, cases.TunedBench)
     return Template((HERE / "comparison.template.md").read_text(encoding="utf-8")).substitute(
         {name: table(["Claim", "Verdict", "Evidence"], [c.line for c in own]) for name, own in verdicts.items()},
         accuracy=table([*keys, *found[0][1]], [[*case[:3], *accuracies(runs)] for case, runs in found]),
+        command="DATA --tuned        # about ten hours" if is_tuned else "DATA        # about two hours",
+        settings=TUNED if is_tuned else "its default settings",
         standing=standing(results),
         detection=table(
             [*keys, *JUDGES], [[*case[:3], *(flags(runs[name]) for name in JUDGES)] for case, runs in found]
@@ -85,15 +90,16 @@ def page(bench: Bench, hosts: claims.Results) -> str:
     )
 
 
-def main(data: Path, out: Path, only: list[str] | None) -> None:
-    bench = Bench(data, out / "comparison")
+def main(data: Path, out: Path, only: list[str] | None, tuned: bool) -> None:
+    kind, out = (cases.TunedBench, out / "tuned") if tuned else (Bench, out)
+    bench = kind(data, out / "comparison")
     for part in only or ():
         for case in (case for case in cases.cases() if case.dataset == part):
             case.results(bench)
         for ablation in ABLATIONS.get(part, ()):
             ablation(bench)
     if not only:
-        hosts = dict(baselines.domain_columns(Bench(data, out / "baselines"), baselines.HOSTS))
+        hosts = dict(baselines.domain_columns(kind(data, out / "baselines"), baselines.HOSTS))
         write_bytes(target := HERE.parent / "docs" / "comparison.md", page(bench, hosts).encode())
         print(f"Wrote {target}.")
 
@@ -102,5 +108,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("benchmark-output"))
+    parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--only", action="append", choices=(*SETS, *ABLATIONS))
     main(**vars(parser.parse_args()))
