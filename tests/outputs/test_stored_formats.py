@@ -13,6 +13,8 @@ from pictures import COLOURS, picture
 
 import fedgeom
 from fedgeom.deployment.invitations import JoinRequest
+from fedgeom.deployment.settings import Policy
+from fedgeom.deployment.site.budget import Budget
 from fedgeom.outputs.review_files import ReviewFiles
 
 
@@ -79,6 +81,14 @@ def test_a_run_under_secure_sums_with_a_sites_invitation_and_log(stored):
     assert "not shared" in fedgeom.report(run).read_text()
     statement = " ".join(cli("disclosure", run / "east.invitation", "--run", run).stdout.split())
     assert "products yes 1" in statement
+
+
+def test_a_private_model_and_a_budget_ledger(stored):
+    folder, data, expected = stored
+    if "private-model" not in expected:
+        pytest.skip("format 1 had no private runs")
+    close(fedgeom.load(folder / "private-model").predict_proba(data)[:5], expected["private-model"])
+    assert Budget(folder / "north.budget", Policy()).spent() == pytest.approx(3)
 
 
 def test_a_checkpoint(stored, capsys):
