@@ -68,6 +68,13 @@ def test_a_pattern_gives_its_transition_back_at_its_own_rate():
     close(transition_at(0.15, label_noise.pattern_of(transition, torch.tensor([3.0, 1]))), transition)
 
 
+def test_errors_resemble_hard_rows_only_between_classes_that_the_model_confuses():
+    forecast, errors = torch.tensor([[0.5, 0], [0.5, 0], [0, 1]]), torch.zeros(3, 3, 3)
+    errors[0, 0, 1] = errors[1, 0, 2] = 1
+    errors[2] = errors[0] + errors[1]
+    close([label_noise.resemblance(counts + torch.eye(3), forecast) for counts in errors], [1, 0, 0.5**0.5])
+
+
 def test_a_class_never_seen_here_is_confused_as_it_is_elsewhere():
     elsewhere = torch.tensor([[50.0, 0, 15], [0, 50, 0], [0, 0, 50]])
     here = torch.tensor([[40.0, 9, 0], [10, 40, 0], [0, 0, 0]])

@@ -162,6 +162,15 @@ def soft_counts(y: torch.Tensor, posterior: torch.Tensor) -> torch.Tensor:
     return torch.zeros(len(posterior), len(posterior)).index_add_(0, y, posterior.T)
 
 
+def resemblance(counts: torch.Tensor, forecast: torch.Tensor) -> float:
+    """Return the cosine between the errors in `counts` and the model's own doubts, over pairs of classes.
+
+    It is near 1 if labels go wrong between the classes that look alike, as people's do, and always 1 for two classes.
+    """
+    errors, doubts = ((pairs + pairs.T).fill_diagonal_(0).flatten() for pairs in (counts, forecast @ forecast.T))
+    return float(torch.cosine_similarity(errors, doubts, dim=0))
+
+
 def logit_margin(logits: torch.Tensor) -> torch.Tensor:
     """Return how far each row's largest logit lies above its mean logit."""
     return logits.amax(0) - logits.mean(0)

@@ -74,6 +74,6 @@ def _audit_of_labels(noise: NoiseFit, y: torch.Tensor, real: int, brief: Record,
     needed = (noise.class_mass.mean() / noise.class_mass).clamp(min=1).sqrt()
     flagged = (odds > needed[y]) & ~brief["rare"][y] & brief["signal"]
     # Sharpening finds more errors, and makes the odds too extreme.
-    p_wrong = (odds.log() / FEDJOINT.audit_sharpening).sigmoid()
+    p_wrong = (odds.log() / noise.audit_sharpness).sigmoid()
     doubts = doubts_of(noise, y[:real], flagged[:real], brief, classes)
     return Audit(p_wrong, flagged, suggest(posterior, y, flagged), calibrated=True, doubts=doubts)

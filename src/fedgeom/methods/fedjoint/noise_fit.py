@@ -108,14 +108,19 @@ class NoiseFit:
         """Each row's T[y, ·]. Class-conditional noise is recounted from sharpened posteriors."""
         if self.candidate.errors == UNIFORM:
             return self._fitted
-        sharpened = self.probabilities(self.logits, FEDJOINT.sharpening)
+        sharpened = self.probabilities(self.logits, FEDJOINT.sharpening**self._resemblance)
         counts = soft_counts(self.labels, self.likelihood.posterior(sharpened, self._fitted))
         return by_row(self._noise.transition(counts), self.labels)
+
+    @property
+    def audit_sharpness(self) -> float:
+        """The multiple of the scale at which `posterior` is taken, as far as the errors may pass for hard rows."""
+        return float(FEDJOINT.audit_sharpening**self._resemblance)
 
     @cached_property
     def posterior(self) -> torch.Tensor:
         """The probability of each true class, given the row's input, site and label."""
-        return self.posterior_of(self.probabilities(self.logits, FEDJOINT.audit_sharpening))
+        return self.posterior_of(self.probabilities(self.logits, self.audit_sharpness))
 
     def probabilities(self, logits: torch.Tensor, sharpness: float = 1) -> torch.Tensor:
         """Return P(class | input) for logits like the site's, at a multiple of its scale."""
@@ -197,6 +202,10 @@ class NoiseFit:
     def _unreadable(self) -> float:
         # Heads that learn a site's wrong labels lose margin there, which must not pass for a sign of hard inputs.
         return noise_level.unreadable_share(max(self.first_margin, self.relative_margin) or 1)
+
+    @cached_property
+    def _resemblance(self) -> float:
+        return label_noise.resemblance(self._counts, self.likelihood.forecast(self.calibrated))
 
     @cached_property
     def _fitted(self) -> torch.Tensor:
