@@ -18,6 +18,8 @@ from fedgeom.utils.lazy import np
 MODELS = ("alone", "shared", "adapted")
 _LEAST_SINGULAR_VALUE = 0.05
 """Classes that a site's labels tell apart less well than this are not told apart, as the inverse would explode."""
+_LEFT_OUT = 0.2
+"""The share of the rows that each fold's fit lacks. That costs a site alone most, so the gain is unsure by as much."""
 
 
 def on_test_data(models: Mapping[str, Classifier], data: Dataset) -> Record:
@@ -71,6 +73,8 @@ def _figures(source: str, scores: Mapping[str, np.ndarray], ambiguity: float = 0
     gain, differences = means["adapted"] - means["alone"], scores["adapted"] - scores["alone"]
     # Both models meet the same rows. Agresti and Min's pseudo-counts keep some width where they always agree.
     half = Z * math.sqrt(len(differences) * differences.var() + 1) / (len(differences) + 2)
+    if source == "out-of-fold":
+        half = math.hypot(half, ambiguity, gain * _LEFT_OUT)
     return figures | {"gain": gain, "gain_interval": [max(gain - half, -1.0), min(gain + half, 1.0)]}
 
 

@@ -24,7 +24,8 @@ from fedgeom.engines.local import LocalEngine
 from fedgeom.evaluation import site_accuracy
 from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint import FedJoint
-from fedgeom.methods.fedjoint.cross_validation import OutOfFold
+from fedgeom.methods.fedjoint.cross_validation import CrossValidation, OutOfFold
+from fedgeom.methods.fedjoint.folds import folds_of
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.network import CLASSIFIER, class_shares
 from fedgeom.pipeline.partition import Partition
@@ -144,12 +145,12 @@ def _alone(run: RunSettings, task: Task, samples: Samples, shared: Classifier) -
     reviewed = None if samples.before_review is None else numbers[samples.before_review]  # The last is for UNREVIEWED.
     run = _shortened(run) if len(task.sites) * (len(samples) + _ROWS_PER_SITE) > _MOST_WORK else run
     task = replace(task, sites=("alone",), classes=tuple(task.classes[label] for label in held), domains=None)
-    weights, kept = _fit(run, task, replace(samples, y=numbers[samples.y], before_review=reviewed))
-    layers = torch.zeros(len(kept.layers), len(impossible), kept.layers.shape[2]).index_copy(1, held, kept.layers)
+    weights, fitted = _fit(run, task, replace(samples, y=numbers[samples.y], before_review=reviewed))
+    layers = torch.zeros(len(fitted), len(impossible), fitted.shape[2]).index_copy(1, held, fitted)
     layer = layers.mean(0)
     weights |= dict(zip(CLASSIFIER, (layer[:, :-1], layer[:, -1] + impossible), strict=True))
     model = _with_weights(shared, weights, run)
-    logits = adaptation.out_of_fold(model.represent(samples.x.numpy()), kept.folds, layers) + impossible
+    logits = adaptation.out_of_fold(model.represent(samples.x.numpy()), folds_of(samples), layers) + impossible
     return _Validated(model, logits, _rescaled(layers, weights, shared.weights))
 
 
@@ -171,18 +172,13 @@ def _rescaled(layers: torch.Tensor, old: Tensors, new: Tensors) -> torch.Tensor 
     )
 
 
-def _fit(run: RunSettings, task: Task, samples: Samples) -> tuple[Tensors, OutOfFold]:
-    """Run the method on the task's one site. Nothing is saved, unless the site's memory has to go to disk."""
-    (*stages, _), (site,) = run.recipe.stages(task), task.sites  # The closing audit is not needed.
-    with tempfile.TemporaryDirectory(prefix="fedgeom-") as folder:
-        engine, checkpoint = (
-            LocalEngine({site: samples}, stages, run.seed, Path(folder), False),
-            Checkpoint(Path(folder)),
-        )
-        state = Runner(stages, task.sites, run.seed, engine, checkpoint, _Unobserved(), math.inf).run()
-        kept = OutOfFold.kept_in(engine.memory(site, checkpoint.ledger.sites[site]))
-    assert kept is not None
-    return model_of(stages, state), kept
+def _fit(run: RunSettings, task: Task, samples: Samples) -> tuple[Tensors, torch.Tensor]:
+    """Run the method on the task's one site as far as its cross-validation, and return its weights and fold layers."""
+    *stages, cross_validation, _closing = run.recipe.stages(task)
+    with tempfile.TemporaryDirectory(prefix="fedgeom-") as name:  # It is used only if memory runs short.
+        engine = LocalEngine(dict.fromkeys(task.sites, samples), stages, run.seed, Path(name), stack=False)
+        state = Runner(stages, task.sites, run.seed, engine, Checkpoint(Path(name)), _Unobserved(), math.inf).run()
+    return model_of(stages, state), cast(CrossValidation, cross_validation).layers(state)
 
 
 def _with_weights(shared: Classifier, weights: Tensors, run: RunSettings) -> Classifier:

@@ -15,6 +15,7 @@ from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit
 from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint.fit import JointFit
 from fedgeom.methods.fedjoint.whitening import Whitening
+from fedgeom.models.network import CLASSIFIER
 from fedgeom.stats import abstention
 from fedgeom.stats.adaptation import out_of_fold
 from fedgeom.utils.lazy import torch
@@ -53,13 +54,17 @@ class CrossValidation(Stage):
             "histograms": Upload("sum", "number of rows at each level of confidence, and of distance from all data")
         }
 
+    def layers(self, state: State) -> torch.Tensor:
+        """Return the fitted last layer without each fold, shaped (fold, class, feature + 1), with the bias last."""
+        models = self._fit.fold_models(state)
+        return torch.stack([torch.column_stack([model[name] for name in CLASSIFIER]) for model in models])
+
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
         if number > 0:
             return None
-        models, whitening = self._fit.fold_models(state), state[Whitening.name]
-        layers = [torch.column_stack([model["classifier.weight"], model["classifier.bias"]]) for model in models]
+        whitening = state[Whitening.name]
         message = {
-            "layers": torch.stack(layers),
+            "layers": self.layers(state),
             "mean_squares": whitening["mean_squares"],
             "rows": int(whitening["labels"].sum()),
             "brief": self._fit.brief(state),
