@@ -92,8 +92,8 @@ def test_one_bit_of_a_tensor(folder, data, name):
 
 @pytest.mark.parametrize("name", VERSIONED)
 def test_a_newer_format(folder, data, name):
-    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | {"format": 2}))
-    assert_refused(name, folder, data, r"has format 2.* Upgrade fedgeom")
+    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | {"format": 99}))
+    assert_refused(name, folder, data, r"has format 99.* Upgrade fedgeom")
 
 
 def test_one_bit_of_an_embedding(folder, data):
