@@ -8,30 +8,18 @@ theme:
   name: material
   font: false  # Nothing is fetched from elsewhere.
   features: [navigation.sections, content.code.copy]
-markdown_extensions: [pymdownx.superfences, toc: {permalink: true}]
+markdown_extensions: [def_list, pymdownx.superfences, toc: {permalink: true}]
 nav:
   - index.md
   - Tutorials: [tutorial.md, first-study.md]
-  - How to:
-      - review.md
-      - gains.md
-      - shipping.md
-      - deployment.md
-      - encoders.md
-      - simulation.md
-      - own-method.md
-      - clusters.md
-      - pixels.md
-      - presets.md
-  - Reference: [commands.md, settings.md, api.md, data.md, tables.md, datasets.md, output.md, reports.md]
+  - How-to guides: [review.md, shipping.md, deployment.md, python.md, encoders.md, pixels.md, simulation.md, own-method.md]
   - Explanation:
+      - results.md
+      - privacy.md
       - methods/fedjoint.md
       - methods/private-fedjoint.md
       - methods/fedrg.md
       - methods/ggeur.md
-      - methods/sce.md
-      - methods/fedavg.md
       - methods/baselines.md
-      - privacy.md
       - architecture.md
-  - Measurements: [comparison.md, audit-quality.md, performance.md, results.md]
+  - Reference: [commands.md, settings.md, api.md, data.md, output.md, glossary.md]

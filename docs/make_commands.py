@@ -15,8 +15,8 @@ INTRODUCTION = """# Commands
 | Environment variable | Meaning |
 |---|---|
 | `FEDGEOM_CACHE` | The folder of [the cache](encoders.md#the-cache) |
-| `FEDGEOM_DATASETS` | The folder of [public data sets](datasets.md) |
-| `FEDGEOM_MEMORY` | [How much memory](clusters.md#cores-and-memory) to count on |"""
+| `FEDGEOM_DATASETS` | The folder of [public data sets](simulation.md#public-data-sets) |
+| `FEDGEOM_MEMORY` | [How much memory](simulation.md#cores-and-memory) to count on |"""
 
 
 def section(name: str, command: Any) -> Iterator[str]:

@@ -114,7 +114,7 @@ def test_the_api_page_lists_every_public_name_and_argument():
 
 def test_every_study_shown_is_valid():
     assert len(Study(tomllib.loads(blocks("docs/simulation.md", "toml")[0]), ROOT).runs()) == 30
-    assert len(open_study(tomllib.loads(blocks("docs/presets.md", "toml")[0])).runs()) == 2
+    assert len(open_study(tomllib.loads(blocks("docs/simulation.md", "toml")[-1])).runs()) == 2
     for path in ROOT.glob("examples/*.toml"):
         suggested = re.findall(r"--set (\S+)", path.read_text())
         assert len(open_study(path).with_overrides(parse_assignments(suggested)).runs()) > 1

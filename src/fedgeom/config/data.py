@@ -21,7 +21,7 @@ BY_SITE = ("sites", "site_tests")
 class DataSettings(ReadOptions):
     """The `[data]` table of a study."""
 
-    name: str | None = Field(None, description="A [public data set](datasets.md), for `train` and `test` if not given.")
+    name: str | None = Field(None, description="A [public data set](simulation.md#public-data-sets), for `train` and `test` if not given.")
     folder: Any = Field(None, description="Where that set is, or is to be put. By default, fedgeom's data folder.")
     download: bool = Field(True, description="Fetch that set from its makers if it is not there.")
     train: Any = Field(None, description="One data set, for `[split]` to deal out.")

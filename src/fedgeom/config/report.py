@@ -16,9 +16,9 @@ class ReportSettings(Settings):
     )
     gains: bool | None = Field(
         None,
-        description="Adapt the model to each site, and say [what each gained](gains.md). By default, where the sites "
+        description="Adapt the model to each site, and say [what each gained](shipping.md#what-each-site-gains). By default, where the sites "
         "are real or come from a column.",
     )
     papers: bool = Field(
-        True, description="For a simulation's first seed, prepare [the papers' figures](reports.md#the-papers-figures)."
+        True, description="For a simulation's first seed, prepare [the papers' figures](output.md#the-papers-figures)."
     )

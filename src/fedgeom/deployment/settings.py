@@ -106,7 +106,7 @@ class Policy(Settings):
         False, description="Let the coordinator's report show the noise rate and the flags' count."
     )
     share_class_counts: bool = Field(False, description="Let it show how many rows each class has here.")
-    share_accuracy: bool = Field(False, description="Let it show [what this site gained](gains.md).")
+    share_accuracy: bool = Field(False, description="Let it show [what this site gained](shipping.md#what-each-site-gains).")
     peers: Annotated[dict[str, str], AfterValidator(_peers)] = Field(
         {}, description="The other sites' fingerprints by name. A site that has any takes part only under secure sums."
     )

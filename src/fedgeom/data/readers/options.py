@@ -55,7 +55,7 @@ class ReadOptions(Settings):
     feature_columns: list[str] | None = Field(None, description="Learn from these columns of a table only.")
     ignore_columns: list[str] = Field([], description="Columns of a table that are not features.")
     categorical_columns: Texts = Field(
-        [], description="Columns to treat as [categories](tables.md#categories), whatever they hold."
+        [], description="Columns to treat as [categories](data.md#categories), whatever they hold."
     )
     numbers_only: bool = Field(
         False, description="Leave out a table's columns of text and its rows with gaps, instead of encoding them."
