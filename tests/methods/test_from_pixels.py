@@ -12,6 +12,7 @@ from fedgeom.core.record import size_in_bytes
 from fedgeom.engines.local import LocalEngine
 from fedgeom.methods import fedrg
 from fedgeom.methods.stages.pretraining import Pretraining
+from fedgeom.models.image_network import ImageNetwork
 from fedgeom.stats import vmf
 
 
@@ -142,6 +143,19 @@ def test_stage_one_lowers_its_loss(monkeypatch):
     monkeypatch.setattr(Pretraining, "loss", watched)
     simulate("fedavg", FROM_PIXELS | {"split": {"sites": 1}, "train.rounds": 11, "pixels.pretrain": 0.9})
     assert np.mean(losses[-9:]) < 0.85 * np.mean(losses[:3])
+
+
+def test_stage_one_normalises_both_views_together_and_stage_two_each_alone(monkeypatch):
+    sizes, features = [], ImageNetwork.features
+
+    def watched(network, weights, x, training=True):
+        sizes.extend([len(x)] * training)
+        return features(network, weights, x, training)
+
+    monkeypatch.setattr(ImageNetwork, "features", watched)
+    settings = {"split": {"sites": 1}, "train": {"rounds": 2, "batch_size": 40}, "pixels.pretrain": 0.5}
+    simulate("fedrg", FROM_PIXELS | settings, swatches(40))
+    assert sizes == [80, 40, 40]
 
 
 def test_stage_two_compares_two_views_of_the_moving_features(monkeypatch):

@@ -218,7 +218,7 @@ def test_only_full_training_batches_are_compiled(monkeypatch):
     uncompiled = simulate("fedrg", SETTINGS)
     assert not sizes
     assert same(simulate("fedrg", SETTINGS | {"pixels.compile": True}).model, uncompiled.model)
-    assert sizes == {(16, True)}
+    assert sizes == {(16, True), (32, True)}  # Stage I sends two views together.
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ class ImageNetwork(Network):
         self._set_mode(training)
         backbone = {name.removeprefix(_PREFIX): weight for name, weight in weights.items() if name.startswith(_PREFIX)}
         images = rescale(weights, x).permute(0, 3, 1, 2)  # This leaves them channels-last, the faster layout.
-        forward = _compiled_forward() if len(x) == self.placement.compiled_batch else _forward
+        forward = _compiled_forward() if self.placement.compiles(len(x)) else _forward
         return forward(self.module, backbone, images, self.placement.mixed_precision)
 
     def classify(self, weights: Tensors, features: torch.Tensor) -> torch.Tensor:

@@ -33,7 +33,11 @@ class Placement(NamedTuple):
     device: str = "cpu"
     mixed_precision: bool = False
     compiled_batch: int | None = None
-    """Batches of this size go through `torch.compile`. Others do not, as each size would be compiled anew."""
+    """The batch size that goes through `torch.compile`."""
+
+    def compiles(self, images: int) -> bool:
+        """Return whether to compile for this many: a full batch, or two views of one. Each size is compiled anew."""
+        return self.compiled_batch is not None and images in (self.compiled_batch, 2 * self.compiled_batch)
 
 
 class Network(ABC):

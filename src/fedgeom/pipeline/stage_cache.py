@@ -17,7 +17,7 @@ from fedgeom.pipeline.cache import trim
 from fedgeom.utils.files import cache_folder, write_bytes
 from fedgeom.utils.progress import Progress
 
-FORMAT = 2
+FORMAT = 3
 """Raise it whenever a reusable stage, a network or a view changes what it computes."""
 
 _CHECKSUM_BYTES = 32

@@ -80,7 +80,9 @@ class Pretraining(Rounds):
         return visit.number / self.length
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
-        first, second = (_projected(weights, self.task.network.features(weights, batch[view])) for view in self.views)
+        """Send both views through as one batch, as the official code does, so that BatchNorm treats them alike."""
+        both = torch.cat([batch[view] for view in self.views])
+        first, second = _projected(weights, self.task.network.features(weights, both)).chunk(2)
         return nt_xent(first, second, self.task.pixels.temperature).mean(), carry
 
 
