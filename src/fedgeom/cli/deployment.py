@@ -25,9 +25,14 @@ coordinator = typer.Typer(no_args_is_help=True, help="Run a federation whose sit
 
 Folder = Annotated[Path, Argument(metavar="DIR")]
 SiteName = Annotated[str, Argument(metavar="SITE")]
-Method = Annotated[str | None, Option(metavar="NAME", help="See `fedgeom methods`.", show_default="fedjoint")]
-PolicyFile = Annotated[Path | None, Option(metavar="FILE.toml", help="What may leave this site.")]
-PeersFile = Annotated[Path | None, Option(metavar="FILE", help="Every site's line from `fedgeom fingerprint`.")]
+Method = Annotated[
+    str | None, Option(metavar="NAME", help="A method that `fedgeom methods` lists.", show_default="fedjoint")
+]
+PolicyFile = Annotated[Path | None, Option(metavar="FILE.toml", help="The site's policy, which limits what it sends.")]
+PeersFile = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A file with every site's line from `fedgeom fingerprint`, for secure sums."),
+]
 KeyFile = Annotated[
     Path | None, Option(metavar="FILE", help="The site's private key.", show_default="beside INVITATION")
 ]
@@ -68,15 +73,18 @@ def _peers(path: Path | None) -> dict[str, Any]:
 @coordinator.command()
 def init(
     folder: Folder,
-    address: Annotated[str, Option(metavar="HOST:PORT", help="This machine, as the sites reach it.")],
-    classes: Annotated[str, Option(metavar="A,B,...", help="Every class, as one line of CSV.")],
+    address: Annotated[str, Option(metavar="HOST:PORT", help="The address at which the sites reach this machine.")],
+    classes: Annotated[
+        str, Option(metavar="A,B,...", help="The names of all classes, separated by commas as in a line of CSV.")
+    ],
     method: Method = None,
     model: flags.ModelName = None,
     test: flags.TestData = None,
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
     secure_sums: Annotated[
-        bool, Option("--secure-sums", help="Have the sites mask their replies, so that only sums are seen here.")
+        bool,
+        Option("--secure-sums", help="Make the sites mask their replies, so that the coordinator sees only their sum."),
     ] = False,
     assignments: flags.Set = None,
 ) -> None:
@@ -152,7 +160,7 @@ def start(
     out: flags.Out,
     method: Method = None,
     test: flags.TestData = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Decides every random draw.", show_default="0")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The random seed.", show_default="0")] = None,
     assignments: flags.Set = None,
     overwrite: flags.Overwrite = False,
 ) -> None:
@@ -192,17 +200,25 @@ def site(
     policy: PolicyFile = None,
     peers: PeersFile = None,
     test: Annotated[
-        list[str] | None, Option(metavar="DATA", help="Labelled data that measures this site's gain. It stays here.")
+        list[str] | None,
+        Option(metavar="DATA", help="Labelled test data for measuring this site's gain. It is never sent."),
     ] = None,
     corrections: flags.Corrections = None,
-    encoder: Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the encoder, to work offline.")] = None,
+    encoder: Annotated[
+        Path | None, Option(metavar="FOLDER", help="A local copy of the encoder, for use offline.")
+    ] = None,
     label_column: flags.LabelColumn = "label",
     group_column: flags.GroupColumn = None,
     rename_class: flags.RenameClass = None,
     key: KeyFile = None,
     give_up: Annotated[
         float | None,
-        Option(min=0, metavar="SECONDS", help="Stop after so long with no coordinator.", show_default="never"),
+        Option(
+            min=0,
+            metavar="SECONDS",
+            help="Stop if the coordinator cannot be reached for this long.",
+            show_default="never",
+        ),
     ] = None,
     assignments: flags.Set = None,
     overwrite: Annotated[
@@ -258,9 +274,14 @@ def disclosure(
     invitation: Path,
     policy: PolicyFile = None,
     peers: PeersFile = None,
-    method: Annotated[str | None, Option(metavar="NAME", help="Describe this method, not the invitation's.")] = None,
-    run: Annotated[Path | None, Option(metavar="DIR", help="The site's --out, to report what did leave.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page instead of printing.")] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="Describe this method instead of the one in the invitation.")
+    ] = None,
+    run: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The site's output folder. The statement then includes what was actually sent."),
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="Write an HTML page instead of printing.")] = None,
     assignments: flags.Set = None,
 ) -> None:
     """Say what leaves this site, who sees it and what protects it, for a privacy officer.

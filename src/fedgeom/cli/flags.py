@@ -9,39 +9,65 @@ from fedgeom.models.encoders import DEFAULT_ENCODER
 from fedgeom.utils.errors import InputError
 
 Sites = Annotated[list[str], Argument(metavar="SITE...")]
-Out = Annotated[Path, Option(metavar="DIR", help="Output folder. The same command on it resumes.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The output folder. Repeat the command to resume an interrupted run.")]
 Set = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of a study file. May be repeated.")
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.rounds=50. May be repeated."),
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Remove what fedgeom wrote there, and start again.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Delete fedgeom's earlier results in the output folder, and start again.")
+]
 EncoderName = Annotated[
-    str | None, Option(metavar="NAME", help="A hub name or a folder.", show_default=DEFAULT_ENCODER)
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The pretrained encoder: a name on the Hugging Face hub, or a local folder.",
+        show_default=DEFAULT_ENCODER,
+    ),
 ]
-ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N. Smaller is faster.")]
-EncoderCopy = Annotated[Path | None, Option(metavar="FOLDER", help="A copy of the model's encoder, to use offline.")]
+ImageSize = Annotated[int | None, Option(metavar="N", help="Resize images to N by N pixels. Smaller is faster.")]
+EncoderCopy = Annotated[
+    Path | None, Option(metavar="FOLDER", help="A local copy of the model's encoder, for use offline.")
+]
 UserModule = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="Your own network, if the model was trained with one.")
 ]
-Balanced = Annotated[bool, Option("--balanced", help="Treat all classes as equally common: favours rare ones.")]
-CheckpointSeconds = Annotated[float, Option(min=0, metavar="N", help="Time between checkpoints.")]
-ModelName = Annotated[
-    str | None, Option(metavar="NAME", help="resnet18 and the like learn from pixels.", show_default="linear")
+Balanced = Annotated[
+    bool, Option("--balanced", help="Treat all classes as equally common, so that rare ones are predicted more often.")
 ]
-TestData = Annotated[Path | None, Option(metavar="DATA", help="Labelled data to score the model on.")]
+CheckpointSeconds = Annotated[float, Option(min=0, metavar="N", help="The seconds between checkpoints.")]
+ModelName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="A head on the encoder (linear or mlp), or a network to train from pixels, such as resnet18.",
+        show_default="linear",
+    ),
+]
+TestData = Annotated[Path | None, Option(metavar="DATA", help="Labelled test data on which the model is scored.")]
 Tests = Annotated[
     list[str] | None,
-    Option(metavar="[NAME=]DATA", help="Labelled data to score on. With NAME, that site's own. May be repeated."),
+    Option(
+        metavar="[NAME=]DATA", help="Labelled test data. With NAME, it is that site's own test data. May be repeated."
+    ),
 ]
 TensorBoard = Annotated[
-    Path | None, Option("--tensorboard", metavar="DIR", help="Log each round there, for TensorBoard.")
+    Path | None, Option("--tensorboard", metavar="DIR", help="Write TensorBoard logs of each round to this folder.")
 ]
-LabelColumn = Annotated[str, Option(metavar="COL", help="The column of labels.")]
-SiteColumn = Annotated[str | None, Option(metavar="COL", help="Divide one table into sites.")]
-GroupColumn = Annotated[str | None, Option(metavar="COL", help="Names each row's patient or object.")]
+LabelColumn = Annotated[str, Option(metavar="COL", help="The column that holds the labels.")]
+SiteColumn = Annotated[
+    str | None, Option(metavar="COL", help="The column that names each row's site, if one table holds all sites.")
+]
+GroupColumn = Annotated[
+    str | None,
+    Option(metavar="COL", help="The column that names each row's patient or object. A group stays in one fold."),
+]
 Corrections = Annotated[
-    list[Path] | None, Option(metavar="FILE", help="Labels that were reviewed in audit.html. May be repeated.")
+    list[Path] | None, Option(metavar="FILE", help="A corrections file saved from audit.html. May be repeated.")
 ]
-RenameClass = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Correct a class name. May be repeated.")]
+RenameClass = Annotated[
+    list[str] | None, Option(metavar="OLD=NEW", help="Rename a class, or merge it into another. May be repeated.")
+]
 
 
 def renamings(texts: list[str] | None) -> dict[str, str]:

@@ -21,27 +21,59 @@ BY_SITE = ("sites", "site_tests")
 class DataSettings(ReadOptions):
     """The `[data]` table of a study."""
 
-    name: str | None = Field(None, description="A [public data set](simulation.md#public-data-sets), for `train` and `test` if not given.")
-    folder: Any = Field(None, description="Where that set is, or is to be put. By default, fedgeom's data folder.")
-    download: bool = Field(True, description="Fetch that set from its makers if it is not there.")
-    train: Any = Field(None, description="One data set, for `[split]` to deal out.")
-    sites: dict[str, Any] | None = Field(None, description="Or real sites, as a table of name = path.")
-    test: Any = Field(None, description="Scored after each round. No method sees it.")
-    site_tests: dict[str, Any] | None = Field(None, description="Real sites' own test data, as a table of name = path.")
-    validation: Any = Field(None, description="Scored likewise. Choose settings by this, never by the test.")
-    train_rows: Count | None = Field(None, description="Read only so many first rows of each training file.")
-    test_rows: Count | None = Field(None, description="Likewise for the test data.")
-    validation_rows: Count | None = Field(None, description="Likewise for the validation data.")
-    truth_column: str | None = Field(None, description="The true labels, if those have real noise.")
-    site_column: str | None = Field(None, description="Names each row's site, if `sites` is one table.")
-    domain_column: str = Field("domain", description="Accuracy is given by this column too, if it exists.")
-    group_column: str | None = Field(None, description="Rows with one value here, such as a patient's, share a fold.")
-    rename_classes: dict[str, str | int] = Field({}, description="A table of old name = new name.")
+    name: str | None = Field(
+        None,
+        description="A [public data set](simulation.md#public-data-sets). It supplies `train` and `test` unless "
+        "you set them.",
+    )
+    folder: Any = Field(
+        None,
+        description="The folder in which that data set is found or stored. The default is `FEDGEOM_DATASETS`, or "
+        "else your user data folder.",
+    )
+    download: bool = Field(True, description="Download that data set from its publisher if it is not in the folder.")
+    train: Any = Field(None, description="One data set, which `[split]` divides among simulated sites.")
+    sites: dict[str, Any] | None = Field(
+        None, description="The data of real sites, as a table of name = path. Use it instead of `train`."
+    )
+    test: Any = Field(
+        None, description="The test data. The model is scored on it after each round, and no method sees it."
+    )
+    site_tests: dict[str, Any] | None = Field(
+        None, description="Each real site's own test data, as a table of name = path."
+    )
+    validation: Any = Field(
+        None, description="The validation data, scored after each round. Choose settings by it, not by `test`."
+    )
+    train_rows: Count | None = Field(None, description="Read only this many rows from the start of each training file.")
+    test_rows: Count | None = Field(None, description="Read only this many rows from the start of the test data.")
+    validation_rows: Count | None = Field(
+        None, description="Read only this many rows from the start of the validation data."
+    )
+    truth_column: str | None = Field(
+        None, description="The column of true labels, if `label_column` has real errors. No method sees it."
+    )
+    site_column: str | None = Field(
+        None, description="The column that names each row's site, if `sites` is a single table."
+    )
+    domain_column: str = Field(
+        "domain", description="If the data has this column, accuracy is also reported for each of its values."
+    )
+    group_column: str | None = Field(
+        None,
+        description="Rows with the same value in this column, such as one patient's images, stay in the same "
+        "cross-validation fold.",
+    )
+    rename_classes: dict[str, str | int] = Field(
+        {}, description="Classes to rename, as a table of old name = new name."
+    )
     per_site: dict[str, dict[str, Any]] = Field(
-        {}, description="[Reading keys for one site](data.md#settings-for-one-site), as `per_site.NAME.label_column`."
+        {},
+        description="[Settings for reading one site](data.md#settings-for-one-site), such as "
+        "`per_site.NAME.label_column`.",
     )
     merge_names: bool = Field(True, description="Merge class names that differ only in case or spacing.")
-    corrections: list[Any] = Field([], description="Files of [reviewed labels](review.md), for real sites.")
+    corrections: list[Any] = Field([], description="Files of [reviewed labels](review.md) to apply to real sites.")
 
     @property
     def reading(self) -> Record:

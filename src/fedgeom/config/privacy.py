@@ -24,9 +24,11 @@ class PrivacySettings(Settings):
     epsilon: Epsilon | None = Field(
         None, description="Make the run [differentially private](privacy.md#differential-privacy), with this ε."
     )
-    delta: Delta = Field(DEFAULT_DELTA, description="The δ that goes with `epsilon`.")
+    delta: Delta = Field(DEFAULT_DELTA, description="The δ of the (ε, δ) guarantee.")
     split_noise: bool = Field(
-        True, description="Under secure sums, let each site add only its share of the noise. If false, each adds all."
+        True,
+        description="With secure sums, each site adds only its share of the privacy noise. If false, each site "
+        "adds the full amount.",
     )
 
     @property

@@ -19,16 +19,23 @@ _MOST_CANDIDATES = 1000
 class TuningSettings(Settings):
     """The `[tuning]` table. A study that has one is tuned."""
 
-    enabled: bool = Field(True, description="Whether to [tune](simulation.md#tuning). Without this table, none is.")
+    enabled: bool = Field(
+        True,
+        description="Whether to [tune each method](simulation.md#tuning). A study without a `[tuning]` table is "
+        "not tuned.",
+    )
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = Field(
-        0.2, description="Share of the sites' rows that is held out to choose on."
+        0.2, description="The fraction of the sites' rows that is held out to score the candidates."
     )
     factors: Annotated[list[Annotated[float, Field(ge=1e-6, le=1e6)]], Field(min_length=1)] = Field(
         [1.0, 0.3, 3.0, 10.0, 30.0],
-        description="The default grid: these multiples of a method's learning rate, or their cubes for `fed3r`.",
+        description="The default grid multiplies a method's learning rate by each of these. For `fed3r`, it "
+        "multiplies the ridge by their cubes.",
     )
     grid: dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]] = Field(
-        {}, description="A method's own grid instead, as `grid.METHOD.KEY = [values]`. An empty one leaves it untuned."
+        {},
+        description="A grid to use instead of the default, as `grid.METHOD.KEY = [values]`. A method with an "
+        "empty grid is not tuned.",
     )
 
     @field_validator("grid", mode="before")

@@ -75,12 +75,15 @@ MethodNames = Annotated[list[str], AfterValidator(_known_methods)]
 class FederationSettings(MissingRule):
     """The table `[federation]`."""
 
-    address: AddressText = Field(description="HOST:PORT, as the sites reach the coordinator.")
+    address: AddressText = Field(description="The HOST:PORT at which the sites reach the coordinator.")
     listen: AddressText | None = Field(
         None,
-        description="Where to listen. By default that port on all interfaces, unless the host is loopback.",
+        description="The address to listen on. The default is the port of `address` on all interfaces, or on "
+        "loopback only if its host is loopback.",
     )
-    classes: ClassNames = Field(description="Every class. A site may hold any of them, and no other.")
+    classes: ClassNames = Field(
+        description="The names of all classes. A site may lack some of them, but may not have others."
+    )
 
     @property
     def listening(self) -> Address:
@@ -96,26 +99,42 @@ class Policy(Settings):
     """The table `[policy]`, with which a site limits what may leave it."""
 
     allow: MethodNames | None = Field(
-        None, description="The only methods and add-ons to take part in. By default, all."
+        None, description="The site takes part only in these methods and add-ons. By default all are allowed."
     )
-    refuse: MethodNames = Field([], description="Methods and add-ons not to take part in.")
+    refuse: MethodNames = Field([], description="The site refuses to take part in these methods and add-ons.")
     min_rows: Count = Field(
-        5, description="No statistic over fewer rows leaves. A smaller class is kept out of training."
+        5,
+        description="The site sends no statistic that is computed from fewer rows than this. A class with fewer "
+        "rows is left out of training.",
     )
     share_noise_rate: bool = Field(
-        False, description="Let the coordinator's report show the noise rate and the flags' count."
+        False,
+        description="Let the coordinator's report show this site's estimated noise rate and its number of flagged "
+        "labels.",
     )
-    share_class_counts: bool = Field(False, description="Let it show how many rows each class has here.")
-    share_accuracy: bool = Field(False, description="Let it show [what this site gained](shipping.md#what-each-site-gains).")
+    share_class_counts: bool = Field(
+        False, description="Let the coordinator's report show this site's number of rows in each class."
+    )
+    share_accuracy: bool = Field(
+        False,
+        description="Let the coordinator's report show [what this site gained](shipping.md#what-each-site-gains).",
+    )
     peers: Annotated[dict[str, str], AfterValidator(_peers)] = Field(
-        {}, description="The other sites' fingerprints by name. A site that has any takes part only under secure sums."
+        {},
+        description="The other sites' fingerprints, as a table of name = fingerprint. If it is set, the site "
+        "refuses runs without secure sums.",
     )
     epsilon: Epsilon | None = Field(
         None,
-        description="The site's lifetime [privacy budget](privacy.md#the-budget). It then joins only private runs.",
+        description="The site's total [privacy budget](privacy.md#the-budget) over all runs. If it is set, the "
+        "site refuses runs without differential privacy.",
     )
-    delta: Delta = Field(DEFAULT_DELTA, description="The δ at which that budget is counted.")
-    whole_noise: bool = Field(False, description="Refuse a private run that relies on the other sites' noise too.")
+    delta: Delta = Field(DEFAULT_DELTA, description="The δ at which the privacy budget is accounted.")
+    whole_noise: bool = Field(
+        False,
+        description="Refuse a private run in which this site adds only a share of the noise and relies on the "
+        "other sites for the rest.",
+    )
 
     def under_differential_privacy(self) -> Policy:
         """Return the policy without what lets one row move others, or shows an exact figure."""

@@ -19,7 +19,11 @@ class FedAvg(Method):
     paper = "McMahan et al., AISTATS 2017"
     basis = "description"
 
-    double_softmax: bool = Field(False, description="Treat the probabilities as logits, as GGEUR's official code does.")
+    double_softmax: bool = Field(
+        False,
+        description="Apply softmax before the cross-entropy loss, which applies it again, as GGEUR's official "
+        "code does.",
+    )
 
     def cautions(self, task: Task) -> list[str]:
         return []  # Without restarts it is GGEUR's official baseline.

@@ -36,28 +36,44 @@ class GGEUR(AddOn):
     from_pixels = False
 
     per_class: Count | None = Field(
-        None, description="M: rows in each class after filling. By default, the class's rows at all sites."
+        None,
+        description="Each site generates rows until a class has this many (M). The default is the class's number "
+        "of rows over all sites.",
     )
     anchor: Literal["local", "global"] = Field(
-        "local", description="Draw around the site's own rows, as published, or the global class mean."
+        "local",
+        description="Generate rows around the site's own rows (`local`, as published), or around the class mean "
+        "of all sites (`global`).",
     )
     absent: Literal["skip", "fill"] = Field(
-        "skip", description="Whether a class with no anchor at a site is drawn around the global mean."
+        "skip",
+        description="For a class that has no anchor at a site, generate nothing (`skip`), or generate rows around "
+        "the global class mean (`fill`).",
     )
     prototypes: bool | None = Field(
         None,
-        description="Step 2: draw around other domains' class means too. By default on where the split is "
-        "by domain. If set elsewhere, each site is a domain.",
+        description="Also generate rows around the other domains' class means (the paper's Step 2). By default "
+        "this is on if the split is by domain. With another split, each site counts as a domain.",
     )
     offsets: Literal["geometry", "isotropic", "none"] = Field(
-        "geometry", description="The last two are controls: round noise of equal total variance, and copies."
+        "geometry",
+        description="The noise added to an anchor. `geometry` has the class's covariance. The other two are "
+        "controls: `isotropic` has the same total variance, and `none` makes plain copies.",
     )
-    exponent: Positive = Field(0.5, description="Scale along an eigenvector is λ to this. The slides say 1.")
-    centred: bool = Field(True, description="Centre each site's covariance. The slides write it uncentred.")
+    exponent: Positive = Field(
+        0.5,
+        description="The noise along an eigenvector is scaled by the eigenvalue to this power. The authors' "
+        "slides use 1.",
+    )
+    centred: bool = Field(
+        True, description="Centre each site's covariance. The authors' slides use the uncentred form."
+    )
     coverage: Annotated[float, Field(gt=0, le=1)] = Field(
-        1.0, description="Pool only the largest holders of this share of a class. The official code has 0.8."
+        1.0,
+        description="For each class, pool only the largest sites that together hold this fraction of its rows. "
+        "The official code uses 0.8.",
     )
-    ridge: NonNegative = Field(1e-6, description="Added to every eigenvalue.")
+    ridge: NonNegative = Field(1e-6, description="A constant added to every eigenvalue.")
 
     def cautions(self, task: Task) -> list[str]:
         return ["one site has nothing to fill, unless per_class is set."] * (

@@ -36,12 +36,18 @@ class ImageArchitecture(Architecture):
     from_pixels: ClassVar[bool] = True
 
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = Field(
-        None, description="Each whole image is stretched to this square: by default 32, or a timm model's own size."
+        None,
+        description="Resize each whole image to a square of this many pixels a side. The default is 32, or a timm "
+        "model's own size.",
     )
     local: list[str] = Field(
-        [], description="Tensors that each site keeps for itself: patterns such as `classifier.*`, or `batchnorm`."
+        [],
+        description="Patterns of tensor names, such as `classifier.*` or `batchnorm`. Matching tensors stay at "
+        "each site and are not averaged.",
     )
-    frozen: list[str] = Field([], description="Tensors that never change, named likewise. All others are averaged.")
+    frozen: list[str] = Field(
+        [], description="Patterns of tensor names, as for `local`. Matching tensors are never trained."
+    )
 
     @abstractmethod
     def backbone(self, size: int) -> torch.nn.Module:
@@ -90,7 +96,9 @@ class Timm(ImageArchitecture):
     """A model from timm, named `timm:NAME`."""
 
     pretrained: bool | None = Field(
-        None, description="Start from timm's weights. By default only if the name has a tag, as `resnet18.a1_in1k` has."
+        None,
+        description="Start from timm's pretrained weights. By default this is on if the name has a tag, as in "
+        "`resnet18.a1_in1k`.",
     )
 
     def backbone(self, size: int) -> torch.nn.Module:

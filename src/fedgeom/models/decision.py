@@ -26,14 +26,16 @@ class Threshold:
 class DecisionSettings(Settings):
     """Which of two classes to detect, and how to choose its threshold."""
 
-    positive: str | int | None = Field(None, description="The class to detect. By default the rarer one.")
+    positive: str | int | None = Field(
+        None, description="With two classes, the class to detect. The default is the rarer one."
+    )
     threshold: Annotated[float, Field(ge=0, le=1)] | Literal["balanced"] | None = Field(
         None,
-        description="The least probability at which it is predicted: 0.5 by default. `balanced` is the "
-        "class's share of the training data, which weighs both kinds of error alike.",
+        description="Predict the positive class from this probability upward. The default is 0.5. `balanced` uses "
+        "the class's share of the training data, which weights both kinds of error equally.",
     )
     sensitivity: Annotated[float, Field(gt=0, le=1)] | None = Field(
-        None, description="Take the highest threshold that finds this share of positives in data.validation."
+        None, description="Use the highest threshold that reaches this sensitivity on `data.validation`."
     )
 
     @model_validator(mode="after")

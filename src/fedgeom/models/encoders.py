@@ -39,23 +39,35 @@ class EncoderSettings(Settings):
         f"of any file from `fedgeom embed`, or else {DEFAULT_ENCODER}.",
     )
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = Field(
-        None, description="Stretch each whole image to this square, in place of the encoder's own crop."
+        None,
+        description="Resize each whole image to a square of this many pixels a side, instead of using the "
+        "encoder's own crop.",
     )
     arguments: dict[str, JsonValue] = Field(
-        {}, description="For a timm model: what its model card passes to `create_model`, with layers by name."
+        {},
+        description="For a timm model, the arguments that its model card passes to `create_model`. Give layers by "
+        "name.",
     )
     layers: bool | None = Field(
-        None, description="Offer fedjoint the inner layers too. By default `fit` and `run` do, and `embed` does not."
+        None,
+        description="Also compute the encoder's inner layers, which fedjoint may use. By default `fit` and `run` "
+        "do, and `embed` does not.",
     )
     legacy_pooling: bool = Field(
-        False, description="Pool as fedgeom's first release did, even where the encoder's authors intend otherwise."
+        False, description="Pool the encoder's output as fedgeom 0.1.0 did, to match embeddings that it made."
     )
-    views: Literal[1, 2] = Field(1, description="2 adds an augmented view, for FedRG's consistency term.")
+    views: Literal[1, 2] = Field(
+        1, description="With 2, each image also gets the embedding of an augmented copy, which FedRG uses."
+    )
     bundle: bool | None = Field(
-        None, description="Copy the encoder into `model/`. By default `fit` does so for a folder."
+        None, description="Copy the encoder into `model/`. By default `fit` does so if the encoder is a local folder."
     )
-    device: Device = Field("auto", description="`auto` takes CUDA or MPS where there is one.")
-    batch_size: Count | None = Field(None, description="Images encoded at once. By default to suit the device.")
+    device: Device = Field(
+        "auto", description="The PyTorch device of the encoder. `auto` uses CUDA or MPS if available."
+    )
+    batch_size: Count | None = Field(
+        None, description="The number of images encoded at once. The default depends on the device."
+    )
 
     def encoder(self, in_use: Encoder | None = None) -> Encoder:
         """Return the encoder that these settings name. If it is the one already `in_use`, it keeps that pooling."""

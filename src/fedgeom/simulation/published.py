@@ -15,9 +15,15 @@ from fedgeom.utils.settings import Settings, parse
 class Figures(Settings):
     """One `[[published]]` table."""
 
-    where: dict[str, Any] = Field({}, description="The settings that these figures belong to.")
-    score: Literal["accuracy", "domain_avg"] = Field("accuracy", description="The column that they correspond to.")
-    accuracy: dict[str, Annotated[float, Field(ge=0, le=100)]] = Field(description="In %, by method.")
+    where: dict[str, Any] = Field(
+        {}, description="The settings under which the paper measured these figures, as a table of key = value."
+    )
+    score: Literal["accuracy", "domain_avg"] = Field(
+        "accuracy", description="The column of `results.csv` that these figures correspond to."
+    )
+    accuracy: dict[str, Annotated[float, Field(ge=0, le=100)]] = Field(
+        description="The published accuracies in percent, as a table of method = value."
+    )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fedgeom.utils.files import cache_folder
 from fedgeom.utils.text import columns, printable
 
 
-def cache(clear: Annotated[bool, Option("--clear", help="Remove everything in it.")] = False) -> None:
+def cache(clear: Annotated[bool, Option("--clear", help="Delete everything in the cache.")] = False) -> None:
     """List or clear the cache of embeddings and trained stages.
 
     FEDGEOM_CACHE sets its folder, and FEDGEOM_CACHE_LIMIT its size.

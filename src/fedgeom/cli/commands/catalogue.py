@@ -23,7 +23,9 @@ _BASES = {
 _COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 
 
-def methods(as_json: Annotated[bool, Option("--json", help="Print JSON, with settings.")] = False) -> None:
+def methods(
+    as_json: Annotated[bool, Option("--json", help="Print JSON, which includes each method's settings.")] = False,
+) -> None:
     """List the methods: what each needs, what it sends from a site, and how sure we are of it."""
     if as_json:
         print(json.dumps(list_methods(), indent=2))

@@ -12,10 +12,14 @@ from fedgeom.config.study import parse_assignments
 
 def embed(
     data: Path,
-    out: Annotated[Path, Option(metavar="FILE.parquet", help="Can stand in for the images in any command.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.parquet", help="The file to write. Any command accepts it in place of the images.")
+    ],
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
-    views: Annotated[int, Option(metavar="N", help="2 adds the augmented view that FedRG compares.")] = 1,
+    views: Annotated[
+        int, Option(metavar="N", help="With 2, also embed an augmented copy of each image, which FedRG uses.")
+    ] = 1,
     layers: Annotated[bool, Option("--layers", help="Add the encoder's inner layers, which fedjoint can use.")] = False,
     assignments: flags.Set = None,
 ) -> None:

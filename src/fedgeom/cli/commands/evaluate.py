@@ -16,7 +16,7 @@ from fedgeom.utils.text import columns
 def evaluate(
     model: Path,
     data: Annotated[list[str], Argument(metavar="DATA...")],
-    out: Annotated[Path, Option(metavar="DIR", help="Gets summary.json and report.html.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for summary.json and report.html.")],
     label_column: flags.LabelColumn = "label",
     rename_class: flags.RenameClass = None,
     encoder: flags.EncoderCopy = None,

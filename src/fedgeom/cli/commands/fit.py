@@ -14,7 +14,7 @@ def fit(
     sites: flags.Sites,
     out: flags.Out,
     method: Annotated[
-        str, Option(metavar="NAME", help="See `fedgeom methods`. Yours: FILE.py:CLASS.")
+        str, Option(metavar="NAME", help="A method that `fedgeom methods` lists, or your own as FILE.py:CLASS.")
     ] = DEFAULT_METHOD,
     model: flags.ModelName = None,
     test: flags.Tests = None,
@@ -29,12 +29,13 @@ def fit(
     corrections: flags.Corrections = None,
     rename_class: flags.RenameClass = None,
     positive: Annotated[
-        str | None, Option(metavar="CLASS", help="Of two classes, the one to detect.", show_default="the rarer")
+        str | None, Option(metavar="CLASS", help="With two classes, the class to detect.", show_default="the rarer")
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="P", help="The least probability at which it is predicted.", show_default="0.5")
+        float | None,
+        Option(metavar="P", help="Predict the positive class from this probability upward.", show_default="0.5"),
     ] = None,
-    seed: Annotated[int, Option(metavar="N", help="Decides every random draw.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The random seed.")] = 0,
     assignments: flags.Set = None,
     overwrite: flags.Overwrite = False,
     checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,

@@ -16,13 +16,16 @@ Data = Annotated[str, Argument(metavar="DATA")]
 
 def clean(
     data: Data,
-    corrections: Annotated[list[Path], Option(metavar="FILE", help="What audit.html saved. May be repeated.")],
+    corrections: Annotated[
+        list[Path], Option(metavar="FILE", help="A corrections file saved from audit.html. May be repeated.")
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the corrected data.")],
     label_column: flags.LabelColumn = "label",
     site_column: flags.SiteColumn = None,
     rename_class: flags.RenameClass = None,
     new_class: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A class that the data lacks, and that is no misspelling.")
+        list[str] | None,
+        Option(metavar="NAME", help="Accept this class in the corrections although the data does not have it."),
     ] = None,
     assignments: flags.Set = None,
     overwrite: flags.Overwrite = False,
@@ -48,7 +51,7 @@ def clean(
 def audit(
     model: Path,
     data: Data,
-    out: Annotated[Path, Option(metavar="DIR", help="Gets audit.csv and the review page, audit.html.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for audit.csv and the review page, audit.html.")],
     label_column: flags.LabelColumn = "label",
     rename_class: flags.RenameClass = None,
     encoder: flags.EncoderCopy = None,

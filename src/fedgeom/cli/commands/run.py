@@ -37,20 +37,34 @@ _STUDY_COLUMNS = {
 
 def run(
     study: Path,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Output folder. The same command on it resumes.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The output folder. Repeat the command to resume an interrupted run.")
+    ] = None,
     assignments: flags.Set = None,
-    engine: Annotated[str, Option(metavar="local|ray", help="Ray spreads the work over cores and machines.")] = "local",
+    engine: Annotated[
+        str, Option(metavar="local|ray", help="Run in this process (local), or use Ray for several cores or machines.")
+    ] = "local",
     address: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.", show_default="start one here")
+        str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.", show_default="start Ray on this machine")
     ] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", help="Ray workers at once, at most.", show_default="one a core, or GPU")
+        int | None,
+        Option(metavar="N", help="The maximum number of Ray workers.", show_default="one for each core or GPU"),
     ] = None,
     spread: Annotated[
-        str | None, Option(metavar="runs|sites", help="What a Ray worker gets.", show_default="sites, for a lone run")
+        str | None,
+        Option(
+            metavar="runs|sites",
+            help="Give each Ray worker whole runs, or some of the sites of one run.",
+            show_default="runs, if there are several",
+        ),
     ] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Make only this part of the runs, in a job array.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="List the runs, the data needed and the time.")] = False,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Do only part I of N of the runs, as one task of a job array.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the study, and list its runs, their data and a time estimate.")
+    ] = False,
     overwrite: flags.Overwrite = False,
     checkpoint_seconds: flags.CheckpointSeconds = CHECKPOINT_SECONDS,
     tensorboard: flags.TensorBoard = None,

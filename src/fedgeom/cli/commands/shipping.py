@@ -14,13 +14,19 @@ from fedgeom.stats.abstention import DEFAULT_RATE
 def predict(
     model: Path,
     data: Path,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="Gets id, label and confidence, in input order.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.csv", help="The CSV file for each row's id, label and confidence, in input order.")
+    ],
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column p_CLASS for each class.")] = False,
-    abstain: Annotated[bool, Option("--abstain", help="Add a column doubt: empty, unsure or unfamiliar.")] = False,
+    abstain: Annotated[
+        bool, Option("--abstain", help="Add a column, doubt, that marks predictions as unsure or unfamiliar.")
+    ] = False,
     abstain_rate: Annotated[
         float | None,
         Option(
-            metavar="P", help="The share of familiar rows to mark: 0.01, 0.02, 0.05, 0.1 or 0.2.", show_default="0.05"
+            metavar="P",
+            help="The fraction of ordinary rows that --abstain may mark: 0.01, 0.02, 0.05, 0.1 or 0.2.",
+            show_default="0.05",
         ),
     ] = None,
     balanced: flags.Balanced = False,
@@ -45,7 +51,9 @@ def predict(
 
 def export(
     model: Path,
-    out: Annotated[Path, Option(metavar="FILE.onnx", help="One file, with the resizing and the encoder in it.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.onnx", help="The file to write. It includes the resizing and the encoder.")
+    ],
     balanced: flags.Balanced = False,
     encoder: flags.EncoderCopy = None,
     module: flags.UserModule = None,

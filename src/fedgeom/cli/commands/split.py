@@ -12,7 +12,9 @@ from fedgeom.config.study import parse_assignments
 
 def split(
     study: Path,
-    out: Annotated[Path, Option(metavar="FILE.csv", help='A study loads it with split.kind = "file".')],
+    out: Annotated[
+        Path, Option(metavar="FILE.csv", help='The file to write. A study loads it with split.kind = "file".')
+    ],
     assignments: flags.Set = None,
 ) -> None:
     """Save a study's split and wrong labels as a table.

@@ -38,33 +38,45 @@ LAYOUT_KEYS = (
 class ReadOptions(Settings):
     """The settings for reading one source, which `fit`, `predict` and `embed` share."""
 
-    label_column: str = Field("label", description="The labels that the sites train on.")
-    image_column: str | None = Field(None, description="The images, if several columns could be.")
-    image_folder: Texts | None = Field(None, description="The folders that hold the images, if not found unaided.")
-    image_suffix: str | None = Field(None, description="Chooses between image files that differ only in their suffix.")
-    skip_masks: bool = Field(True, description="Leave out the segmentation masks among a folder's images.")
-    label_file: str | None = Field(None, description="The table that labels a folder's images.")
-    class_level: Count | None = Field(None, description="Or the level of its class folders: 1 is its own subfolders.")
-    one_hot_columns: Texts | None = Field(None, description="Labels as a column of 0 and 1 for each class.")
-    class_names: Texts | None = Field(None, description="The name of each code, for labels that are whole numbers.")
-    first_code: int = Field(0, description="The code of the first class name.")
-    missing_labels: Texts | None = Field(
-        None, description="Labels that mean no label. By default [the usual ones](data.md#labels), such as `nan`."
+    label_column: str = Field("label", description="The column that holds the training labels.")
+    image_column: str | None = Field(
+        None, description="The column that holds the images or their paths. Set it if several columns qualify."
     )
-    split: Texts | None = Field(None, description="The splits to read, or `all`. By default `train`, if there are any.")
-    feature_columns: list[str] | None = Field(None, description="Learn from these columns of a table only.")
-    ignore_columns: list[str] = Field([], description="Columns of a table that are not features.")
+    image_folder: Texts | None = Field(
+        None, description="The folders that hold the image files. Set it if fedgeom does not find them."
+    )
+    image_suffix: str | None = Field(
+        None, description="The file suffix to use when an image exists in several formats."
+    )
+    skip_masks: bool = Field(True, description="Skip the segmentation masks that are stored among a folder's images.")
+    label_file: str | None = Field(None, description="The table that holds the labels of a folder's images.")
+    class_level: Count | None = Field(
+        None, description="The depth of the folders that name the classes. 1 means the site's direct subfolders."
+    )
+    one_hot_columns: Texts | None = Field(None, description="The label columns, if each class has a column of 0 and 1.")
+    class_names: Texts | None = Field(None, description="The class names in order, if the labels are integer codes.")
+    first_code: int = Field(0, description="The integer code of the first entry in `class_names`.")
+    missing_labels: Texts | None = Field(
+        None,
+        description="The values that mark a row as unlabelled. The default is [a list of usual "
+        "ones](data.md#labels), such as `nan`.",
+    )
+    split: Texts | None = Field(
+        None, description="The splits to read, or `all`. If the data has splits, the default is `train`."
+    )
+    feature_columns: list[str] | None = Field(None, description="Use only these columns of a table as features.")
+    ignore_columns: list[str] = Field([], description="Do not use these columns of a table as features.")
     categorical_columns: Texts = Field(
-        [], description="Columns to treat as [categories](data.md#categories), whatever they hold."
+        [], description="Treat these columns as [categories](data.md#categories), even if they hold numbers."
     )
     numbers_only: bool = Field(
-        False, description="Leave out a table's columns of text and its rows with gaps, instead of encoding them."
+        False, description="Drop a table's text columns and its rows with missing values, instead of encoding them."
     )
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
-        None, description="Of text files that are not Unicode. By default it is guessed, with a warning."
+        None, description="The encoding of text files that are not Unicode. By default it is guessed, with a warning."
     )
     decimal: Literal["point", "comma"] | None = Field(
-        None, description="The decimal mark of files in which `1,234` could be read either way."
+        None, description="The decimal mark, `point` or `comma`, for files in which `1,234` is ambiguous."
     )
     sheet: str | None = Field(None, description="The sheet to read, in workbooks that have several.")
 

@@ -24,10 +24,10 @@ def _rising(bounds: list[float]) -> list[float]:
 
 
 Range = Annotated[list[Share], AfterValidator(_rising)]
-_RATE = "Share of the labels that change."
-_SCOPE = "Whether a new label is any class, or one that the site holds."
-_RANGE = "Lowest and highest rate of a site."
-_NOISY_SITES = "ρ: the share of the sites that have wrong labels."
+_RATE = "The fraction of the labels that are changed."
+_SCOPE = "`global` draws a wrong label from all classes, and `local` from the classes that the site holds."
+_RANGE = "The lowest and the highest noise rate that a site can have."
+_NOISY_SITES = "The fraction of the sites that have wrong labels (ρ)."
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,8 @@ class FedNoisy(_SiteBySite):
     scope: Literal["global", "local"] = Field("global", description=_SCOPE)
     rate_range: Range = Field([0.3, 0.5], description=_RANGE)
     block: Annotated[int, Field(ge=2)] | None = Field(
-        None, description="`fednoisy-next` cycles within so many consecutive classes: 5 for CIFAR-100."
+        None,
+        description="`fednoisy-next` flips labels within blocks of this many consecutive classes. Use 5 for CIFAR-100.",
     )
 
     def described(self, defaults: bool = True) -> dict[str, Any]:
@@ -170,8 +171,12 @@ class InstanceProjection(_SiteBySite):
     """Each row flips by chance, to a class that a random projection of its input favours."""
 
     rate: Share = Field(0.4, description=_RATE)
-    scale: NonNegative = Field(5.0, description="Length given to each input. 0 makes the noise symmetric.")
-    shared_projection: bool = Field(True, description="If false, each site has confusions of its own.")
+    scale: NonNegative = Field(
+        5.0, description="The norm to which each input is scaled before it is projected. 0 makes the noise symmetric."
+    )
+    shared_projection: bool = Field(
+        True, description="Use one projection for all sites. If false, each site confuses different classes."
+    )
 
     def corrupt(self, data: Population, key: Key) -> np.ndarray:
         # Truncation would turn a rate of 0 into 0.08.
@@ -210,8 +215,9 @@ class Rising(_SiteBySite):
     rate_range: Range = Field([0.0, 0.4], description=_RANGE)
     groups: Annotated[list[Group], Field(min_length=1)] = Field(
         default_factory=lambda: [Group(kind="symmetric")],
-        description="Tables of `kind` (symmetric, pairflip or clean), and optionally `sites` and "
-        "`rate_range`. Groups with no `sites` share the remaining ones.",
+        description="A list of groups of sites. Each is a table with a `kind` (symmetric, pairflip or clean), and "
+        "optionally its number of `sites` and its `rate_range`. Groups without `sites` divide the "
+        "remaining sites evenly.",
     )
 
     def schedule(self, sites: int) -> list[tuple[str, float]]:

@@ -51,7 +51,7 @@ class Rule(Split):
 class IID(Rule):
     """Gives every site an equal number of random rows."""
 
-    sites: Count = Field(10, description="Number of sites.")
+    sites: Count = Field(10, description="The number of sites.")
 
     def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         self._require_rows(len(y), least=1)
@@ -81,8 +81,10 @@ class Dirichlet(IID):
     The split is drawn again until every site has `min_rows` rows.
     """
 
-    alpha: Positive = Field(0.1, description="The Dirichlet's concentration. Smaller is more skewed.")
-    min_rows: Count = Field(10, description="The least rows at a site.")
+    alpha: Positive = Field(
+        0.1, description="The concentration of the Dirichlet distribution. Smaller values give more label skew."
+    )
+    min_rows: Count = Field(10, description="The minimum number of rows at a site.")
 
     def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         self._require_rows(len(y), self.min_rows)
@@ -115,9 +117,13 @@ class Dirichlet(IID):
 class FedCorrSplit(Dirichlet):
     """FedCorr's label skew: each site holds each class by chance, and a class is spread over the sites that hold it."""
 
-    alpha: Positive = Field(10.0, description="The Dirichlet's concentration. Smaller is more skewed.")
-    min_rows: Count = Field(1, description="The least rows at a site.")
-    presence: Annotated[float, Field(gt=0, le=1)] = Field(0.7, description="Chance of holding a class.")
+    alpha: Positive = Field(
+        10.0, description="The concentration of the Dirichlet distribution. Smaller values give more label skew."
+    )
+    min_rows: Count = Field(1, description="The minimum number of rows at a site.")
+    presence: Annotated[float, Field(gt=0, le=1)] = Field(
+        0.7, description="The probability that a site holds a given class."
+    )
 
     def _draw(self, sizes: np.ndarray, attempts: int, rng: np.random.Generator) -> np.ndarray:
         holds = rng.random((attempts, len(sizes), self.sites)) < self.presence
@@ -133,7 +139,9 @@ class FedCorrSplit(Dirichlet):
 class DirichletFloor(IID):
     """GGEUR's label skew: every site gets one row of each class, and a Dirichlet share of the rest."""
 
-    alpha: Positive = Field(0.1, description="The Dirichlet's concentration. Smaller is more skewed.")
+    alpha: Positive = Field(
+        0.1, description="The concentration of the Dirichlet distribution. Smaller values give more label skew."
+    )
 
     def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         sizes = np.bincount(y, minlength=len(classes))
@@ -154,8 +162,12 @@ class DirichletFloor(IID):
 class ByColumn(Rule):
     """Makes one site for each value of a column, such as each domain."""
 
-    column: str | None = Field(None, description="Names each row's site. By default, data.domain_column.")
-    share: Annotated[float, Field(gt=0, le=1)] = Field(1.0, description="Each site keeps this share of its rows.")
+    column: str | None = Field(
+        None, description="The column that names each row's site. The default is `data.domain_column`."
+    )
+    share: Annotated[float, Field(gt=0, le=1)] = Field(
+        1.0, description="The fraction of its rows that each site keeps."
+    )
 
     def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         assert domains is not None
@@ -168,7 +180,9 @@ class ByColumn(Rule):
 class LabelAndDomain(ByColumn):
     """Office-Home-LDS's rule: a site for each domain, which keeps a Dirichlet share of each class."""
 
-    alpha: Positive = Field(0.1, description="The Dirichlet's concentration. Smaller is more skewed.")
+    alpha: Positive = Field(
+        0.1, description="The concentration of the Dirichlet distribution. Smaller values give more label skew."
+    )
 
     def assign(self, y: np.ndarray, classes: Sequence[str], domains: np.ndarray | None, key: Key) -> SiteRows:
         pools = super().assign(y, classes, domains, key)
@@ -193,8 +207,10 @@ class LabelAndDomain(ByColumn):
 class FromFile(Split):
     """Takes the sites, and by default their labels too, from a file that `fedgeom split` wrote."""
 
-    path: Any = Field(None, description="A table that [`fedgeom split`](simulation.md#saving-a-split) wrote.")
-    labels: bool = Field(True, description="Take its labels too. If false, `[noise]` decides them.")
+    path: Any = Field(None, description="A table written by [`fedgeom split`](simulation.md#saving-a-split).")
+    labels: bool = Field(
+        True, description="Use the file's labels too. If false, only its sites are used, and `[noise]` applies."
+    )
 
     def located(self, folder: Path) -> Self:
         """Return the settings with an absolute path. A relative one starts at `folder`."""

@@ -38,8 +38,10 @@ class CCVR(AddOn):
     needs = "a host with one shared model, whose last layer is trained"
     trains_locally = True
 
-    virtual_rows: Count = Field(100, description="M: virtual features for each class.")
-    calibration_epochs: Count = Field(1, description="Passes of plain SGD over them, at the rate of `[train]`.")
+    virtual_rows: Count = Field(100, description="The number of virtual features sampled for each class (M).")
+    calibration_epochs: Count = Field(
+        1, description="The epochs of plain SGD on the virtual features, at `train.learning_rate`."
+    )
 
     def check(self, task: Task) -> None:
         task.require_one_model()

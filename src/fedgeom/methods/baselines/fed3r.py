@@ -34,10 +34,18 @@ class Fed3R(Method):
     scales_inputs = False
     pretrain = 0.3
 
-    ridge: NonNegative = Field(0.01, description="λ, added once, to the bias too.")
-    bias: bool = Field(True, description="Append a 1 to every row. AFL has none, no ridge and no normalising.")
-    normalise: bool = Field(True, description="Divide each class's weights and bias by the weights' length.")
-    gaussian: bool = Field(False, description="FedCGS instead: class means under the total covariance, plus the ridge.")
+    ridge: NonNegative = Field(
+        0.01, description="The ridge penalty λ. It is added once to the pooled statistics, and applies to the bias too."
+    )
+    bias: bool = Field(
+        True, description="Fit a bias term. To get AFL, set `bias` and `normalise` to false and `ridge` to 0."
+    )
+    normalise: bool = Field(True, description="Divide each class's weights and bias by the norm of its weights.")
+    gaussian: bool = Field(
+        False,
+        description="Fit FedCGS instead: a Gaussian classifier from the class means and the total covariance plus "
+        "the ridge.",
+    )
 
     def check(self, task: Task) -> None:
         task.require_covariances(1, task.network.width, "Fed3R")

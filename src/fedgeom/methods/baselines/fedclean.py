@@ -41,15 +41,29 @@ class FedClean(Method):
     paper = "Jiang and Zhang, ICML 2025"
     basis = "description"
 
-    first_rounds: Share = Field(0.2, description="Share of the rounds before the first correction.")
-    second_rounds: Share = Field(0.4, description="Share between the two corrections.")
-    private_epochs: Count = Field(30, description="Of each site's own model. A third are its warm-up. Our guess.")
-    first_relabelled: Share = Field(0.5, description="σ₁: share of the first candidates to correct. Our guess.")
-    second_relabelled: Share = Field(0.5, description="σ₂: likewise for the second. Our guess.")
-    confidence: Share = Field(0.5, description="ε: the least probability for the second correction. Our guess.")
-    mixup: NonNegative = Field(1.0, description="α of Mixup.")
+    first_rounds: Share = Field(0.2, description="The fraction of the rounds before the first label correction.")
+    second_rounds: Share = Field(0.4, description="The fraction of the rounds between the two label corrections.")
+    private_epochs: Count = Field(
+        30,
+        description="The epochs for which each site trains its private model, of which a third are warm-up. The "
+        "default is our guess.",
+    )
+    first_relabelled: Share = Field(
+        0.5,
+        description="The fraction of the candidate rows relabelled in the first correction (σ₁). The default is "
+        "our guess.",
+    )
+    second_relabelled: Share = Field(
+        0.5,
+        description="The fraction of the candidate rows relabelled in the second correction (σ₂). The default is "
+        "our guess.",
+    )
+    confidence: Share = Field(
+        0.5, description="The minimum predicted probability for the second correction (ε). The default is our guess."
+    )
+    mixup: NonNegative = Field(1.0, description="The α of Mixup.")
     supplement: bool = Field(
-        False, description="The simpler form in FedRG's supplement: twice keep the confident rows."
+        False, description="Use the simpler version in FedRG's supplement, which selects the confident rows twice."
     )
 
     def passes(self, task: Task) -> float:

@@ -40,7 +40,11 @@ class FedCLIP(ClipMethod):
         "weighting": "uniform",
     }
 
-    prompts: Prompts = Field(["a picture of a {}"], description="`{}` is the class's name. Several are averaged.")
+    prompts: Prompts = Field(
+        ["a picture of a {}"],
+        description="The text prompts, in which `{}` stands for the class name. The embeddings of several are "
+        "averaged.",
+    )
 
     def head(self, asked: Head) -> Head:
         return Gated()

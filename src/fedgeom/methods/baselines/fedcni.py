@@ -39,11 +39,18 @@ class FedCNI(Method):
     basis = "reconstruction"
     needs = "a hidden layer, or pixels"
 
-    similarity_weight: NonNegative = Field(0.7, description="Weight of the pull toward the label's prototype.")
-    threshold: Share = Field(0.5, description="The posterior above which a label is clean.")
-    confidence: Share = Field(0.5, description="τ: the bar for relabelling into the easiest class.")
-    mixup: NonNegative = Field(1.0, description="α of Mixup.")
-    warm_up: Share = Field(0.15, description="Share of the rounds after which sites weigh by their clean rows.")
+    similarity_weight: NonNegative = Field(
+        0.7, description="The weight of the loss that draws a feature toward its label's prototype."
+    )
+    threshold: Share = Field(0.5, description="A label counts as clean if its posterior of being clean is above this.")
+    confidence: Share = Field(
+        0.5,
+        description="The confidence needed to relabel a row into the best-learnt class (τ). Other classes need less.",
+    )
+    mixup: NonNegative = Field(1.0, description="The α of Mixup.")
+    warm_up: Share = Field(
+        0.15, description="After this fraction of the rounds, sites are weighted by their numbers of clean rows."
+    )
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + task.idle_features("its pull to prototypes does nothing")

@@ -36,18 +36,26 @@ class FedCorr(Method):
     basis = "official code"
     needs = "some sites that are clean"
 
-    sweeps: Count = Field(5, description="Of every site in turn. Each counts as a round, up to a quarter of them.")
-    clean_rounds: Share = Field(0.5, description="Share of the rounds among the clean sites alone.")
-    mixup: NonNegative = Field(1.0, description="α of Mixup in the sweeps.")
-    mixup_throughout: bool = Field(False, description="Keep Mixup in the later stages, as the official code does.")
-    beta: NonNegative = Field(5.0, description="Times a site's estimated noise, the weight of its distance penalty.")
-    squared: bool = Field(False, description="Square that distance, as the paper does and the official code does not.")
-    double_softmax: bool = Field(
-        True, description="Rank rows by the loss of a second softmax, as the official code does."
+    sweeps: Count = Field(
+        5,
+        description="The number of first-stage iterations, in each of which every site trains once, in turn. Each "
+        "counts as one round, and together they count for at most a quarter of the rounds.",
     )
-    relabelled: Share = Field(0.5, description="Share of a site's suspect rows that a sweep may relabel.")
-    confidence: Share = Field(0.5, description="The probability above which a prediction becomes the label.")
-    clean_bound: Share = Field(0.1, description="The most estimated noise of a site that counts as clean.")
+    clean_rounds: Share = Field(0.5, description="The fraction of the rounds in which only the clean sites train.")
+    mixup: NonNegative = Field(1.0, description="The α of Mixup during the sweeps.")
+    mixup_throughout: bool = Field(False, description="Keep Mixup in the later stages, as the official code does.")
+    beta: NonNegative = Field(
+        5.0, description="The weight of a site's proximal term is this times the site's estimated noise rate."
+    )
+    squared: bool = Field(
+        False, description="Square the distance in the proximal term. The paper does, and the official code does not."
+    )
+    double_softmax: bool = Field(
+        True, description="Apply softmax twice in the loss by which rows are ranked, as the official code does."
+    )
+    relabelled: Share = Field(0.5, description="The fraction of a site's noisy rows that a sweep may relabel.")
+    confidence: Share = Field(0.5, description="A row is relabelled only if the predicted probability is above this.")
+    clean_bound: Share = Field(0.1, description="A site counts as clean if its estimated noise rate is at most this.")
 
     def stages(self, task: Task) -> list[Stage]:
         # The sweeps do not shrink with the rounds as other stages do: a single one finds the wrong sites.

@@ -28,8 +28,8 @@ class FedDisco(Method):
     paper = "Ye et al., ICML 2023"
     basis = "official code"
 
-    a: NonNegative = Field(0.5, description="Weight of a site's share of the cohort's skew.")
-    b: NonNegative = Field(0.1, description="Added to every site's weight.")
+    a: NonNegative = Field(0.5, description="How strongly a site's label skew lowers its weight in the average.")
+    b: NonNegative = Field(0.1, description="A constant added to every site's weight in the average.")
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + ["with one site in a round it is FedAvg."] * (task.cohort_size == 1)

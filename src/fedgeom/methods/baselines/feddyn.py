@@ -30,8 +30,11 @@ class FedDyn(Method):
     paper = "Acar et al., ICLR 2021"
     basis = "official code"
 
-    alpha: Positive = Field(0.01, description="α for a site of the mean size. Larger sites get less.")
-    clip: Positive = Field(10.0, description="The greatest length of a gradient.")
+    alpha: Positive = Field(
+        0.01,
+        description="The weight α of the regulariser at a site of average size. Larger sites get a smaller weight.",
+    )
+    clip: Positive = Field(10.0, description="The norm to which gradients are clipped.")
 
     def stages(self, task: Task) -> list[Stage]:
         return [Census(task), DynamicRounds(task, self)]

@@ -33,10 +33,16 @@ class FedELC(Method):
     basis = "official code"
     needs = "some sites that are clean, and about 5 local epochs"
 
-    warm_up: Share = Field(0.04, description="Share of the rounds before the sites are judged.")
-    label_logit: Positive = Field(10.0, description="K: the logit of the given label at the start.")
-    label_rate: NonNegative = Field(1000.0, description="η: the rate of the labels' own steps.")
-    alpha: NonNegative = Field(0.5, description="Weight of the pull toward the given label.")
+    warm_up: Share = Field(
+        0.04, description="The fraction of the rounds before the sites are classified as clean or noisy."
+    )
+    label_logit: Positive = Field(
+        10.0, description="The initial logit of the given label in a row's learnable soft label (K)."
+    )
+    label_rate: NonNegative = Field(1000.0, description="The learning rate of the soft labels (η).")
+    alpha: NonNegative = Field(
+        0.5, description="The weight of the loss that keeps a soft label close to the given one."
+    )
     beta: NonNegative = Field(0.2, description="Weight of the predictions' entropy.")
 
     def cautions(self, task: Task) -> list[str]:

@@ -25,7 +25,11 @@ class FedExP(Method):
     paper = "Jhunjhunwala et al., ICLR 2023"
     basis = "official code"
 
-    damping: NonNegative = Field(1e-3, description="ε, which keeps the step short where the mean update is.")
+    damping: NonNegative = Field(
+        1e-3,
+        description="The constant ε in the denominator of the server's step size. It limits the step when the "
+        "mean update is small.",
+    )
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + ["with one site in a round it never extrapolates."] * (task.cohort_size == 1)

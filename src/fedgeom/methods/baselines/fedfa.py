@@ -35,8 +35,10 @@ class FedFA(Method):
     basis = "official code"
     needs = "convolutional stages, or embeddings"
 
-    chance: Share = Field(0.5, description="That a stage is perturbed in a batch.")
-    memory: Share = Field(0.99, description="Share of the old running statistics in the new.")
+    chance: Share = Field(
+        0.5, description="The probability that the features of a network stage are perturbed in a batch."
+    )
+    memory: Share = Field(0.99, description="The weight of the old running statistics in their moving average.")
 
     def check(self, task: Task) -> None:
         if not task.network.stage_widths:

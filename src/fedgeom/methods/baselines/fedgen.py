@@ -41,10 +41,16 @@ class FedGen(Method):
     basis = "official code"
 
     generated_weight: NonNegative = Field(
-        10.0, description="Of the loss on generated features. It decays by 2% a round."
+        10.0, description="The weight of the loss on generated features. It decays by 2% in each round."
     )
-    teacher_weight: NonNegative = Field(10.0, description="Of the distillation from them to real rows, likewise.")
-    generator_steps: Count = Field(50, description="At the coordinator, in each round.")
+    teacher_weight: NonNegative = Field(
+        10.0,
+        description="The weight of the distillation from generated features to real rows. It also decays by 2% in "
+        "each round.",
+    )
+    generator_steps: Count = Field(
+        50, description="The number of steps for which the coordinator trains the generator in each round."
+    )
 
     def passes(self, task: Task) -> float:
         return (1.1 if task.from_pixels else 4) * super().passes(task)

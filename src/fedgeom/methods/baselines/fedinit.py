@@ -30,7 +30,10 @@ class FedInit(Method):
     paper = "Sun, Shen and Tao, NeurIPS 2023"
     basis = "official code"
 
-    beta: NonNegative = Field(0.1, description="β in the start w + β(w − the site's last weights).")
+    beta: NonNegative = Field(
+        0.1,
+        description="A site starts from w + β(w − v), where w is the global model and v is the site's previous one.",
+    )
 
     def stages(self, task: Task) -> list[Stage]:
         return [RelaxedRounds(task, self)]

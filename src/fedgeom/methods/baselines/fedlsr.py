@@ -32,12 +32,19 @@ class FedLSR(Method):
     paper = "Jiang et al., CIKM 2022"
     basis = "official code"
 
-    consistency_weight: NonNegative = Field(0.4, description="γ, reached after `ramp`.")
-    entropy_weight: NonNegative = Field(0.6, description="λ: weight of the predictions' entropy.")
-    ramp: Share = Field(0.2, description="Share of the rounds over which γ rises from 0.")
+    consistency_weight: NonNegative = Field(
+        0.4, description="The final weight γ of the consistency loss between the two views."
+    )
+    entropy_weight: NonNegative = Field(0.6, description="The weight λ of the predictions' entropy.")
+    ramp: Share = Field(0.2, description="The fraction of the rounds over which γ rises from 0 to its final value.")
     consistency: Literal["l1", "js"] = Field("l1", description="The distance between the views' predictions.")
-    double_softmax: bool = Field(True, description="Take a second softmax in two terms, as the official code does.")
-    view: Literal["colour", "rotation"] = Field("colour", description="From pixels. The second is for digits.")
+    double_softmax: bool = Field(
+        True, description="Apply softmax twice in two of the loss terms, as the official code does."
+    )
+    view: Literal["colour", "rotation"] = Field(
+        "colour",
+        description="The augmentation of the second view when training from pixels. Use `rotation` for digits.",
+    )
 
     def passes(self, task: Task) -> float:
         return 2.2 * super().passes(task)

@@ -30,10 +30,20 @@ class FedMix(Method):
     paper = "Yoon et al., ICLR 2021"
     basis = "description"
 
-    mix: Annotated[float, Field(ge=0, lt=1)] = Field(0.05, description="λ. For CIFAR-100 it is usually 0.1.")
-    group_rows: Count | None = Field(None, description="M: rows in each shared mean. By default all of a site's.")
-    min_rows: Count = Field(10, description="A site with fewer rows shares no mean, which would all but show them.")
-    naive: bool = Field(False, description="NaiveMix: mix the means in directly.")
+    mix: Annotated[float, Field(ge=0, lt=1)] = Field(
+        0.05, description="The mixing ratio λ. For CIFAR-100 it is usually 0.1."
+    )
+    group_rows: Count | None = Field(
+        None, description="The number of rows averaged into each shared mean (M). The default is all of a site's rows."
+    )
+    min_rows: Count = Field(
+        10, description="A site with fewer rows than this shares no mean, because the mean would nearly reveal them."
+    )
+    naive: bool = Field(
+        False,
+        description="Mix the means into the inputs directly (NaiveMix), instead of using the first-order "
+        "approximation.",
+    )
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + ["with group_rows = 1 every site gets all rows."] * (self.group_rows == 1)

@@ -38,9 +38,15 @@ class FedNoRo(Method):
     basis = "official code"
     needs = "some sites that are clean"
 
-    warm_up: Share = Field(0.02, description="Share of the rounds before the sites are judged.")
-    distillation: Share = Field(0.8, description="The teacher's final share of a noisy site's loss.")
-    ramp: Share = Field(0.078, description="Share of the rounds in which that is reached: 39 of 500.")
+    warm_up: Share = Field(
+        0.02, description="The fraction of the rounds before the sites are classified as clean or noisy."
+    )
+    distillation: Share = Field(
+        0.8, description="The final weight of the distillation from the global model in a noisy site's loss."
+    )
+    ramp: Share = Field(
+        0.078, description="The fraction of the rounds over which that weight rises. The default is 39 rounds in 500."
+    )
 
     def stages(self, task: Task) -> list[Stage]:
         first, rest = task.divide_rounds(self.warm_up)

@@ -30,8 +30,8 @@ class FedNTD(Method):
     basis = "official code"
     needs = "three classes or more"
 
-    beta: NonNegative = Field(1.0, description="Weight of the distillation.")
-    temperature: Positive = Field(1.0, description="Divides both models' logits.")
+    beta: NonNegative = Field(1.0, description="The weight of the distillation loss.")
+    temperature: Positive = Field(1.0, description="The temperature of the distillation.")
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + ["with two classes it is FedAvg."] * (len(task.classes) == 2)

@@ -28,12 +28,18 @@ class FedOpt(Method):
     basis = "description"
 
     server: Literal["adam", "yogi", "adagrad", "momentum"] = Field(
-        "adam", description="The coordinator's optimizer, with no correction of its bias."
+        "adam", description="The coordinator's optimizer. It uses no bias correction."
     )
-    server_rate: Positive | None = Field(None, description="By default 0.1, or 1 for momentum. It needs tuning.")
-    beta1: Annotated[float, Field(ge=0, lt=1)] = Field(0.9, description="Decay of the mean update.")
-    beta2: Annotated[float, Field(ge=0, lt=1)] = Field(0.99, description="Decay of its square, for Adam and Yogi.")
-    damping: Positive = Field(1e-3, description="ε, added to the root of that square.")
+    server_rate: Positive | None = Field(
+        None,
+        description="The coordinator's learning rate. The default is 0.1, or 1 for `momentum`. It usually needs "
+        "tuning.",
+    )
+    beta1: Annotated[float, Field(ge=0, lt=1)] = Field(0.9, description="The decay rate of the first moment estimate.")
+    beta2: Annotated[float, Field(ge=0, lt=1)] = Field(
+        0.99, description="The decay rate of the second moment estimate, for Adam and Yogi."
+    )
+    damping: Positive = Field(1e-3, description="The constant ε added to the square root of the second moment.")
 
     def stages(self, task: Task) -> list[Stage]:
         return [AdaptiveRounds(task, self)]

@@ -30,10 +30,19 @@ class FedProto(Method):
     basis = "official code"
     needs = "a hidden layer, or pixels"
 
-    weight: NonNegative = Field(1.0, description="λ: weight of the mean squared distance from the prototype.")
-    memory: Share = Field(0.9, description="Share of the old prototype in the new. The original has 0.")
-    by_count: bool = Field(True, description="Weigh a site's mean by its rows of the class. The original does not.")
-    share_weights: bool = Field(True, description="Average the weights too. In the original each site keeps its own.")
+    weight: NonNegative = Field(
+        1.0, description="The weight λ of the mean squared distance between a feature and its class's prototype."
+    )
+    memory: Share = Field(
+        0.9, description="The weight of the old prototype in the moving average. The original method uses 0."
+    )
+    by_count: bool = Field(
+        True,
+        description="Weight each site's class mean by its number of rows in the class. The original method does not.",
+    )
+    share_weights: bool = Field(
+        True, description="Average the models' weights too. In the original method, each site keeps its own."
+    )
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + task.idle_features("its penalty does nothing")

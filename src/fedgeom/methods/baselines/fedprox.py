@@ -27,7 +27,9 @@ class FedProx(Method):
     paper = "Li et al., MLSys 2020"
     basis = "description"
 
-    mu: NonNegative = Field(0.125, description="μ in the penalty (μ/2)‖θ − w‖².")
+    mu: NonNegative = Field(
+        0.125, description="The weight μ of the proximal term (μ/2)‖θ − w‖², where w is the global model."
+    )
 
     def stages(self, task: Task) -> list[Stage]:
         return [ProximalRounds(task, self)]

@@ -31,8 +31,10 @@ class FedROM(SCE):
     paper = "Jiang et al., IEEE TMC 2025"
     needs = "a hidden layer, or pixels"
 
-    warm_up: Share = Field(0.1, description="Share of the rounds with SCE alone.")
-    weight: NonNegative = Field(0.5, description="λ: weight of the pull.")
+    warm_up: Share = Field(0.1, description="The fraction of the rounds that use only symmetric cross-entropy.")
+    weight: NonNegative = Field(
+        0.5, description="The weight λ of the loss that draws unreliable rows toward the nearest centre."
+    )
 
     def cautions(self, task: Task) -> list[str]:
         return super().cautions(task) + task.idle_features("it trains as sce does")

@@ -25,13 +25,23 @@ class FedSAM(Method):
     paper = "Qu et al., ICML 2022; Caldarola et al., ECCV 2022"
     basis = "official code"
 
-    rho: NonNegative = Field(0.1, description="ρ: how far the worst weights are sought. ASAM takes about 0.7.")
-    adaptive: bool = Field(False, description="ASAM: measure that distance against each weight's own size.")
-    eta: NonNegative = Field(0.0, description="ASAM's η, added to those sizes. It takes about 0.2.")
-    swa: bool = Field(True, description="Evaluate and ship the mean of the models after `swa_start`.")
-    swa_start: Share = Field(0.75, description="As a share of the rounds.")
-    swa_cycle: Count = Field(1, description="Rounds between averaged models. Above 1, the rate falls in each cycle.")
-    swa_rate: Positive = Field(1e-4, description="The rate at the end of such a cycle.")
+    rho: NonNegative = Field(
+        0.1, description="The radius of the weight perturbation (ρ). Use about 0.7 with `adaptive`."
+    )
+    adaptive: bool = Field(False, description="Scale the perturbation by the size of each weight (ASAM).")
+    eta: NonNegative = Field(
+        0.0, description="With `adaptive`, a constant added to each weight's size (η). Use about 0.2."
+    )
+    swa: bool = Field(
+        True, description="Use stochastic weight averaging: evaluate and save the mean of the models after `swa_start`."
+    )
+    swa_start: Share = Field(0.75, description="The fraction of the rounds after which weight averaging starts.")
+    swa_cycle: Count = Field(
+        1,
+        description="The number of rounds between averaged models. Above 1, the learning rate decays within each "
+        "cycle.",
+    )
+    swa_rate: Positive = Field(1e-4, description="The learning rate at the end of each such cycle.")
 
     def passes(self, task: Task) -> float:
         return 2 * super().passes(task)

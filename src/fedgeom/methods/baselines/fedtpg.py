@@ -42,7 +42,9 @@ class FedTPG(ClipMethod):
         "weighting": "uniform",
     }
 
-    prompt_length: Annotated[int, Field(ge=1, le=32)] = Field(4, description="Generated tokens before each name.")
+    prompt_length: Annotated[int, Field(ge=1, le=32)] = Field(
+        4, description="The number of generated prompt tokens before each class name."
+    )
 
     def passes(self, task: Task) -> float:
         return 100 * len(task.classes) * super().passes(task)

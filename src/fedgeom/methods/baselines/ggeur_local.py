@@ -33,9 +33,9 @@ class LocalGGEUR(Method):
     basis = "reconstruction"
 
     weight: NonNegative = Field(0.5, description="Weight of the loss on perturbed features.")
-    copies: Count = Field(3, description="Perturbed features for each real one.")
-    directions: Count = Field(20, description="Eigenvectors kept for each class.")
-    ridge: NonNegative = Field(1e-4, description="Added to every eigenvalue.")
+    copies: Count = Field(3, description="The number of perturbed copies of each feature.")
+    directions: Count = Field(20, description="The number of eigenvectors kept for each class.")
+    ridge: NonNegative = Field(1e-4, description="A constant added to every eigenvalue.")
     min_class_rows: Count = Field(20, description="A class with fewer rows at a site is not perturbed.")
 
     def check(self, task: Task) -> None:

@@ -29,7 +29,7 @@ class MOON(Method):
     basis = "official code"
 
     mu: NonNegative = Field(1.0, description="Weight of the contrastive loss.")
-    temperature: Positive = Field(0.5, description="Divides the cosines.")
+    temperature: Positive = Field(0.5, description="The temperature of the contrastive loss.")
 
     def passes(self, task: Task) -> float:
         return 1.7 * super().passes(task)

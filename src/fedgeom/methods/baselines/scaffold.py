@@ -30,7 +30,7 @@ class Scaffold(Method):
     paper = "Karimireddy et al., ICML 2020"
     basis = "description"
 
-    server_rate: Positive = Field(1.0, description="Multiplies the mean update.")
+    server_rate: Positive = Field(1.0, description="The server's learning rate, which multiplies the mean update.")
 
     def stages(self, task: Task) -> list[Stage]:
         return [Census(task), ControlledRounds(task, self)]

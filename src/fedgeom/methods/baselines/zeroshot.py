@@ -22,7 +22,11 @@ class ZeroShot(ClipMethod):
     basis = "description"
     trains_locally = False
 
-    prompts: Prompts = Field(["a photo of a {}."], description="`{}` is the class's name. Several are averaged.")
+    prompts: Prompts = Field(
+        ["a photo of a {}."],
+        description="The text prompts, in which `{}` stands for the class name. The embeddings of several are "
+        "averaged.",
+    )
 
     def passes(self, task: Task) -> float:
         return 0

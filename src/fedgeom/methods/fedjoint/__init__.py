@@ -37,22 +37,32 @@ class FedJoint(Method):
     pretrain = 0.3
 
     exchanges: Annotated[int, Field(ge=6)] = Field(
-        12, description="In all, first and last too. Learning when to abstain adds one, as does choosing the readout."
+        12,
+        description="The number of exchanges in the fit, including the first and the last. Collecting statistics "
+        "for `--abstain` adds one, and so does deciding whether to use the encoder's inner layers.",
     )
     penalties: Annotated[list[Positive], Field(min_length=1)] = Field(
         [0.3, 0.1, 1.0],
-        description="The strengths of the L2 penalty to choose among. The fit begins with the first. "
-        "If the strongest of several leads, three times that is tried too.",
+        description="The L2 penalties to choose from. The fit starts with the first. If there are several and the "
+        "largest does best, three times that value is tried too.",
     )
     likelihood: Literal["auto", "joint", "conditional"] = Field(
-        "auto", description="Whether a row's site is evidence of its class. `auto` fits both and chooses."
+        "auto",
+        description="`joint` treats a row's site as evidence of its class, which suits label skew. `conditional` "
+        "does not, which suits domain shift. `auto` fits both and chooses.",
     )
     errors: Literal["auto", "scattered", "confusions"] = Field(
-        "auto", description="Whether wrong labels favour some pairs of classes. `auto` fits both and chooses."
+        "auto",
+        description="The model of label noise: `scattered` is uniform, and `confusions` is class-conditional. "
+        "`auto` fits both and chooses.",
     )
-    min_class_rows: Count = Field(20, description="Labels that fewer rows carry, in all, are never flagged.")
+    min_class_rows: Count = Field(
+        20, description="A label is never flagged if fewer rows than this have it, counted over all sites."
+    )
     fine_tune: bool = Field(
-        True, description="From pixels: spend the rounds after Stage I on training the network on the corrected labels."
+        True,
+        description="When training from pixels, use the rounds after Stage I to fine-tune the network on the "
+        "corrected labels.",
     )
 
     def passes(self, task: Task) -> float:
