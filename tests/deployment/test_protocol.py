@@ -222,7 +222,7 @@ def test_a_class_that_no_site_may_train_on_is_not_flagged(tmp_path):
 
 def test_the_rule_stop_names_the_site_and_the_run_resumes(federation):
     federation.tamper = at_step(3, "north", lambda answer: [])
-    with pytest.raises(fedgeom.FedgeomError, match=r"for want of 'north' \(working\)"):
+    with pytest.raises(fedgeom.FedgeomError, match=r"while waiting for 'north' \(working\)"):
         federation.start(**{"federation.missing": "stop", "federation.patience": 5})
     federation.start()
     federation.assert_equals_local()

@@ -141,7 +141,7 @@ def test_the_rules_for_a_missing_site(deploy):
     deployment.approve()
     deployment.ends("south", status=-signal.SIGKILL)
     deployment.ends("coordinator", status=1)
-    assert "Stopped for want of 'south'" in deployment.log("coordinator").read_text()
+    assert "Stopped while waiting for 'south'" in deployment.log("coordinator").read_text()
 
     rule = ("federation.missing=quorum", "federation.patience=8", "federation.quorum=0.3")
     deployment.start("--method", "scaffold", *(word for each in rule for word in ("--set", each)))

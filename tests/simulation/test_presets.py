@@ -102,7 +102,7 @@ def test_a_domain_preset_runs_on_embeddings(tmp_path, name):
     [
         ({"extends": "fedrg"}, "Unknown study file or preset 'fedrg'"),
         ({"data": {"name": "cifar-10"}}, "Did you mean 'cifar10'"),
-        ({"data": {"train": "x", "folder": "y"}}, "data.folder is the path of the set in data.name"),
+        ({"data": {"train": "x", "folder": "y"}}, "data.folder applies only to a public data set"),
         ({"data": {"name": "svhn"}, "published": {"accuracy": 1}}, r"\[\[published\]\]"),
     ],
 )

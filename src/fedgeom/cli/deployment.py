@@ -126,7 +126,7 @@ def invite(
 
 @coordinator.command()
 def approve(folder: Folder, requests: Annotated[list[Path], Argument(metavar="REQUEST...")]) -> None:
-    """Let in the sites that sent these files. It takes effect at once."""
+    """Approve the sites that sent these request files. They can connect immediately."""
     home = _home(folder)
     from fedgeom.deployment.certificates import fingerprint
     from fedgeom.deployment.invitations import JoinRequest
@@ -140,7 +140,7 @@ def approve(folder: Folder, requests: Annotated[list[Path], Argument(metavar="RE
 
 @coordinator.command()
 def revoke(folder: Folder, name: SiteName) -> None:
-    """Shut a site out, at once and for good, unless it is invited again."""
+    """Revoke a site's access immediately. It can return only with a new invitation."""
     _home(folder).revoke(name)
     print(f"Revoked '{printable(name)}'.")
 
@@ -183,7 +183,7 @@ def start(
 
 @coordinator.command()
 def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
-    """Show the sites, how far the run is, and whom it is waiting for."""
+    """Show the sites, the run's progress, and which sites it is waiting for."""
     home = _home(folder)
     from fedgeom.deployment.coordinator.status import status_of
 
@@ -255,10 +255,10 @@ def site(
 
 
 def fingerprint(invitation: Path, key: KeyFile = None) -> None:
-    """Print this site's line for the other sites' --peers file, and make its key if need be.
+    """Print the fingerprint of this site's key, for the other sites' --peers file.
 
-    INVITATION is the file from the coordinator. Send the line straight to the other sites, never through the
-    coordinator.
+    INVITATION is the file from the coordinator. The key is created if it does not exist. Send the printed line
+    directly to the other sites, never through the coordinator.
     """
     _require_flower()
     from fedgeom.deployment import certificates

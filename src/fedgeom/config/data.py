@@ -104,7 +104,7 @@ def parse_data(table: Any, folder: Path) -> DataSettings:
     if data.name is not None and data.name not in PUBLIC_SETS:
         raise unknown("data.name", data.name, PUBLIC_SETS)
     if data.folder is not None and (data.name is None or not isinstance(data.folder, str | os.PathLike)):
-        raise InputError("data.folder is the path of the set in data.name. For other data, use data.train.")
+        raise InputError("data.folder applies only to a public data set in data.name. For other data, use data.train.")
     if (data.train is None and data.name is None) == (not data.sites):
         raise InputError("Give either one data set to split, as data.train or data.name, or real sites, as data.sites.")
     if data.site_column is not None and len(data.sites or ()) != 1:
@@ -119,7 +119,7 @@ def parse_data(table: Any, folder: Path) -> DataSettings:
     if data.site_tests and data.sites is None:
         raise InputError("data.site_tests is for real sites. In a simulation, give data.test the column of the split.")
     if data.corrections and data.sites is None:
-        raise InputError("Corrections are for real sites. A simulation deals its rows anew with each seed.")
+        raise InputError("Corrections are for real sites. A simulation assigns rows to sites anew with each seed.")
 
     def located(key: str, source: Any) -> Any:
         if isinstance(source, str | os.PathLike):

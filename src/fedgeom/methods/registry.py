@@ -109,7 +109,9 @@ class Registry:
         add_ons: list[Any] = [part for part in dict.fromkeys(rest) if issubclass(part, AddOn)]
         if len(add_ons) < len(rest) or not issubclass(host, Method):
             known = ", ".join(key for key, part in self._parts.items() if issubclass(part, AddOn))
-            raise InputError(f"'{name}' is no method. Name one method, then each add-on at most once: {known}.")
+            raise InputError(
+                f"'{name}' is not a valid combination. Name one method, then each add-on at most once: {known}."
+            )
         return host, add_ons
 
 
@@ -117,7 +119,7 @@ def load_part(source: Any) -> type[Part]:
     """Return a user's method or add-on, given as a class, `FILE.py:NAME` or `module:NAME`, after checking it."""
     part = load_named(source) if isinstance(source, str) else source
     if not (isinstance(part, type) and issubclass(part, Method | AddOn)):
-        raise InputError(f"{source!r} is no method: it should be a subclass of fedgeom.extend.Method.")
+        raise InputError(f"{source!r} is not a method: it should be a subclass of fedgeom.extend.Method.")
     if inspect.isabstract(part):
         raise InputError(f"The method {part.__name__} must define {', '.join(sorted(part.__abstractmethods__))}.")
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", getattr(part, "name", "")):

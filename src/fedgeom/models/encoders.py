@@ -35,8 +35,8 @@ class EncoderSettings(Settings):
 
     name: str | None = Field(
         None,
-        description="A hub name, perhaps with @REVISION; `timm:NAME`; or a folder. By default the encoder "
-        f"of any file from `fedgeom embed`, or else {DEFAULT_ENCODER}.",
+        description="A name on the Hugging Face hub (optionally with @REVISION), `timm:NAME`, or a local folder. "
+        f"The default is the encoder recorded in any file from `fedgeom embed`, or else {DEFAULT_ENCODER}.",
     )
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = Field(
         None,

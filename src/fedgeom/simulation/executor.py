@@ -132,7 +132,7 @@ def _run_by_run(cluster: Cluster, jobs: Sequence[Job], options: RunOptions) -> O
                     attempts[job.folder.path] += 1
                     if attempts[job.folder.path] == ATTEMPTS:
                         raise worn_out(f"the run {job.folder.path.name}") from None
-                    options.progress.say(f"A worker was lost. {job.folder.path.name} goes to another.")
+                    options.progress.say(f"A worker was lost. Another takes over {job.folder.path.name}.")
                     waiting.appendleft(job)
                     continue
                 for name in sorted(files, key=lambda name: name == job.folder.summary.name):  # That marks it finished.

@@ -79,7 +79,7 @@ def _try_candidates(
     ]
     missing = [job for run, folder in work if (job := claim(run, partitions.of(run), folder, options))]
     if work:
-        options.progress.say(f"Tuning: {len(work)} runs on part of the rows.")
+        options.progress.say(f"Tuning: {len(work)} runs, each scored on rows that the sites hold out.")
         _execute("Tuning", missing, len(work), executor, options, after_each=lambda: None)
 
 

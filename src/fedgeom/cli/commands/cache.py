@@ -12,7 +12,7 @@ from fedgeom.utils.text import columns, printable
 
 
 def cache(clear: Annotated[bool, Option("--clear", help="Delete everything in the cache.")] = False) -> None:
-    """List or clear the cache of embeddings and trained stages.
+    """List or clear the cache of embeddings and pretrained networks.
 
     FEDGEOM_CACHE sets its folder, and FEDGEOM_CACHE_LIMIT its size.
     """

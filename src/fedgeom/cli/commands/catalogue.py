@@ -26,7 +26,7 @@ _COMBINED = {"sum": "summed", "max": "maximum", "each": "per site"}
 def methods(
     as_json: Annotated[bool, Option("--json", help="Print JSON, which includes each method's settings.")] = False,
 ) -> None:
-    """List the methods: what each needs, what it sends from a site, and how sure we are of it."""
+    """List the methods, with what each needs, what it sends from a site, and the source that it follows."""
     if as_json:
         print(json.dumps(list_methods(), indent=2))
     else:
@@ -59,7 +59,7 @@ def _show_method(method: Record, usual: Sequence[Record]) -> None:
     print(f"  {method['summary']}{' Writes an audit.' * method['audits']}")
     if method["needs"]:
         print(f"  Needs {method['needs']}.")
-    print(f"  {_BASES[method['basis']]}{' Not from pixels.' * (not method['from_pixels'])}")
+    print(f"  {_BASES[method['basis']]}{' Cannot train from pixels.' * (not method['from_pixels'])}")
     contents = [upload["content"] for upload in method["uploads"]]
     as_usual = method["name"] != "fedavg" and all(upload["content"] in contents for upload in usual)
     left_out = [upload["content"] for upload in usual if as_usual]

@@ -25,8 +25,8 @@ def evaluate(
 ) -> None:
     """Score a trained model on labelled data.
 
-    MODEL is a model's folder, or the run's that holds it. Each DATA is PATH or NAME=PATH. They are scored together,
-    and one by one.
+    MODEL is a model folder, or the output folder of `fit`. Each DATA is PATH or NAME=PATH. The data sets are scored
+    both together and separately.
     """
     settings = {"data.rename_classes": flags.renamings(rename_class)} | parse_assignments(assignments or ())
     summary = evaluation.evaluate(

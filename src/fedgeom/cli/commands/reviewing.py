@@ -61,8 +61,8 @@ def audit(
 ) -> None:
     """Check the labels of new data against a trained model.
 
-    MODEL is a model's folder, or the run's that holds it. DATA is PATH or NAME=PATH, with labels. Rows on which the
-    model was trained get scores that are too kind.
+    MODEL is a model folder, or the output folder of `fit`. DATA is labelled data, as PATH or NAME=PATH. Do not use
+    rows on which the model was trained, because their wrong labels are more likely to be missed.
     """
     found = reviewing.audit(
         model,

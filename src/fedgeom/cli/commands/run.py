@@ -78,7 +78,7 @@ def run(
         _show_plan(open_study(study).with_overrides(settings), None if shard is None else Shard.named(shard))
         return
     if out is None:
-        raise InputError("Name an output folder with --out DIR, or only look with --dry-run.")
+        raise InputError("Name an output folder with --out DIR, or use --dry-run to check the study without training.")
     rows = training.run(
         study,
         out=out,

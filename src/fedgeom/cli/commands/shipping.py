@@ -36,7 +36,7 @@ def predict(
 ) -> None:
     """Classify new data with a trained model.
 
-    MODEL is a model's folder, or the run's that holds it. DATA needs no labels.
+    MODEL is a model folder, or the output folder of `fit`. DATA needs no labels.
     """
     loaded = load(model, encoder=encoder, module=module, settings=parse_assignments(assignments or ()), progress=True)
     rate = DEFAULT_RATE if abstain and abstain_rate is None else abstain_rate
@@ -60,7 +60,7 @@ def export(
 ) -> None:
     """Write a model as ONNX, from pixels to class probabilities.
 
-    MODEL is a model's folder, or the run's that holds it.
+    MODEL is a model folder, or the output folder of `fit`.
     """
     load(model, encoder=encoder, module=module, progress=True).export(out, balanced=balanced)
     print(f"Wrote {out}. Its metadata names the classes.")

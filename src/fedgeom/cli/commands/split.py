@@ -19,7 +19,8 @@ def split(
 ) -> None:
     """Save a study's split and wrong labels as a table.
 
-    STUDY is a study file in TOML, or a name from `fedgeom presets`. It must have one seed, split and noise.
+    STUDY is a study file in TOML, or a name from `fedgeom presets`. It must have a single seed, and must not
+    sweep the data, the split or the noise.
     """
     sites = splitting.split(study, out=out, settings=parse_assignments(assignments or ()))
     print(f"Wrote the split of {sum(sites.values()):,} rows among {len(sites):,} sites to {out}.")

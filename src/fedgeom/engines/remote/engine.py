@@ -27,13 +27,15 @@ class MissingRule(Settings):
     """The keys of `[federation]` that say what to do about a site that does not answer."""
 
     missing: Literal["wait", "quorum", "stop"] = Field(
-        "wait", description="What to do about a site that does not answer."
+        "wait",
+        description="What to do if a site does not answer: keep waiting, continue with a quorum of the sites, or "
+        "stop the run.",
     )
     patience: NonNegative = Field(
-        600.0, description="Seconds that an exchange waits before `quorum` or `stop` applies."
+        600.0, description="The seconds to wait for the sites' replies before `quorum` or `stop` takes effect."
     )
     quorum: Annotated[float, Field(gt=0, le=1)] = Field(
-        0.5, description="The least share of those asked that must answer."
+        0.5, description="The minimum fraction of the requested sites that must answer for the run to continue."
     )
 
 
@@ -136,7 +138,9 @@ class RemoteEngine:
         ):
             return False
         if rule.missing == "stop":
-            raise FedgeomError(f"Stopped for want of {reasons}. Nothing is lost: start again, without --overwrite.")
+            raise FedgeomError(
+                f"Stopped while waiting for {reasons}. Nothing is lost: start again, without --overwrite."
+            )
         return len(pending.answers) >= needed
 
     def _missed_last(self, site: str) -> bool:

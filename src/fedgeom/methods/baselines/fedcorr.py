@@ -31,7 +31,7 @@ class FedCorr(Method):
     """The settings of FedCorr, and its stages."""
 
     name = "fedcorr"
-    summary = "Sweeps the sites to find and relabel the noisy ones, trains on the clean, and then on all."
+    summary = "Finds the noisy sites and relabels their rows, then trains on the clean sites, and finally on all."
     paper = "Xu et al., CVPR 2022"
     basis = "official code"
     needs = "some sites that are clean"

@@ -26,7 +26,7 @@ class FedInit(Method):
     """The settings of FedInit, and its stages."""
 
     name = "fedinit"
-    summary = "Starts each visit from the global model, pushed away from the site's last one."
+    summary = "Starts each round from the global model, shifted away from the site's previous model."
     paper = "Sun, Shen and Tao, NeurIPS 2023"
     basis = "official code"
 

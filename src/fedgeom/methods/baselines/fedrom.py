@@ -27,7 +27,7 @@ class FedROM(SCE):
     """The settings of FedROM, which include those of SCE, and its stages."""
 
     name = "fedrom"
-    summary = "SCE, and a pull of the unreliable rows' features to the nearest class centre."
+    summary = "Symmetric cross-entropy, plus a loss that draws unreliable rows toward the nearest class centre."
     paper = "Jiang et al., IEEE TMC 2025"
     needs = "a hidden layer, or pixels"
 

@@ -16,7 +16,7 @@ class Pooled(Method):
     """Trains one model on the rows of all sites together."""
 
     name = "pooled"
-    summary = "Yardstick: FedAvg's training, with every site's rows in one place."
+    summary = "Reference: centralised training on all sites' rows, with FedAvg's settings."
     needs = "all the data in one place"
     pools = True
 
@@ -34,7 +34,7 @@ class Solo(Pooled):
     """Trains a model at each site, on that site's rows alone."""
 
     name = "solo"
-    summary = "Yardstick: each site trains a model of its own."
+    summary = "Reference: each site trains its own model, with no averaging."
     needs = ""
     pools = False
 

@@ -28,7 +28,7 @@ class FedJoint(Method):
     """The settings in `[method.fedjoint]`, and the stages that follow from them."""
 
     name = "fedjoint"
-    summary = "Fits the classifier and each site's labelling errors by likelihood. Needs no tuning."
+    summary = "Fits the classifier and each site's label noise together, by maximum likelihood. Needs no tuning."
     paper = "This project"
     basis = "original"
     trains_locally = False
