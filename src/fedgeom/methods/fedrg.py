@@ -5,8 +5,8 @@ From pixels it follows Stage I. On frozen embeddings there is none, as the encod
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -17,12 +17,13 @@ from fedgeom.core.stage import Findings, Judge, Outcome, Stage, State, Suspicion
 from fedgeom.methods.base import Task
 from fedgeom.methods.baselines.sce import SCE, SCERounds
 from fedgeom.methods.stages.scaling import Scaling
+from fedgeom.models.heads import Linear
 from fedgeom.stats import vmf
 from fedgeom.stats.gmm import low_posterior
 from fedgeom.train import views
 from fedgeom.train.batches import shuffled_places
 from fedgeom.train.learner import Local
-from fedgeom.train.losses import cross_entropy, forward_corrected, masked_mean
+from fedgeom.train.losses import batch_means, cross_entropy, forward_corrected
 from fedgeom.train.vectors import plus, scaled
 from fedgeom.utils.lazy import torch
 from fedgeom.utils.settings import Count, NonNegative, Positive, Share
@@ -110,13 +111,20 @@ class GeometryRounds(SCERounds, Judge):
         if self.settings.schedule == "visit":
             verdict, mixture = self.examine(mixture, self._directions(visit, start.weights))
             return Local(weights, rows | verdict, mixture)
-        return Local(weights, rows if self.task.from_pixels else rows | self._directions(visit, weights), mixture)
+        if self.task.from_pixels or (visit.samples.second_view is None and not self._centre(visit).any()):
+            return Local(weights, rows, mixture)  # `loss` finds each batch's directions.
+        return Local(weights, rows | self._directions(visit, weights), mixture)
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
         batches = super().batches(visit, start)
         if self.settings.mask == "random":
             batches["lots"] = visit.key.child("lots").uniform(1, *batches["numbers"].shape)
         return batches
+
+    def for_stack(self, slot: Callable[..., Any]) -> Callable[..., Any]:
+        """With a linear head these slots take a stack as it is, which saves `torch.vmap`. A subclass's may not."""
+        is_ours = type(self) in (GeometryRounds, PooledGeometryRounds)
+        return slot if is_ours and type(self.task.network) is Linear else super().for_stack(slot)
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         """Return SCE over all rows plus the loss through T over the noisy ones, and the updated mixture."""
@@ -129,16 +137,16 @@ class GeometryRounds(SCERounds, Judge):
                     "second_z": vmf.unit(network.features(weights, batch["strong"])),
                 }
         if self.settings.schedule == "batch":
-            verdict, carry = self.examine(carry, batch)
+            verdict, carry = self.examine(carry, batch if "z" in batch else batch | {"z": vmf.unit(batch["x"])})
         else:
             verdict = {name: batch[name] for name in ("disagreement", "p_clean")}
         noisy = (verdict["p_clean"] < self.settings.threshold) * mask
         if "lots" in batch:
-            noisy = noisy.gather(0, shuffled_places(batch["lots"], mask))
+            noisy = noisy.gather(-1, shuffled_places(batch["lots"], mask))
 
         logits = network.classify(weights, features)
-        robust = masked_mean(self.row_losses(logits, y), mask)
-        absorbed = masked_mean(forward_corrected(logits, y, weights["transition"]), noisy)
+        robust = batch_means(self.row_losses(logits, y), mask)
+        absorbed = batch_means(forward_corrected(logits, y, weights["transition"]), noisy)
         loss = self.settings.sce_weight * robust + self.settings.noise_weight * absorbed
         return loss, carry | verdict | {"loss": cross_entropy(logits.detach(), y)}
 
@@ -154,7 +162,7 @@ class GeometryRounds(SCERounds, Judge):
         r, median = torch.ones_like(mask), mixture["median"]
         if "second_z" in rows:
             r, median = vmf.reliability(z, rows["second_z"], mask, median)
-        gamma = vmf.responsibilities(mixture, z, r) * mask[:, None]
+        gamma = vmf.responsibilities(mixture, z, r) * mask[..., None]
         disagreement = 1 - vmf.label_agreement(mixture, gamma, y)
         p_clean = low_posterior(disagreement, mask)
         if "certain" in rows:
@@ -219,11 +227,15 @@ class GeometryRounds(SCERounds, Judge):
             both = {"z": network.scan(weights, samples.x), "second_z": torch.cat(strong)}
         else:
             given = {"z": samples.x, "second_z": samples.second_view}
-            centre = visit.handouts[Scaling.name]["centre"]
+            centre = self._centre(visit)
             both = {name: x - centre if centre.any() else x for name, x in given.items() if x is not None}
         return {"y": samples.y, "certain": samples.certain} | {
             name: vmf.unit(features) for name, features in both.items()
         }
+
+    def _centre(self, visit: Visit) -> torch.Tensor:
+        """Return the pooled mean of the scaled embeddings, which the usual scalings have made zero."""
+        return visit.handouts[Scaling.name]["centre"]
 
     def _mixture(self, visit: Visit) -> Tensors:
         if "mixture" in visit.message:

@@ -59,10 +59,10 @@ class Linear(Network):
 
     def classify(self, weights: Tensors, features: torch.Tensor) -> torch.Tensor:
         """Lay the logits out class by class, which makes the product and any softmax several times quicker."""
-        if features.ndim != 2:
-            return super().classify(weights, features)
         weight, bias = (weights[name] for name in CLASSIFIER)
-        return (weight @ features.T + bias[:, None]).T
+        if features.ndim != weight.ndim:  # They agree for one head, and for a stack of heads with a batch each.
+            return super().classify(weights, features)
+        return (weight @ features.mT + bias[..., None]).mT
 
     def scan(self, weights: Tensors, x: torch.Tensor) -> torch.Tensor:
         with torch.no_grad():

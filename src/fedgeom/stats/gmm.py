@@ -18,6 +18,8 @@ _MOST_ITERATIONS = 100
 _GPU_ITERATIONS = 20
 """Asking a GPU whether the fit has settled would stall it, so without the Triton kernel it always makes this many."""
 _MOST_KERNEL_VALUES = 1024
+_LARGEST_LOG_ODDS = 60.0
+"""Beyond this a posterior is 0 to any precision, and the odds would soon overflow."""
 
 
 def low_posterior(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -92,30 +94,37 @@ def _expectation_maximisation(xp: Any, can_wait: bool, powers: Any, mask: Any, f
     `powers` holds 1, x and x², shaped (..., 3, values). `first` is the starting posterior of the first component, and
     `settled`, shaped (..., 1), marks the batches that need no fit.
     """
-    weighted, count = (powers * mask[..., None, :]).swapaxes(-1, -2), mask.sum(-1)[..., None]
-    likelihood = count * -math.inf
+    weighted = (powers * mask[..., None, :]).swapaxes(-1, -2)
+    present, settled = mask[..., None], settled[..., None]
+    totals, sums = mask[..., None, :] @ weighted, first[..., None, :] @ weighted
+    columns, tolerance = totals.swapaxes(-1, -2), _TOLERANCE * totals[..., :1]
+    likelihood = tolerance * -math.inf
     for _ in range(_MOST_ITERATIONS if can_wait else _GPU_ITERATIONS):
-        one, other, _ = _log_densities(xp, powers, weighted, first)
-        excess = xp.tanh((one - other) / 2) / 2
-        evidence = xp.maximum(one, other) - xp.log(0.5 + abs(excess))
-        first = xp.where(settled, first, 0.5 + excess)
-        previous, likelihood = likelihood, (evidence * mask).sum(-1)[..., None] / count
-        settled = settled | (abs(likelihood - previous) < _TOLERANCE)
+        one, other, _ = _log_densities(xp, sums, totals)
+        against = ((other - one) @ powers).clip(None, _LARGEST_LOG_ODDS)
+        inverse_posterior = xp.exp(against) + 1
+        sums = xp.where(settled, sums, xp.reciprocal(inverse_posterior) @ weighted)
+        previous, likelihood = likelihood, other @ columns + (xp.log(inverse_posterior) - against) @ present
+        settled = settled | (abs(likelihood - previous) < tolerance)
         if can_wait and settled.all():
             break
-    one, other, means = _log_densities(xp, powers, weighted, first)
-    return xp.where(means[..., :1] <= means[..., 1:], one - other, other - one)
+    one, other, means = _log_densities(xp, sums, totals)
+    return (xp.where(means[..., :1, :] <= means[..., 1:, :], one - other, other - one) @ powers)[..., 0, :]
 
 
-def _log_densities(xp: Any, powers: Any, weighted: Any, first: Any) -> tuple[Any, Any, Any]:
-    """Fit both components to the posteriors `first`. Return ln(weight × density) + c under each, and their means."""
-    sums = xp.stack([first, 1 - first], -2) @ weighted
-    mass = sums[..., 0] + 1e-15
-    means = sums[..., 1] / mass
-    precisions = 1 / (abs(sums[..., 2] / mass - means * means) + _VARIANCE_FLOOR)
-    constant = xp.log(mass * mass * precisions) - means * means * precisions
-    scores = xp.stack([constant / 2, means * precisions, precisions / -2], -1) @ powers
-    return scores[..., 0, :], scores[..., 1, :], means
+def _log_densities(xp: Any, sums: Any, totals: Any) -> tuple[Any, Any, Any]:
+    """Return ln(weight × density) + c under each component, as coefficients of 1, x and x², and the two means.
+
+    `totals` holds the sums of those powers over the values, shaped (..., 1, 3), and `sums` the first component's part.
+    """
+    both = xp.concatenate([sums, totals - sums], -2)
+    mass = abs(both[..., :1]) + 1e-15
+    means = both[..., 1:2] / mass
+    squares = means * means
+    precisions = xp.reciprocal(abs(both[..., 2:] / mass - squares) + _VARIANCE_FLOOR)
+    constant = xp.log(mass * mass * precisions) - squares * precisions
+    coefficients = xp.concatenate([constant / 2, means * precisions, precisions / -2], -1)
+    return coefficients[..., :1, :], coefficients[..., 1:, :], means
 
 
 def _two_means(centred: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -2,7 +2,8 @@
 
 The mixture is a record of `directions` (μ), `concentrations` (κ), `weights` (π), `background` (π₀), `affinity` (β,
 shaped (labels, clusters)) and `median`, the running median of the views' concentration. Throughout, `z` holds features
-of unit length shaped (rows, width), and `gamma` holds responsibilities shaped (rows, 1 + clusters).
+of unit length shaped (rows, width), and `gamma` holds responsibilities shaped (rows, 1 + clusters). The
+functions also take a stack of sites, for which every tensor has one more axis in front.
 """
 
 from __future__ import annotations
@@ -13,11 +14,12 @@ _MOMENTUM = 0.1
 _TEMPERATURE = 2
 _WEIGHT_PRIOR = 5
 _AFFINITY_PRIOR = 0.5
+_LEAST_LENGTH = 1e-12
 
 
 def unit(x: torch.Tensor) -> torch.Tensor:
     """Return the vectors along the last axis, scaled to length 1."""
-    return torch.nn.functional.normalize(x, dim=-1)
+    return torch.nn.functional.normalize(x, dim=-1, eps=_LEAST_LENGTH)
 
 
 def initial_mixture(directions: torch.Tensor, classes: int, concentration: float) -> dict[str, torch.Tensor]:
@@ -59,15 +61,15 @@ def responsibilities(mixture: dict[str, torch.Tensor], z: torch.Tensor, r: torch
 
     `r` is each row's reliability, which scales κ. As in the official code, the vMF normalising constant is left out.
     """
-    cosines = mixture["directions"] @ z.T  # Component by component, on which a softmax is much the quicker.
-    clusters = r * mixture["concentrations"][:, None] * cosines + mixture["weights"].log()[:, None]
-    scores = torch.cat([mixture["background"].log().expand(1, len(z)), clusters])
-    return (scores / _TEMPERATURE).softmax(0).T
+    cosines = mixture["directions"] @ z.mT  # Component by component, on which a softmax is much the quicker.
+    clusters = r[..., None, :] * mixture["concentrations"][..., None] * cosines + mixture["weights"].log()[..., None]
+    scores = torch.cat([mixture["background"].log().expand_as(r)[..., None, :], clusters], -2)
+    return (scores / _TEMPERATURE).softmax(-2).mT
 
 
 def label_agreement(mixture: dict[str, torch.Tensor], gamma: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """Return P = Σ β[y, g] γ[g] for each row: how much of it lies in the clusters where its label is common."""
-    return (gamma[:, 1:] @ mixture["affinity"].T).gather(-1, y[:, None])[:, 0]
+    return (mixture["affinity"] @ gamma[..., 1:].mT).gather(-2, y[..., None, :]).squeeze(-2)
 
 
 def statistics(
@@ -78,20 +80,21 @@ def statistics(
     They are each component's `mass`, each cluster's weighted `sums` of z, and `homes`, the soft counts of the `clean`
     rows shaped (labels, clusters). Sites transmit them under these names.
     """
-    clean_labels = (y[:, None] == torch.arange(classes, device=y.device)) * clean[:, None]
-    return {"mass": gamma.sum(0), "sums": gamma[:, 1:].T @ z, "homes": clean_labels.T @ gamma[:, 1:]}
+    clean_labels = (y[..., None, :] == torch.arange(classes, device=y.device)[:, None]) * clean[..., None, :]
+    in_clusters = gamma[..., 1:]
+    return {"mass": gamma.sum(-2), "sums": in_clusters.mT @ z, "homes": clean_labels @ in_clusters}
 
 
 def fitted(sums: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Return the mixture that best fits these `statistics`, with pseudo-counts on its weights and on β."""
-    (clusters, width), mass = sums["sums"].shape, sums["mass"][1:]
+    (clusters, width), mass = sums["sums"].shape[-2:], sums["mass"][..., 1:]
     lengths, counts = torch.linalg.vector_norm(sums["sums"], dim=-1), sums["homes"] + _AFFINITY_PRIOR
-    background_prior = 0.1 * _WEIGHT_PRIOR
+    total, background_prior = sums["mass"].sum(-1, keepdim=True), 0.1 * _WEIGHT_PRIOR
     return {
-        "directions": unit(sums["sums"]),
+        "directions": sums["sums"] / lengths.clamp(min=_LEAST_LENGTH)[..., None],
         "concentrations": concentration_of(lengths / (mass + 1e-8), width).clamp(0.5, 100),
-        "weights": (mass + _WEIGHT_PRIOR / clusters) / (mass.sum() + _WEIGHT_PRIOR),
-        "background": (sums["mass"][:1] + background_prior) / (sums["mass"].sum() + background_prior),
+        "weights": (mass + _WEIGHT_PRIOR / clusters) / (mass.sum(-1, keepdim=True) + _WEIGHT_PRIOR),
+        "background": (sums["mass"][..., :1] + background_prior) / (total + background_prior),
         "affinity": counts / counts.sum(-1, keepdim=True),
     }
 
@@ -109,10 +112,10 @@ def updated(
     clean: torch.Tensor,
 ) -> dict[str, torch.Tensor]:
     """Return the mixture moved a tenth of the way to the one that fits these rows. β needs a clean row to move."""
-    targets = fitted(statistics(z, gamma, y, clean, len(mixture["affinity"])))
+    targets = fitted(statistics(z, gamma, y, clean, mixture["affinity"].shape[-2]))
     moved = mixture | {name: mixture[name].lerp(target, _MOMENTUM) for name, target in targets.items()}
     return moved | {
         "directions": unit(moved["directions"]),
         "background": moved["background"].clamp(0.001, 0.2),
-        "affinity": torch.where(clean.sum() > 0, moved["affinity"], mixture["affinity"]),
+        "affinity": torch.where(clean.sum(-1)[..., None, None] > 0, moved["affinity"], mixture["affinity"]),
     }

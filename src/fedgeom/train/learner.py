@@ -5,9 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
 
-from fedgeom.core.record import Record, Tensors
+from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.utils.lazy import torch
+
+Loss: TypeAlias = "Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]"
+Differentiate: TypeAlias = "Callable[[Tensors, Record, Tensors], tuple[Tensors, Record, torch.Tensor]]"
+"""From the weights, the carry and a batch to the gradients of the trained weights, the new carry and the loss."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,13 @@ class Learner(ABC):
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
         """Return the batch's loss as a scalar, and the new carry. `batch["mask"]` is 0 for padding, and else 1."""
 
-    def stacked_loss(self) -> Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]:
-        """Return `loss` as a function of many sites, whose tensors are stacked along a new first axis."""
-        return torch.vmap(self.loss)
+    def for_stack(self, slot: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a slot as a function of many sites, whose tensors are stacked along a new first axis."""
+        return torch.vmap(slot)
+
+    def stacked_gradients(self) -> Differentiate:
+        """Return the function that differentiates `loss` for such a stack."""
+        return partial(by_autograd, self, self.for_stack(self.loss))
 
     def probe(self, gradients: Tensors, weights: Tensors) -> Tensors:
         """Return other weights at which to take the batch's gradients again, as SAM does. Those are then followed."""
@@ -66,3 +76,15 @@ class Learner(ABC):
     def overrides(self, slot: str) -> bool:
         """Return whether a subclass defines this slot. Running an idle one on a stack would cost as much as a step."""
         return getattr(type(self), slot) is not getattr(Learner, slot)
+
+
+def by_autograd(
+    learner: Learner, loss: Loss, weights: Tensors, carry: Record, batch: Tensors
+) -> tuple[Tensors, Record, torch.Tensor]:
+    """Return the gradients of `loss` for the weights that the learner trains, the new carry, and the loss."""
+    tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(weights).items()}
+    with torch.enable_grad():
+        value, after = loss(weights | tracked, carry, batch)
+        # Sites share no weights, so the gradient of the sum is each site's own.
+        derivatives = torch.autograd.grad(value.sum(), list(tracked.values()), materialize_grads=True)
+    return dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, after), value.detach()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from fedgeom.core.record import Record, Tensors, map_leaves
 from fedgeom.train.batches import cut_batch
-from fedgeom.train.learner import Learner, Local
+from fedgeom.train.learner import Learner, Local, by_autograd
 from fedgeom.train.optimizers import descend, initial_moments
 from fedgeom.train.settings import TrainSettings
 from fedgeom.train.stack import Stack
@@ -77,12 +77,7 @@ def train_stacked(
     active = sorted(range(len(sites)), key=lambda site: -steps[site])
     stack = Stack([sites[site].rows for site in active], [batches[site] for site in active], learner.rewritten)
     starts = ({"weights": sites[site].weights, "carry": sites[site].carry} for site in active)
-    loss = learner.stacked_loss()
-
-    def lift(slot: Any) -> Any:
-        return loss if slot == learner.loss else torch.vmap(slot)
-
-    stepper = PlainStepper(learner, settings, **map_leaves(lambda *parts: torch.stack(parts), *starts), lift=lift)
+    stepper = PlainStepper(learner, settings, **map_leaves(lambda *parts: torch.stack(parts), *starts), stacked=True)
 
     trained, losses = list(sites), torch.zeros(len(sites))
     for number in range(max(steps) + 1):
@@ -105,15 +100,10 @@ class PlainStepper:
     """A stepper that makes new tensors at each step. It is the reference for every faster path."""
 
     def __init__(
-        self,
-        learner: Learner,
-        settings: TrainSettings,
-        weights: Tensors,
-        carry: Record,
-        lift: Callable[[Any], Any] = lambda slot: slot,
+        self, learner: Learner, settings: TrainSettings, weights: Tensors, carry: Record, stacked: bool = False
     ) -> None:
-        """`lift` turns a function of one site into a function of the sites that are stacked here."""
-        self._learner, self._settings, self._lift = learner, settings, lift
+        """With `stacked`, the first axis of every tensor runs over sites."""
+        self._learner, self._settings, self._stacked = learner, settings, stacked
         trained = learner.trained(weights)
         # Running statistics are updated in place, and those that came in belong to a message.
         self.weights = {name: weight if name in trained else weight.clone() for name, weight in weights.items()}
@@ -123,14 +113,16 @@ class PlainStepper:
 
     def step(self, batch: Tensors) -> StepResult:
         learner, settings, weights = self._learner, self._settings, dict(self.weights)
-        gradients, self.carry, result = batch_gradients(learner, weights, self.carry, batch, self._lift)
+        gradients, self.carry, result = batch_gradients(learner, weights, self.carry, batch, self._stacked)
         self._count += 1
         for name, gradient in gradients.items():  # Elementwise, and so the same for a stack.
             weight, moments = weights[name], self._moments[name]
             if settings.weight_decay and name not in learner.undecayed:
                 gradient = gradient.add(weight, alpha=settings.weight_decay)
             weights[name], self._moments[name] = descend(settings, weight, gradient, moments, self._count)
-        self.weights = self._lift(learner.project)(weights) if learner.overrides("project") else weights
+        if learner.overrides("project"):
+            weights = (learner.for_stack(learner.project) if self._stacked else learner.project)(weights)
+        self.weights = weights
         return result
 
     def release(self, count: int) -> list[tuple[Tensors, Record]]:
@@ -145,22 +137,15 @@ class PlainStepper:
 
 
 def batch_gradients(
-    learner: Learner, weights: Tensors, carry: Record, batch: Tensors, lift: Callable[[Any], Any] = lambda slot: slot
+    learner: Learner, weights: Tensors, carry: Record, batch: Tensors, stacked: bool = False
 ) -> tuple[Tensors, Record, StepResult]:
     """Return the gradients to follow on one batch, the new carry, and the batch's loss and rewritten columns."""
-
-    def differentiate(at: Tensors) -> tuple[Tensors, Record, torch.Tensor]:
-        tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(at).items()}
-        with torch.enable_grad():
-            loss, after = lift(learner.loss)(at | tracked, carry, batch)
-            # Sites share no weights, so the gradient of the sum is each site's own.
-            derivatives = torch.autograd.grad(loss.sum(), list(tracked.values()), materialize_grads=True)
-        return dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, after), loss.detach()
-
-    gradients, carry_after, loss = differentiate(weights)
+    differentiate = learner.stacked_gradients() if stacked else partial(by_autograd, learner, learner.loss)
+    lift = learner.for_stack if stacked else lambda slot: slot
+    gradients, carry_after, loss = differentiate(weights, carry, batch)
     if learner.overrides("probe"):  # On copies of the running statistics, so that a batch moves them once.
         copies = {name: weight.clone() for name, weight in weights.items() if name not in gradients}
-        gradients, _, _ = differentiate(lift(learner.probe)(gradients, weights) | copies)
+        gradients, _, _ = differentiate(lift(learner.probe)(gradients, weights) | copies, carry, batch)
     carry = carry_after
     rewritten = {name: carry.pop(name) for name in learner.rewritten}
     if learner.overrides("correct"):

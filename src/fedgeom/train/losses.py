@@ -15,6 +15,11 @@ def masked_mean(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
+def batch_means(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Return `masked_mean` over the last axis alone, which for a stack of batches gives each one's mean."""
+    return (values * mask).sum(-1) / mask.sum(-1).clamp(min=1)
+
+
 def log_probabilities(logits: torch.Tensor) -> torch.Tensor:
     """Return `log_softmax` over the last axis. PyTorch's is ten times slower there when the classes are few."""
     return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)
@@ -22,7 +27,7 @@ def log_probabilities(logits: torch.Tensor) -> torch.Tensor:
 
 def at_label(values: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """Return each row's value at its label."""
-    return values.gather(-1, y[..., None])[..., 0]
+    return values.gather(-1, y[..., None]).squeeze(-1)
 
 
 def cross_entropy(logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -40,7 +45,7 @@ def symmetric_cross_entropy(logits: torch.Tensor, y: torch.Tensor, alpha: float,
 
 def forward_corrected(logits: torch.Tensor, y: torch.Tensor, transition: torch.Tensor) -> torch.Tensor:
     """Return each row's −ln (pT)[y], where T's rows are true classes and its columns given labels."""
-    return -(at_label((transition.T @ log_probabilities(logits).exp().T).T, y) + 1e-12).log()
+    return -(at_label((transition.mT @ log_probabilities(logits).exp().mT).mT, y) + 1e-12).log()
 
 
 def nt_xent(first: torch.Tensor, second: torch.Tensor, temperature: float) -> torch.Tensor:

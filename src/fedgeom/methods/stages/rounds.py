@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, groupby, islice, starmap
 from typing import Any, Self
@@ -13,10 +13,10 @@ from fedgeom.core.record import Record, Tensors, leaves, map_leaves, on_cpu
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, local_weights, merge, with_stages
 from fedgeom.methods.base import Task
 from fedgeom.models.heads import Linear
-from fedgeom.models.network import CLASSIFIER
 from fedgeom.train.batches import each_step, shuffled_batches
 from fedgeom.train.from_pixels import ImageTrainer, SiteJob
-from fedgeom.train.learner import Learner, Local
+from fedgeom.train.learner import Differentiate, Learner, Local
+from fedgeom.train.linear_stack import linear_gradients
 from fedgeom.train.loop import PlainStepper, train, train_stacked
 from fedgeom.train.losses import cross_entropy, masked_mean
 from fedgeom.train.settings import TrainSettings
@@ -175,18 +175,18 @@ class Rounds(Stage, Learner):
         logits = self.task.network.logits(weights, batch["x"])
         return masked_mean(self.row_losses(logits, batch["y"]), batch["mask"]), carry
 
-    def stacked_loss(self) -> Callable[[Tensors, Record, Tensors], tuple[torch.Tensor, Record]]:
-        """Avoid `torch.vmap` for a linear head on `row_losses`, where it would cost as much as the arithmetic."""
+    def stacked_gradients(self) -> Differentiate:
+        """Use the written-out gradients if the model is a linear head and the loss is the mean of `row_losses`."""
         if type(self).loss is not Rounds.loss or type(self.task.network) is not Linear:
-            return super().stacked_loss()
+            return super().stacked_gradients()
+        row_losses = None if type(self).row_losses is Rounds.row_losses else self.row_losses
 
-        def loss(weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
-            weight, bias = (weights[name] for name in CLASSIFIER)
-            logits = torch.baddbmm(bias[..., None], weight, batch["x"].mT).transpose(0, 1).flatten(1).T
-            shares = batch["mask"] / batch["mask"].sum(1, keepdim=True).clamp(min=1)
-            return (self.row_losses(logits, batch["y"].flatten()).view_as(shares) * shares).sum(1), carry
+        def differentiate(weights: Tensors, carry: Record, batch: Tensors) -> tuple[Tensors, Record, torch.Tensor]:
+            found, loss = linear_gradients(weights, batch, row_losses)
+            trained = self.trained(weights).items()  # A method may freeze the bias, or add weights of its own.
+            return {name: found[name] if name in found else 0 * weight for name, weight in trained}, dict(carry), loss
 
-        return loss
+        return differentiate
 
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """Return a loss for each row, given logits shaped (rows, classes) and labels. It is the simplest slot."""
