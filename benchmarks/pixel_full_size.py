@@ -3,6 +3,7 @@
     python benchmarks/pixel_full_size.py DATA [CELL...] [--out DIR]
 
 DATA holds images/cifar10_full; docs/results.md says how to build it. A cell is METHOD:NOISE, such as fedrg:pairflip.
+The method `fedjoint-frozen` is fedjoint without fine-tuning, which takes seconds once Stage I is in the cache.
 By default all are run, the most important first. Each has a folder of its own and resumes, so the command may be
 stopped at any time, and several may run at once on different cells.
 """
@@ -18,19 +19,23 @@ import fedgeom
 PUBLISHED = {
     "fedrg:symmetric": 63.29,
     "sce:symmetric": 59.23,
-    "fedjoint:symmetric": None,
+    "fedjoint-frozen:symmetric": None,
     "fedrg:pairflip": 64.88,
     "sce:pairflip": None,
-    "fedjoint:pairflip": None,
+    "fedjoint-frozen:pairflip": None,
     "fedavg:none": 73.78,
+    "fedjoint:symmetric": None,
+    "fedjoint:pairflip": None,
 }
 
 
 def study(data: Path, cell: str) -> dict[str, Any]:
     """Return the paper's protocol for one cell. The optimizer's defaults are the paper's."""
     method, noise = cell.split(":")
+    method, _, variant = method.partition("-")
     return {
         "methods": [method],
+        "method": {"fedjoint": {"fine_tune": False}} if variant == "frozen" else {},
         "data": {part: data / "images/cifar10_full" / f"{part}.parquet" for part in ("train", "test")},
         "split": {"kind": "dirichlet", "sites": 10, "alpha": 0.1},
         "noise": {"kind": noise} | ({} if noise == "none" else {"scope": "global", "rate": 0.4}),
