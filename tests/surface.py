@@ -30,6 +30,10 @@ STAGE = """
 PUBLIC = {
     "fedgeom": {
         "DivergedError": "",
+        "FedJointClassifier": """
+            __init__ fit predict predict_proba
+            classes_ p_wrong_ flagged_ suggested_ noise_rates_ trust_ n_features_in_
+        """,
         "FedgeomError": "",
         "InputError": "",
         "Model": "classes export predict predict_proba predict_with_doubt",
@@ -190,7 +194,9 @@ def surface():
     with tempfile.TemporaryDirectory() as out:
         (row,) = fedgeom.run(study, out=out, progress=False)
         run, task = fedgeom.Run(Path(out, "runs", row["run"])), mock.MagicMock()
-        lines = [*python_names({"Run": run, "Rounds": extend.Rounds(task), "Survey": Question(task)})]
+        instances = {"Run": run, "Rounds": extend.Rounds(task), "Survey": Question(task)}
+        instances["FedJointClassifier"] = fedgeom.FedJointClassifier().fit(*data["train"].values())
+        lines = [*python_names(instances)]
         lines += [*flags("fedgeom", command_line()), *keys(), *outputs(row, run)]
     lines += [f"method {method['name']}" for method in fedgeom.list_methods() if method["family"] != "installed"]
     lines += [f"preset {preset['name']}" for preset in fedgeom.list_presets()]

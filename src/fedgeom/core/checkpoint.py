@@ -62,12 +62,15 @@ class Ledger:
 
 
 class Checkpoint:
-    """The ledger and the coordinator's records in a folder. If the folder has none, the run is at its start."""
+    """The ledger and the coordinator's records in a folder. If the folder has none, the run is at its start.
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / LEDGER
-        self._store = Store(folder / "coordinator")
-        self.ledger = Ledger(**read_json(self._path, FORMAT)["ledger"]) if self._path.exists() else Ledger()
+    Without a folder they stay in memory, and cannot be committed.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._path = path = folder and folder / LEDGER
+        self._store = Store(folder and folder / "coordinator")
+        self.ledger = Ledger(**read_json(path, FORMAT)["ledger"]) if path and path.exists() else Ledger()
 
     @property
     def state(self) -> State:
@@ -81,6 +84,7 @@ class Checkpoint:
 
     def commit(self, engine: Engine) -> None:
         """Save the run as it stands: first the new versions, then the ledger, and only then remove the old versions."""
+        assert self._path is not None
         engine.save(self.ledger.sites)
         self._store.save(self.ledger.coordinator)
         write_json(self._path, {"format": FORMAT, "ledger": asdict(self.ledger)})

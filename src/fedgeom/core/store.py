@@ -48,9 +48,10 @@ class Store:
     """Named records with version numbers, in one folder.
 
     A new version never replaces an old one on disk, so whoever holds a `Versions` can go back to it until it is pruned.
+    A store without a folder keeps its records in memory, and cannot be saved.
     """
 
-    def __init__(self, folder: Path, deduplicator: Deduplicator | None = None) -> None:
+    def __init__(self, folder: Path | None, deduplicator: Deduplicator | None = None) -> None:
         self._folder, self._deduplicator = folder, deduplicator or Deduplicator()
         self._records: dict[tuple[str, int], Record] = {}
         self._unsaved: set[tuple[str, int]] = set()
@@ -75,18 +76,21 @@ class Store:
             self._unsaved.remove(entry)
 
     def release(self, versions: Versions) -> None:
-        """Write these versions to disk, and drop every record from memory."""
-        self.save(versions)
-        self._records, self._unsaved = {}, set()
+        """Write these versions to disk, and drop every record from memory. Without a folder, do nothing."""
+        if self._folder is not None:
+            self.save(versions)
+            self._records, self._unsaved = {}, set()
 
     def prune(self, versions: Versions) -> None:
         """Delete every file in the folder other than those of `versions`."""
+        assert self._folder is not None
         wanted = {self._path(*entry) for entry in versions.items()}
         for path in set(self._folder.glob("*")) - wanted:
             path.unlink()
 
     def _path(self, name: str, version: int) -> Path:
         """Return the file of one version of a record."""
+        assert self._folder is not None
         return self._folder / f"{name}.{version}.safetensors"
 
     def _read(self, name: str, version: int) -> Record:

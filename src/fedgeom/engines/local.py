@@ -20,7 +20,7 @@ _MEMORY_SHARE = 0.25
 class LocalEngine:
     """Runs the sites' steps in turn, or with `stack` as one computation where the stage can.
 
-    `samples` has each site's data by name. The sites' memories are saved under `folder`.
+    `samples` has each site's data by name. The sites' memories are saved under `folder`, if there is one.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class LocalEngine:
         samples: Mapping[str, Samples],
         stages: Sequence[Stage],
         seed: int,
-        folder: Path,
+        folder: Path | None,
         stack: bool,
         aggregation: Aggregation = PLAIN,
     ) -> None:
@@ -38,9 +38,10 @@ class LocalEngine:
         self.seconds: Mapping[str, float] = {}
         self.training_loss: float | None = None
         deduplicator, mapped = Deduplicator(), scratch.is_large(sum(rows.x.nbytes for rows in samples.values()))
+        stores = [Store(folder and folder / f"site-{number}", deduplicator) for number in range(len(samples))]
         self._sites = {
-            name: Site(name, rows, stages, seed, Store(folder / f"site-{number}", deduplicator), aggregation, mapped)
-            for number, (name, rows) in enumerate(samples.items())
+            name: Site(name, rows, stages, seed, store, aggregation, mapped)
+            for store, (name, rows) in zip(stores, samples.items(), strict=True)
         }
         self._free_bytes, self._held_bytes = _MEMORY_SHARE * resources.memory(), dict[str, int]()
 
