@@ -12,11 +12,11 @@ from fedgeom.core.random import Key
 from fedgeom.core.record import Record, Tensors, leaves, map_leaves, on_cpu
 from fedgeom.core.stage import Exchange, Outcome, Stage, State, Upload, Visit, local_weights, merge, with_stages
 from fedgeom.methods.base import Task
+from fedgeom.methods.stages.linear_stack import linear_gradients
 from fedgeom.models.heads import Linear
 from fedgeom.train.batches import each_step, shuffled_batches
 from fedgeom.train.from_pixels import ImageTrainer, SiteJob
 from fedgeom.train.learner import Differentiate, Learner, Local
-from fedgeom.train.linear_stack import linear_gradients
 from fedgeom.train.loop import PlainStepper, train, train_stacked
 from fedgeom.train.losses import cross_entropy, masked_mean
 from fedgeom.train.settings import TrainSettings
