@@ -16,6 +16,7 @@ from fedgeom.models.decision import Threshold
 from fedgeom.models.encoder_files import files_in
 from fedgeom.models.encoders import Encoder
 from fedgeom.models.network import FILL, Architecture, Placement
+from fedgeom.models.sphere_head import SphereHead
 from fedgeom.stats import abstention
 from fedgeom.utils.errors import DivergedError, InputError
 from fedgeom.utils.files import read_json, replacing, write_bytes, write_json
@@ -83,7 +84,7 @@ def model_files(folder: Path) -> list[Path]:
 
 def _oldest_format(model: Classifier) -> int:
     """A model that a reader of format 1 would get right is written in that format."""
-    if "columns" in schema.as_record(model.features):
+    if "columns" in schema.as_record(model.features) or isinstance(model.architecture, SphereHead):
         return 2
     return model.encoder.oldest_format if model.encoder else 1
 
