@@ -24,6 +24,7 @@ class Doubt(StrEnum):
     SCARCE_CLASS = "scarce-class"
     SMALL_SITE = "small-site"
     WEAK_FLAGS = "weak-flags"
+    PRIVACY_NOISE = "privacy-noise"
     CONTRADICTED = "contradicted"
     DOUBTFUL_CLASSES = "doubtful-classes"
     OTHER_SCALE = "other-scale"
@@ -67,6 +68,11 @@ _VERDICTS = {
         DOUBTFUL,
         "The private model is unsure of the flagged rows, so many flags may only mark hard ones.",
         "Check a sample of the flags first. More rows or a larger ε would sharpen them.",
+    ),
+    Doubt.PRIVACY_NOISE: Verdict(
+        DOUBTFUL,
+        "The privacy noise was large for this many rows, so expect false flags and missed errors.",
+        "More rows, fewer classes or a larger ε would help.",
     ),
     Doubt.SMALL_SITE: Verdict(
         DOUBTFUL, "The site has too few rows to show how it labels.", "Add more, or check them all."

@@ -60,7 +60,8 @@ class PrivateDescent(Judge):
         # labels give reason for: the squared correlation that the information between site and label stands for.
         by_labels = 1 - math.exp(-2 * first["site_information"])
         joint_weight = {"auto": by_labels, "joint": 1.0, "conditional": 0.0}[self._likelihood]
-        shared = {name: first[name] for name in ("head", "confusion", "class_rows")} | {"joint_weight": joint_weight}
+        shared = {name: first[name] for name in ("head", "confusion", "class_rows")}
+        shared |= {"joint_weight": joint_weight, "relative_noise": self._relative_noise(state)}
         return {"shared": shared, "before_momentum": first["head"], "average": torch.zeros_like(first["head"])}
 
     def plan(self, state: State, number: int, key: Key) -> Exchange | None:
@@ -121,7 +122,9 @@ class PrivateDescent(Judge):
         p_wrong = 1 - posterior.gather(1, y[:, None])[:, 0]
         flagged = p_wrong > 0.5
         log_probabilities = (logits + visit.message["class_rows"].log()).log_softmax(1)
-        doubts = doubts_about(flagged, posterior, log_probabilities, y, self.task.classes)
+        doubts = doubts_about(
+            flagged, posterior, log_probabilities, y, self.task.classes, visit.message["relative_noise"]
+        )
         return Audit(p_wrong.float(), flagged, suggest(posterior, y, flagged), calibrated=True, doubts=doubts)
 
     def _confusion(self, visit: Visit) -> torch.Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from fedgeom.core.record import Record
 from fedgeom.core.trust import SMALL_SITE, Doubt
+from fedgeom.methods.private_fedjoint.mechanism import NOISE_LIMIT
 from fedgeom.utils.lazy import torch
 
 _LEAST_PRECISION = 0.8
@@ -33,11 +34,18 @@ def expected_precision(flagged: torch.Tensor, posterior: torch.Tensor, scores: t
 
 
 def doubts_about(
-    flagged: torch.Tensor, posterior: torch.Tensor, scores: torch.Tensor, y: torch.Tensor, classes: Sequence[str]
+    flagged: torch.Tensor,
+    posterior: torch.Tensor,
+    scores: torch.Tensor,
+    y: torch.Tensor,
+    classes: Sequence[str],
+    relative_noise: float,
 ) -> Record:
     """Return the audit's `doubts`. The noise leaves too little to judge classes apart, so each shares the site's."""
     doubt = None
-    if flagged.any() and expected_precision(flagged, posterior, scores, y) < _LEAST_PRECISION:
+    if relative_noise > NOISE_LIMIT:
+        doubt = Doubt.PRIVACY_NOISE.value
+    elif flagged.any() and expected_precision(flagged, posterior, scores, y) < _LEAST_PRECISION:
         doubt = Doubt.WEAK_FLAGS.value
     elif 2 * flagged.sum() > len(y):
         doubt = Doubt.MOSTLY_WRONG.value
