@@ -77,6 +77,74 @@ wire deployment/declarations.py ../deployment/test_secure_federation.py no_bare_
 - "about/rows": not privacy.is_on,
 + "about/rows": True,
 
+accounts methods/private_fedjoint/mechanism.py private_fedjoint/test_guarantee.py independent_accountant
+- "gradient": Release(0.61 / STEPS, STEPS),
++ "gradient": Release(0.65 / STEPS, STEPS),
+
+accounts methods/private_fedjoint/mechanism.py private_fedjoint/test_guarantee.py independent_accountant
+- "labels": Release(0.02, used_at_site=True),
++ "labels": Release(0.02),
+
+sensitivity methods/private_fedjoint/descent.py private_fedjoint/test_guarantee.py moves_no_release
+- residuals = clip((logits + log_prior).softmax(1) - posterior, _RESIDUAL_CLIP)
++ residuals = ((logits + log_prior).softmax(1) - posterior).nan_to_num() / _RESIDUAL_CLIP
+
+sensitivity methods/private_fedjoint/start.py private_fedjoint/test_guarantee.py moves_no_release
+- return clip(visit.samples.x.double(), 1)
++ return visit.samples.x.double()
+
+sensitivity methods/private_fedjoint/descent.py private_fedjoint/test_guarantee.py moves_no_release
+- return (visit.memory.get(self.name) or visit.memory[PrivateStart.name])["confusion"]
++ return visit.samples.y.bincount(minlength=len(self.task.classes)).double().diag()
+
+sensitivity methods/private_fedjoint/descent.py private_fedjoint/test_guarantee.py moves_no_release
+- return Outcome(reply, {"confusion": confusion})
++ return Outcome(reply, {"confusion": counts})
+
+messages stats/gaussian_dp.py private_fedjoint/test_guarantee.py huge_messages
+- rows = torch.where(rows.isfinite().all(1, keepdim=True), rows, 0)
++ pass
+
+noise methods/private_fedjoint/mechanism.py private_fedjoint/test_guarantee.py its_share_of_the_noise
+- contributors = max(self.sites - 1, 1) if self.split and not RELEASES[name].used_at_site else 1
++ contributors = self.sites if self.split and not RELEASES[name].used_at_site else 1
+
+noise stats/gaussian_dp.py private_fedjoint/test_guarantee.py two_runs_of_one_seed
+- bits = np.frombuffer(os.urandom(8 * value.numel()), np.uint64) >> np.uint64(12)
++ bits = np.random.default_rng(0).integers(2**52, size=value.numel())
+
+noise stats/gaussian_dp.py private_fedjoint/test_guarantee.py two_runs_of_one_seed
+- return ((value.double() + deviation * noise) / GRID).round() * GRID
++ return value.double() + deviation * noise
+
+refusals deployment/site/participation.py ../deployment/test_private_federation.py more_often_than_the_budget
+- if request.number >= self._stages[request.stage].length:
++ if False:
+
+refusals deployment/site/budget.py ../deployment/test_private_federation.py runs_add_up
+- total = math.hypot(mu, *(charge.mu for charge in charges))
++ total = mu
+
+refusals deployment/site/participation.py ../deployment/test_private_federation.py weaker_plan
+- if data.policy.epsilon is not None and run.privacy.epsilon is None:
++ if False:
+
+restarts deployment/site/budget.py ../deployment/test_private_federation.py charged_once
+- if any((charge.attempt, charge.mu) == (attempt, mu) for charge in charges):
++ if self.policy.epsilon is not None and len(charges) == 2:
+
+restarts deployment/site/participation.py ../deployment/test_private_federation.py under_its_old_id
+- write_bytes(self._attempt_file, secrets.token_hex(16).encode())
++ write_bytes(self._attempt_file, self.run_id.encode())
+
+wire deployment/declarations.py ../deployment/test_private_federation.py no_exact_figure and plain
+- "seconds": not privacy.is_on,
++ "seconds": not privacy.secure_sums,
+
+wire deployment/settings.py ../deployment/test_private_federation.py no_exact_figure and plain
+- return self.model_copy(update={"min_rows": 1, **consents})
++ return self.model_copy(update={"min_rows": 1})
+
 folds deployment/site/local_data.py ../deployment/test_fold_leak.py attack
 - return with_thin_folds_merged(samples, min_rows)
 + return samples

@@ -136,8 +136,8 @@ def test_an_independent_accountant_finds_epsilon_in_the_noise_that_was_drawn(eps
     [(False, "gradient", 5.036), (True, "gradient", 5.036 / 3), (True, "confusion", 11.354), (True, "labels", 9.833)],
 )
 def test_each_site_adds_its_share_of_the_noise(split, name, expected):
-    drawn = Mechanism(mu_for(3, 1e-5), 10, split).release(name, torch.zeros(20_000))
-    assert float(drawn.std()) == pytest.approx(expected, rel=0.05)
+    drawn = Mechanism(mu_for(3, 1e-5), 10, split).release(name, torch.zeros(100_000))
+    assert float(drawn.std()) == pytest.approx(expected, rel=0.02)
 
 
 def test_two_runs_of_one_seed_differ_and_every_sum_is_on_the_grid():
