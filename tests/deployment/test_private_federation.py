@@ -47,9 +47,12 @@ def stopped_at(federation, turn):
 
 @pytest.mark.parametrize("settings", [{}, SECURE], ids=["plain", "masked"])
 def test_the_wire_holds_no_exact_figure_even_with_every_consent(tmp_path, paths, settings):
-    consents = {"policy.share_noise_rate": True, "policy.share_class_counts": True, "report.pages": False}
-    federation = Federation(tmp_path, paths, consents, **PRIVATE, **settings)
+    consents = {f"policy.share_{figure}": True for figure in ("noise_rate", "class_counts", "accuracy")}
+    at_sites = consents | {"report.pages": False, "report.gains": True, "data.test": paths["east"]}
+    federation = Federation(tmp_path, paths, at_sites, **PRIVATE, **settings)
     run = federation.start()
+    assert "gain" in summary_of(tmp_path / "south")["sites"][0]["accuracy"]
+    assert (tmp_path / "south/sites/south/model/model.json").exists()
     fields = {field["field"].split("/versions")[0] for line in federation.log("south") for field in line["fields"]}
     others = {field for field in fields if not field.startswith(("reply/", "versions/", "about/key"))}
     assert others <= {"version", "about/shape", "about/features", "about/encoder", "disclosed/shares_noise"}

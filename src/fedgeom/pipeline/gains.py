@@ -15,10 +15,12 @@ from typing import NamedTuple, cast
 
 from fedgeom.config.run import RunSettings
 from fedgeom.core.checkpoint import Checkpoint, Ledger
+from fedgeom.core.closing import audit_in
 from fedgeom.core.record import Record, Tensors
 from fedgeom.core.runner import Runner
-from fedgeom.core.samples import UNREVIEWED, Samples
+from fedgeom.core.samples import UNREVIEWED, Audit, Samples
 from fedgeom.core.stage import local_weights, model_of
+from fedgeom.data.dataset import Dataset
 from fedgeom.data.synthetic.splits import ByColumn
 from fedgeom.engines.local import LocalEngine
 from fedgeom.evaluation import site_accuracy
@@ -28,6 +30,7 @@ from fedgeom.methods.fedjoint.cross_validation import CrossValidation, OutOfFold
 from fedgeom.methods.fedjoint.folds import folds_of
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.network import CLASSIFIER, class_shares
+from fedgeom.pipeline import private_gains
 from fedgeom.pipeline.partition import Partition
 from fedgeom.stats import abstention, adaptation
 from fedgeom.utils.lazy import torch
@@ -69,7 +72,7 @@ def gain_at(
 ) -> Gain:
     """Adapt the model to one site, and compare it with the shared model and with what the site would have alone.
 
-    That needs the cross-validation that fedjoint makes on frozen features. Without it, `model` alone is scored.
+    That needs fedjoint on frozen features, in its ordinary or its private form. Otherwise `model` alone is scored.
 
     Args:
         run: The run's settings.
@@ -84,15 +87,17 @@ def gain_at(
     if not (by_default if run.report.gains is None else run.report.gains):
         return Gain(None, None)
     test = partition.test_of(site)
+    if run.privacy.epsilon is not None and (audit := audit_in(memory)):
+        return _private_gain(run, task, partition.samples(site), audit, model, test)
     if (kept := OutOfFold.kept_in(memory)) is None:
         role = "adapted" if local_weights(memory) else "shared"
         return Gain(None, None if test is None else site_accuracy.on_test_data({role: model}, test))
 
-    samples, counts = partition.samples(site), kept.counts + _CORRECT_PSEUDO_COUNT * torch.eye(len(task.classes))
-    transition, x = counts / counts.sum(0), model.represent(samples.x.numpy())
+    samples = partition.samples(site)
+    transition, x = _transition(kept), model.represent(samples.x.numpy())
     alone = adapted = shared = _Validated(model, adaptation.out_of_fold(x, kept.folds, kept.layers))
     if len(task.sites) > 1:
-        alone = _alone(run, task, samples, model)
+        alone = _alone(run, task, model, samples)
         adapted, transition = _adapted(run, samples, x, kept, transition, model, alone.layers)
     compared = dict(zip(site_accuracy.MODELS, (alone, shared, adapted), strict=True))
     if test is not None:
@@ -102,6 +107,32 @@ def gain_at(
     predicted = {name: fit.model.decide(fit.logits.softmax(1).numpy()) for name, fit in compared.items()}
     known = (tensor.numpy() for tensor in (samples.y, samples.certain, transition.double(), kept.p_right))
     return Gain(adapted.model, site_accuracy.out_of_fold(predicted, *known))
+
+
+def _private_gain(
+    run: RunSettings, task: Task, samples: Samples, audit: Audit, shared: Classifier, test: Dataset | None
+) -> Gain:
+    """Return the site's own model after a differentially private run, and its accuracy if there is test data.
+
+    The shared model has seen every row, so an estimate from the training rows would overstate the gain.
+    """
+    kept, x = private_gains.in_place_of_folds(shared, samples, audit), shared.represent(samples.x.numpy())
+    best, _ = _adapted(run, samples, x, kept, _transition(kept), shared, None)
+    alone = _alone(*private_gains.without_privacy(run, task, shared), samples)
+    # The fit alone reads other features, so it cannot be added in. Under heavy noise it is the better model.
+    has_fit = alone.layers is not None
+    if has_fit and (alone.logits.argmax(1) == samples.y).sum() > (best.logits.argmax(1) == samples.y).sum():
+        shares = class_shares(samples.y.bincount(minlength=len(task.classes)))
+        best = alone._replace(model=replace(alone.model, weights=alone.model.weights | shares))
+    adapted = private_gains.abstaining(best.model, samples, best.logits)
+    compared = dict(zip(site_accuracy.MODELS, (alone.model, shared, adapted), strict=True))
+    return Gain(adapted, None if test is None else site_accuracy.on_test_data(compared, test))
+
+
+def _transition(kept: OutOfFold) -> torch.Tensor:
+    """Return the probability of each label given each true class at the site, shaped (label, class)."""
+    counts = kept.counts + _CORRECT_PSEUDO_COUNT * torch.eye(len(kept.counts))
+    return counts / counts.sum(0)
 
 
 def _adapted(
@@ -133,7 +164,7 @@ def _adapted(
     return _Validated(_with_weights(shared, weights, run), logits), transition
 
 
-def _alone(run: RunSettings, task: Task, samples: Samples, shared: Classifier) -> _Validated:
+def _alone(run: RunSettings, task: Task, shared: Classifier, samples: Samples) -> _Validated:
     """Return what `fedgeom fit` gives for this site by itself, as a model of all the federation's classes."""
     held = torch.cat([samples.y, samples.first_labels]).unique()
     impossible = torch.full((len(task.classes),), _IMPOSSIBLE).index_fill(0, held, 0)

@@ -22,6 +22,7 @@ from fedgeom.pipeline import report_data
 from fedgeom.pipeline.gains import Gain, gain_at
 from fedgeom.pipeline.paper_figures import PaperFigures
 from fedgeom.pipeline.partition import Partition
+from fedgeom.pipeline.private_gains import NOT_PRIVATE
 from fedgeom.pipeline.result import Result
 from fedgeom.pipeline.stage_cache import StageCache
 from fedgeom.pipeline.summary import detection_scores, review_counts, site_entry, summarise
@@ -77,6 +78,8 @@ class LocalTrainer(Trainer):
         scores = self.evaluator.final_scores(models, ledger.rounds) | self._representation_scores(findings)
         scores |= detection_scores(partition, audits)
         gains = self._gains(models)
+        if run.privacy.epsilon is not None and any(gain.model for gain in gains.values()):
+            findings.append(Findings(warnings=[NOT_PRIVATE]))
         sites = [site_entry(name, partition, audits.get(name)) | gains[name].entry for name in partition.rows]
         costs = ledger.costs() | {"bytes_kept": bytes_kept}
         summary = summarise(run, next(iter(models.values())), sites, costs, findings, scores) | review_counts(partition)

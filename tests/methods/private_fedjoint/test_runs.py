@@ -1,9 +1,11 @@
 """Private fedjoint through `fit` and `run`. Its noise cannot be seeded, so every margin here is wide."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
-from helpers import cli, write_table
+from helpers import cli, take, write_table
 
 import fedgeom
 from fedgeom.methods.private_fedjoint.verdict import doubts_about
@@ -26,6 +28,7 @@ def test_a_study_sweeps_epsilon_and_pays_for_a_small_one(tmp_path):
     assert any("and they have 3,000" in warning for warning in tight_run.summary["warnings"])
     assert not any("rows" in warning for warning in loose_run.summary["warnings"])
     assert {site["trust"]["verdict"] for site in loose_run.summary["sites"]} == {"trusted"}
+    assert all("privacy noise" in site["trust"]["reason"] for site in tight_run.summary["sites"])
     test = STUDY["data"]["test"]
     assert np.mean(loose_run.model.predict(test) == test["label"]) == pytest.approx(loose["accuracy"])
 
@@ -34,7 +37,34 @@ def test_fit_writes_pages_and_names_epsilon_as_what_differs(tmp_path):
     sites = [write_table(tmp_path / f"{name}.npz", blobs(400, seed=seed)) for seed, name in enumerate("ab")]
     cli("fit", *sites, "--out", tmp_path / "run", "--set", "privacy.epsilon=8")
     assert (tmp_path / "run/sites/a/audit.html").exists()
+    # A release that knows no private head then asks for an upgrade, and does not call the model damaged.
+    assert json.loads((tmp_path / "run/model/model.json").read_text())["format"] == 2
     assert "privacy.epsilon was 8" in cli("fit", *sites, "--out", tmp_path / "run", status=2).stderr
+
+
+def test_however_noisy_the_shared_model_a_site_gets_one_as_good_as_its_fit_alone(tmp_path):
+    partial, test = blobs(400, seed=1), blobs(2000, seed=2)
+    sites = {"a": blobs(400), "b": take(partial, partial["label"] > "ant")}
+    settings = {"privacy.epsilon": 0.01, "report.pages": False}
+    run = fedgeom.fit(sites, site_tests={"a": test}, out=tmp_path / "run", settings=settings, progress=False)
+    alone = fedgeom.fit({"a": sites["a"]}, out=tmp_path / "alone", settings={"report.pages": False}, progress=False)
+    tested, untested = run.summary["sites"]
+    for name, model in {"alone": alone.model, "shared": run.model, "adapted": run.site_model("a")}.items():
+        assert tested["accuracy"][name] == pytest.approx(np.mean(model.predict(test) == test["label"]))
+    assert tested["accuracy"]["adapted"] > tested["accuracy"]["alone"] - 0.05
+    assert np.mean(run.site_model("b").predict(sites["b"], balanced=True) == sites["b"]["label"]) > 0.85
+    assert "accuracy" not in untested
+    assert any("Only the shared model is differentially private" in warning for warning in run.summary["warnings"])
+
+
+def test_a_sites_model_abstains_by_its_own_rows_and_the_shared_one_cannot(tmp_path):
+    test, settings = blobs(2000, seed=2), {"privacy.epsilon": 8, "report.pages": False}
+    sites = {"a": blobs(600), "one class": take(test, test["label"] == "ant")}
+    run = fedgeom.fit(sites, out=tmp_path, settings=settings, progress=False)
+    assert 0.01 < np.mean(run.site_model("a").predict_with_doubt(test, rate=0.05)[1] != "") < 0.12
+    assert run.site_model("one class").classes == run.model.classes
+    with pytest.raises(fedgeom.InputError, match="cannot abstain"):
+        run.model.predict_with_doubt(test)
 
 
 @pytest.mark.slow
@@ -78,4 +108,4 @@ def test_the_verdict(flagged_rows, confidence, doubt):
     flagged[flagged_rows] = True
     scores = torch.stack([torch.linspace(5, 1, 200), torch.zeros(200)], 1).log_softmax(1)
     posterior = torch.tensor([confidence, 1 - confidence]).expand(200, 2)
-    assert doubts_about(flagged, posterior, scores, flagged.long(), ["a", "b"])["site"] == doubt
+    assert doubts_about(flagged, posterior, scores, flagged.long(), ["a", "b"], relative_noise=0.05)["site"] == doubt

@@ -107,8 +107,8 @@ class _Matcher:
     @property
     def warnings(self) -> list[str]:
         return [
-            f"The corrections exclude {len(self._gone):,} rows that are no longer in the data, such as '{first.id}' "
-            f"({first.place}). If those were only moved, exclude them again."
+            f"Rows that the corrections exclude are no longer in the data: {len(self._gone):,} in all, such as "
+            f"'{first.id}' ({first.place}). If they were only moved, exclude them again."
             for first in self._gone[:1]
         ]
 

@@ -168,12 +168,16 @@ def _differential_privacy(policy: Policy, privacy: PrivacySettings, epsilon: flo
 
 
 def _not_protected_by_noise(run: RunSettings, task: Task) -> Iterator[str]:
-    yield "A person with several rows, or a row that is held twice, is protected less: k rows count like k² runs."
-    yield "Facts about the site as a whole, such as its rough size, its mix of classes and its share of wrong labels."
+    yield (
+        "The guarantee is for one row. A person with several rows, or a row that is held twice, is protected less: "
+        "two rows are as exposed as one row would be after four runs."
+    )
+    yield "The noise does not hide facts about the whole site, such as its rough size, classes and rate of errors."
     if run.privacy.splits_noise:
         yield "Each further site that colludes with the coordinator takes away its share of the noise, and raises ε."
-    yield "The audit and the site's own model are not private. Nor are edits between runs that compare rows."
-    yield "Whatever the encoder was trained on, and the names of the sites and the classes."
+    yield "The site's audit, report and adapted model are computed from its exact data, and must stay at the site."
+    yield "Edits between runs are not covered if they compare rows, as correcting only the most suspect rows does."
+    yield "The names of the sites and classes are not hidden, and nor is the data on which the encoder was trained."
     yield "The budget holds only while its ledger does. A ledger that is deleted starts again from nothing."
     yield "The coordinator sees the site's network address, and when it answers, which hints at its size."
     yield "Noisy values are rounded against leaks through floating-point arithmetic. That is a defence, not a proof."
@@ -186,7 +190,7 @@ def _not_protected(policy: Policy, run: RunSettings, task: Task) -> Iterator[str
         yield "A coordinator that colludes with all other sites sees this site's figures."
         yield from privacy_cautions(run, task)
     else:
-        yield "The site's number of rows, its mix of classes, and with many methods its share of wrong labels."
+        yield "The coordinator learns the site's size and mix of classes, and often its share of wrong labels."
     if policy.min_rows == 1:
         yield "With policy.min_rows = 1, a figure may be one row's own, and so give that row's embedding away."
     yield "Gradients and weights can be worked back to approximate rows, most easily where a site or a class is small."

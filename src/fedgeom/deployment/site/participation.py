@@ -29,6 +29,7 @@ from fedgeom.deployment.site.local_data import LocalData
 from fedgeom.deployment.site.result import site_result
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.privacy import check_privacy, mechanism_of, privacy_cautions
+from fedgeom.pipeline.private_gains import NOT_PRIVATE
 from fedgeom.pipeline.result import Result
 from fedgeom.pipeline.train import aggregation_for
 from fedgeom.pipeline.write import RunWriter
@@ -81,7 +82,7 @@ class Participation:
         progress.say(f"Taking part in a run of {run.method} with {len(plan['sites']):,} sites.")
         progress.say("Its replies are masked by secure sums." if run.privacy.secure_sums else _UNMASKED)
         if run.privacy.epsilon is not None:
-            progress.say(f"They carry noise for differential privacy, with ε = {run.privacy.epsilon:g}.")
+            progress.say(f"They carry noise for differential privacy, with ε = {run.privacy.epsilon:g}. {NOT_PRIVATE}")
         for caution in privacy_cautions(run, self._task, data.everything.offered_to(run).train.x):
             progress.warn(caution)
 
