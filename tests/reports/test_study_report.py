@@ -10,9 +10,10 @@ from helpers import blobs, cli, rows_of
 from markdown_it import MarkdownIt
 
 import fedgeom
-from fedgeom.reports.comparison import SCORES, Comparison
+from fedgeom.reports.comparison import SCORES, Comparison, grouped
 from fedgeom.reports.exports import as_latex, as_markdown, typeset
 from fedgeom.reports.paper_charts import mixed_clusters, paper_charts
+from fedgeom.reports.study_charts import learning_curves, loss_curves
 from fedgeom.stats import shapes
 
 
@@ -74,6 +75,7 @@ def test_the_table_has_means_published_figures_and_failures(page, out):
         ("ranking-1", ["Test accuracy, %", "Method", "published"]),
         ("sensitivity-1-1-1", ["train.learning_rate", "Test accuracy, %", "fedrg, published"]),
         ("learning-1-1", ["Round", "Test accuracy, %", "fedavg+ggeur"]),
+        ("loss-1-1", ["Round", "Mean loss of a batch", "fedrg", "fedavg+ggeur"]),
         ("tsne-by-class", ["t-SNE, first axis", "t-SNE, second axis", NASTY[3], NASTY[4], NASTY[5]]),
         ("tsne-by-cluster", ["t-SNE, first axis", "t-SNE, second axis"]),
         ("class-to-cluster", ["vMF cluster", "Label", NASTY[4]]),
@@ -86,6 +88,20 @@ def test_the_table_has_means_published_figures_and_failures(page, out):
 def test_each_figure_is_exported_with_its_axes_labelled_and_names_as_text(out, name, labels):
     assert set(labels) <= words_in(out / f"export/{name}.svg")
     assert (out / f"export/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_curves_are_means_over_seeds_and_a_method_has_one_colour_in_all_of_them():
+    rows = [
+        {"method": "closed-form", "lines": [{"round": 1, "validation_accuracy": 0.9}]},
+        {"method": "sgd", "lines": [{"round": 1, "validation_accuracy": 0.5, "loss": 1.0}]},
+        {"method": "sgd", "lines": [{"round": 1, "validation_accuracy": 0.7, "loss": 3.0}]},
+    ]
+    (accuracy,), (loss,) = (
+        draw(grouped(rows, []), lambda row: row["lines"]) for draw in (learning_curves, loss_curves)
+    )
+    assert accuracy.y_label == "Validation accuracy, %"
+    assert [(each.name, each.y, each.style) for each in accuracy.series] == [("closed-form", [90], 0), ("sgd", [60], 1)]
+    assert [(each.name, each.y, each.style) for each in loss.series] == [("sgd", [2], 1)]
 
 
 def test_mixed_clusters_are_hollow(out):

@@ -186,7 +186,7 @@ def test_the_report_states_the_budget_and_the_choice(tuned, tmp_path, monkeypatc
     monkeypatch.setattr("fedgeom.outputs.report_files.report_run", lambda *_: None)
     page = fedgeom.report(shutil.copytree(tuned, tmp_path / "out")).read_text()
     assert "learning_rate 0.1" in page
-    assert "chosen among 3 on held" in (tmp_path / "out/export/accuracy.tex").read_text()
+    assert "chosen from 3 candidates" in (tmp_path / "out/export/accuracy.tex").read_text()
 
 
 def test_a_dry_run_counts_the_tuning_runs(tmp_path, monkeypatch, capsys):

@@ -160,7 +160,10 @@ class Comparison:
         if sizes := sorted({self.candidates[method] for method in self.methods if method in self.candidates}):
             among = " to ".join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))
             untuned = ", ".join(method for method in self.methods if method not in self.candidates)
-            parts.append(f"Each run's settings were chosen among {among} on held-out rows, under their given labels.")
+            parts.append(
+                f"Each run's hyperparameters were chosen from {among} candidates, by accuracy on held-out training "
+                "rows with the sites' own labels."
+            )
             parts += [f"Not tuned: {untuned}."] * bool(untuned)
         if any(map(self.has_published, self.settings)):
             parts.append("Published figures are the papers' own, and were not measured here.")

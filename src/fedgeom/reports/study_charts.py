@@ -3,6 +3,7 @@
 import re
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from fedgeom.core.record import Record
@@ -11,6 +12,12 @@ from fedgeom.reports.comparison import Cell, Comparison, Setting
 
 MOST_SETTINGS = 12
 """A chart takes up to a second, so only the first settings get their own."""
+_OVER_SEEDS = "Means over the seeds that finished, with a band of one standard deviation."
+
+Groups = Mapping[Setting, Mapping[str, Sequence[Record]]]
+"""The rows of results.csv, by setting and then by method."""
+History = Callable[[Record], Sequence[Record]]
+"""Gives the lines of rounds.jsonl for a row of results.csv."""
 
 
 def file_name(*parts: object) -> str:
@@ -69,34 +76,61 @@ def sensitivities(table: Comparison) -> Iterator[Chart]:
                     )
 
 
-def learning_curves(
-    groups: Mapping[Setting, Mapping[str, Sequence[Record]]], history: Callable[[Record], Sequence[Record]]
-) -> Iterator[Chart]:
-    """Yield each setting's test accuracy by round. `history` gives the rounds of a row of results.csv."""
+def learning_curves(groups: Groups, history: History) -> Iterator[Chart]:
+    """Yield each setting's test accuracy by round, or its validation accuracy if there is no test data."""
     for number, (setting, runs) in enumerate(islice(groups.items(), MOST_SETTINGS), 1):
-        curves = {method: curve for method in runs if (curve := _mean_curve(method, [*map(history, runs[method])]))}
+        tested = _mean_curves(runs, history, "accuracy", 100)
+        curves = tested or _mean_curves(runs, history, "validation_accuracy", 100)
         bands = (pair for curve in curves.values() for pair in zip(curve.y, curve.spread or (), strict=True))
         levels = [y + side * spread for y, spread in bands for side in (-1, 1)]
-        for part, methods in enumerate(_panels(list(curves)), 1):
-            yield Lines(
-                name=file_name("learning", number, part),
-                title=titled("Learning curves", setting),
-                caption="Means over the seeds that finished, with a band of one standard deviation." + _alone(methods),
-                x_label="Round",
-                y_label="Test accuracy, %",
-                series=[curves[method] for method in methods],
-                y_range=(min(levels) - 2, max(levels) + 2),
-            )
+        for part, methods in enumerate(_panels(list(runs)), 1):
+            if series := _styled(curves, methods):
+                yield Lines(
+                    name=file_name("learning", number, part),
+                    title=titled("Learning curves", setting),
+                    caption=_OVER_SEEDS + _alone([each.name for each in series]),
+                    x_label="Round",
+                    y_label="Test accuracy, %" if tested else "Validation accuracy, %",
+                    series=series,
+                    y_range=(min(levels) - 2, max(levels) + 2),
+                )
 
 
-def _mean_curve(method: str, histories: Sequence[Sequence[Record]]) -> Series | None:
-    by_round: dict[int, list[float]] = {}
-    for history in histories:
-        for number, accuracy in {each["round"]: each["accuracy"] for each in history if "accuracy" in each}.items():
-            by_round.setdefault(number, []).append(100 * accuracy)
-    rounds, seeds = sorted(by_round), [values for _, values in sorted(by_round.items())]
-    spread = [statistics.stdev(values) if len(values) > 1 else 0 for values in seeds]
-    return Series(method, rounds, [*map(statistics.fmean, seeds)], spread) if rounds else None
+def loss_curves(groups: Groups, history: History) -> Iterator[Chart]:
+    """Yield each setting's training loss by round, for the methods that train in batches."""
+    for number, (setting, runs) in enumerate(islice(groups.items(), MOST_SETTINGS), 1):
+        curves = _mean_curves(runs, history, "loss", 1)
+        for part, methods in enumerate(_panels(list(runs)), 1):
+            if series := _styled(curves, methods):
+                yield Lines(
+                    name=file_name("loss", number, part),
+                    title=titled("Training loss", setting),
+                    caption=f"{_OVER_SEEDS} Each method and stage minimises its own loss, so compare the curves' "
+                    f"shapes and not their heights.{_alone([each.name for each in series])}",
+                    x_label="Round",
+                    y_label="Mean loss of a batch",
+                    series=series,
+                )
+
+
+def _mean_curves(runs: Mapping[str, Sequence[Record]], history: History, key: str, scale: int) -> dict[str, Series]:
+    """Return each method's mean over its seeds of one entry of rounds.jsonl, leaving out methods that lack it."""
+    curves = {}
+    for method, rows in runs.items():
+        by_round: dict[int, list[float]] = {}
+        for row in rows:
+            for number, value in {line["round"]: line[key] for line in history(row) if key in line}.items():
+                by_round.setdefault(number, []).append(scale * value)
+        if rounds := sorted(by_round):
+            seeds = [by_round[number] for number in rounds]
+            spread = [statistics.stdev(values) if len(values) > 1 else 0 for values in seeds]
+            curves[method] = Series(method, rounds, [*map(statistics.fmean, seeds)], spread)
+    return curves
+
+
+def _styled(curves: Mapping[str, Series], methods: Sequence[str]) -> list[Series]:
+    """Return the curves of these methods. A method keeps its colour in a chart from which another is missing."""
+    return [replace(curves[method], style=style) for style, method in enumerate(methods) if method in curves]
 
 
 def _series(name: str, cells: Mapping[float, Cell] | Mapping[int, Cell], style: int) -> Iterator[Series]:

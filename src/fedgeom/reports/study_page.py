@@ -38,10 +38,15 @@ def write_study_page(
     """
     tables, groups = comparisons(rows, swept), grouped(rows, swept)
     main = tables[0] if tables else None
+
+    def finished_rounds(row: Record) -> Sequence[Record]:
+        return history(row) if _is_done(row) else ()
+
     sections = {
         "Methods in order": study_charts.rankings(main) if main else (),
         "Sensitivity": study_charts.sensitivities(main) if main else (),
-        "Learning curves": study_charts.learning_curves(groups, lambda row: history(row) if _is_done(row) else ()),
+        "Learning curves": study_charts.learning_curves(groups, finished_rounds),
+        "Training loss": study_charts.loss_curves(groups, finished_rounds),
         "The papers' figures": _illustrations(groups, facts),
     }
     charts = {title: exhibits for title, section in sections.items() if (exhibits := drawn(section))}
