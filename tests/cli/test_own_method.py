@@ -105,3 +105,42 @@ def test_a_class_is_taken_from_python(tmp_path):
 def test_a_slip_is_named(tmp_path, method, message):
     with pytest.raises(InputError, match=message):
         fedgeom.fit([blobs()], method=method, out=tmp_path)
+
+
+def fit_with(stages, folder):
+    method = type("Mine", (Noisier,), {"stages": lambda self, task: stages(task), "__module__": __name__})
+    return fedgeom.fit([blobs(), blobs(seed=1)], method=method, out=folder, settings={"train.rounds": 1})
+
+
+def rounds_with(**functions):
+    return lambda task: [type("MyRounds", (extend.Rounds,), functions | {"__module__": __name__})(task)]
+
+
+@pytest.mark.parametrize(
+    ("stages", "message"),
+    [
+        (extend.Rounds, "Mine.stages must return a list of stage objects"),
+        (lambda task: [extend.Rounds], "Mine.stages must return a list of stage objects"),
+        (lambda task: None, "Mine.stages must return a list of stage objects"),
+        (rounds_with(__init__=lambda self, task: None), r"MyRounds.__init__ must call super"),
+        (rounds_with(row_losses=lambda self, logits, y: logits.mean()), "one loss for each row"),
+        (rounds_with(loss=lambda self, weights, carry, batch: batch["x"].sum()), "MyRounds.loss must return a pair"),
+        (rounds_with(loss=lambda self, weights, carry, batch: batch["x"].sum().item()), "`fixed_shapes = False`"),
+    ],
+)
+def test_a_mistake_in_the_stages_is_explained(tmp_path, stages, message):
+    with pytest.raises((InputError, TypeError, RuntimeError), match=message):
+        fit_with(stages, tmp_path)
+
+
+def test_a_misspelt_override_gets_a_warning_and_a_helper_does_not(tmp_path):
+    def row_loss(self, logits, y):
+        return extend.cross_entropy(logits, y)
+
+    def warnings(name, **functions):
+        return [
+            text for text in fit_with(rounds_with(**functions), tmp_path / name).summary["warnings"] if "My" in text
+        ]
+
+    assert warnings("misspelt", row_loss=row_loss) == ["MyRounds.row_loss is never called. Did you mean 'row_losses'?"]
+    assert not warnings("helper", row_loss=row_loss, row_losses=lambda self, logits, y: self.row_loss(logits, y))

@@ -43,24 +43,38 @@ class FedRG(SCE):
     basis = "official code"
     pretrain = 0.3
 
-    clusters: Count = Field(10, description="G. The paper takes 50 for CIFAR-100.")
-    concentration: Positive = Field(5.0, description="Each cluster's κ at the start.")
-    threshold: Share = Field(0.5, description="τ: the least posterior at which a label counts as clean.")
-    sce_weight: NonNegative = Field(0.4, description="Weight of SCE, over all rows.")
-    noise_weight: NonNegative = Field(1.0, description="Weight of the loss through T, over suspect rows.")
+    clusters: Count = Field(
+        10, description="The number of clusters in a site's mixture (G). The paper uses 50 for CIFAR-100."
+    )
+    concentration: Positive = Field(5.0, description="The initial concentration of each cluster (κ).")
+    threshold: Share = Field(
+        0.5, description="A label counts as clean if its posterior of being clean is at least this (τ)."
+    )
+    sce_weight: NonNegative = Field(
+        0.4, description="The weight of the symmetric cross-entropy, which is applied to all rows."
+    )
+    noise_weight: NonNegative = Field(
+        1.0,
+        description="The weight of the loss through the transition matrix T, which is applied to rows judged noisy.",
+    )
     schedule: Literal["batch", "visit"] = Field(
         "batch",
-        description="Judge labels and update the mixture at each batch, as the official code does, "
-        "or once a visit, as the paper's algorithm does.",
+        description="When labels are judged and the mixture is updated: at each `batch`, as in the official code, "
+        "or once in each round (`visit`), as in the paper's algorithm.",
     )
     detector: Literal["site", "pooled"] = Field(
         "site",
-        description="Whose mixture and class-to-cluster counts judge a site's labels: its own, as published, "
-        "or one that is summed over the sites. `pooled` judges once a visit.",
+        description="With `site`, each site judges its labels by its own mixture and class-to-cluster counts, as "
+        "published. With `pooled`, those are summed over all sites, and labels are judged once in "
+        "each round.",
     )
-    shared_transition: bool = Field(False, description="Average T over the sites: the paper's ablation.")
+    shared_transition: bool = Field(
+        False, description="Average the transition matrix T over the sites, as in the paper's ablation."
+    )
     mask: Literal["geometry", "random"] = Field(
-        "geometry", description="`random` is a control: as many rows of each batch are suspect, but chosen by chance."
+        "geometry",
+        description="How noisy rows are selected. `geometry` is the method. `random` is a control that selects "
+        "the same number of rows at random.",
     )
 
     def passes(self, task: Task) -> float:

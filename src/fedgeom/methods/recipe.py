@@ -7,6 +7,7 @@ from fedgeom.core.closing import Closing
 from fedgeom.core.stage import Stage
 from fedgeom.methods.base import AddOn, Method, Part, Task
 from fedgeom.methods.fedjoint.cross_validation import CrossValidation
+from fedgeom.methods.mistakes import misspelt_overrides, require_stages
 from fedgeom.methods.stages.imputation import Imputation
 from fedgeom.methods.stages.pixel_scaling import PixelScaling
 from fedgeom.methods.stages.pretraining import Pretraining
@@ -29,9 +30,12 @@ class Recipe:
 
     def stages(self, task: Task) -> list[Stage]:
         """Return every stage of the run, in order."""
-        stages = [*self._preparation(task), *self.host.stages(task)]
+        stages = [
+            *self._preparation(task),
+            *require_stages(self.host.stages(task), f"{type(self.host).__name__}.stages"),
+        ]
         for add_on in self.add_ons:
-            stages = add_on.extend(stages, task)
+            stages = require_stages(add_on.extend(stages, task), f"{type(add_on).__name__}.extend")
         if task.has_gaps:
             stages = [Imputation(task), *stages]
         if not isinstance(stages[-1], CrossValidation):  # It would describe a model that an add-on has since replaced.
@@ -52,7 +56,9 @@ class Recipe:
     def cautions(self, task: Task) -> list[str]:
         """Return the warnings of the method and its add-ons about this task, each with its name."""
         cautions = [f"{part.name}: {caution}" for part in self.parts for caution in part.cautions(task)]
-        runs = [stage for stage in self.stages(task) if isinstance(stage, Rounds)]
+        stages = self.stages(task)
+        cautions += misspelt_overrides(stages)
+        runs = [stage for stage in stages if isinstance(stage, Rounds)]
         if runs and (last := runs[-1].rounds_before + runs[-1].length) > task.train.rounds:
             cautions.append(f"{self.host.name}: its stages take {last} rounds, which is more than train.rounds.")
         return cautions

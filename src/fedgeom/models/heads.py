@@ -19,9 +19,10 @@ class Head(Architecture):
     name: str = "linear"
     scaling: Literal["auto", "standard", "per-feature", "length", "none"] = Field(
         "auto",
-        description="Applied first, from statistics of all sites: centre and divide by one deviation; the same "
-        "for each feature alone; scale to a mean length of 10; or nothing. `auto` is the second for a table "
-        "of features, and otherwise the first.",
+        description="How inputs are normalised, using statistics of all sites. `standard` centres them and "
+        "divides by one overall standard deviation, `per-feature` standardises each feature "
+        "separately, and `length` scales them to a mean norm of 10. `auto` means `per-feature` for a "
+        "table of features, and `standard` for embeddings.",
     )
 
     def build(self, shape: tuple[int, ...], classes: int, placement: Placement) -> Network:
@@ -32,7 +33,7 @@ class MLP(Head):
     """The settings of a head with one hidden layer and ReLU."""
 
     name: str = "mlp"
-    hidden: Annotated[int, Field(ge=1, le=2**16)] = Field(256, description="Width of the hidden layer.")
+    hidden: Annotated[int, Field(ge=1, le=2**16)] = Field(256, description="The width of the hidden layer.")
 
     def build(self, shape: tuple[int, ...], classes: int, placement: Placement) -> Network:
         return _Hidden(shape[0], self.hidden, classes)

@@ -39,7 +39,8 @@ class Identity:
 def _change(key: str, old: object, new: object) -> str:
     if all(str(value).startswith(CONTENT) for value in (old, new)):
         if key.startswith("method."):
-            return f"the file of method '{key.split('.')[1]}' has changed. To redo only its runs, delete their folders"
+            remedy = "To repeat only its runs, delete their folders under runs/, and any under tuning/"
+            return f"the file of method '{key.split('.')[1]}' has changed. {remedy}"
         return f"the content of {key} has changed"
     if key == CORRECTIONS:
         return f"it was made {'with' if old else 'without'} corrections"

@@ -89,7 +89,7 @@ def _verdicts(table: Comparison) -> Iterator[str]:
     if len(table.methods) < 2:
         return
     if max(cell.seeds for cell in table.cells.values()) < 2:
-        yield "With one seed, noise cannot be told from a real difference. Add some, as with --set seeds=0,1,2."
+        yield "With one seed, a real difference cannot be told from chance. Add more, as with --set seeds=0,1,2."
         return
     wins: dict[str, list[Setting]] = {}
     for (method, setting), cell in table.cells.items():
@@ -100,7 +100,7 @@ def _verdicts(table: Comparison) -> Iterator[str]:
         yield f"{method} is ahead of {table.rivals}{where}."
     if (won := sum(map(len, wins.values()))) < len(table.settings):
         where = f"In {len(table.settings) - won} of {len(table.settings)} settings, no" if won else "No"
-        yield f"{where} method is ahead of {table.rivals} by more than the noise."
+        yield f"{where} method is significantly ahead of {table.rivals}."
 
 
 def _illustrations(

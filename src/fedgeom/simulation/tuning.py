@@ -88,7 +88,8 @@ def with_choice(study: Study, job: Job, study_folder: StudyFolder, progress: Pro
             return None
         write_json(folder.manifest, folder.read_manifest() | {"tuning": outcome})
         for key in _at_an_end(outcome):
-            progress.warn(f"{run.name} did best with {key} at an end of its grid. A wider grid may do better.")
+            best = f"{key} = {outcome['choice'][key]}"
+            progress.warn(f"{run.name} did best with {best}, at an end of its grid. A wider grid may do better.")
     choice = folder.read_manifest()["tuning"]["choice"]
     return job._replace(run=replace(study.run(run.name, run.seed, run.swept, choice), tuning=run.tuning))
 

@@ -55,7 +55,17 @@ class Learner(ABC):
 
     def for_stack(self, slot: Callable[..., Any]) -> Callable[..., Any]:
         """Return a slot as a function of many sites, whose tensors are stacked along a new first axis."""
-        return torch.vmap(slot)
+        vectorised = torch.vmap(slot)
+
+        def for_many_sites(*arguments: Any) -> Any:
+            try:
+                return vectorised(*arguments)
+            except RuntimeError as error:
+                if "vmap" in str(error):
+                    error.add_note(f"To train without torch.vmap, set `fixed_shapes = False` in {type(self).__name__}.")
+                raise
+
+        return for_many_sites
 
     def stacked_gradients(self) -> Differentiate:
         """Return the function that differentiates `loss` for such a stack."""
@@ -84,7 +94,9 @@ def by_autograd(
     """Return the gradients of `loss` for the weights that the learner trains, the new carry, and the loss."""
     tracked = {name: weight.detach().requires_grad_() for name, weight in learner.trained(weights).items()}
     with torch.enable_grad():
-        value, after = loss(weights | tracked, carry, batch)
+        if torch.is_tensor(returned := loss(weights | tracked, carry, batch)):
+            raise TypeError(f"{type(learner).__name__}.loss must return a pair: the batch's loss, and the carry.")
+        value, after = returned
         # Sites share no weights, so the gradient of the sum is each site's own.
         derivatives = torch.autograd.grad(value.sum(), list(tracked.values()), materialize_grads=True)
     return dict(zip(tracked, derivatives, strict=True)), map_leaves(torch.detach, after), value.detach()

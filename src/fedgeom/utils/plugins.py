@@ -20,7 +20,9 @@ def load_named(reference: str) -> Any:
     except InputError:
         raise
     except Exception as error:  # The code is the user's, and may raise anything.
-        raise InputError(f"'{place}' cannot be imported: {type(error).__name__}: {error}") from error
+        first, *rest = str(error).splitlines() or [""]
+        details = [line for line in rest if line]
+        raise InputError(f"'{place}' cannot be imported: {type(error).__name__}: {first}", details) from error
     if not hasattr(module, name):
         raise unknown(f"name in {place},", name, [key for key in vars(module) if not key.startswith("_")] or ["?"])
     return getattr(module, name)

@@ -109,14 +109,25 @@ def _show_study(rows: Sequence[Record], out: Path) -> None:
         groups.setdefault(tuple("-" if row[key] is None else str(row[key]) for key in keys), []).append(row)
     filled = {name for row in rows for name, value in row.items() if value is not None}
     shown = {title: column for title, column in _STUDY_COLUMNS.items() if column[0] in filled}
-    table = [[*keys, "runs", *shown]]
+    tuned = [name for name in names if name.startswith("tuned.")]
+    table = [[*keys, *(["chosen by tuning"] if tuned else []), "runs", *shown]]
     for setting, repeats in groups.items():
         done = sum(row["status"] == "done" for row in repeats)
         count = str(done) if done == len(repeats) else f"{done} of {len(repeats)}"
-        table.append([*setting, count, *(_mean(repeats, *column) for column in shown.values())])
-    print(columns(table, text_columns=len(keys)))
+        chosen = [_choices(repeats, tuned)] if tuned else []
+        table.append([*setting, *chosen, count, *(_mean(repeats, *column) for column in shown.values())])
+    print(columns(table, text_columns=len(keys) + bool(tuned)))
     print(f"\nResults: {StudyFolder(out).results}")
     display.show_report(StudyFolder(out).report)
+
+
+def _choices(rows: Sequence[Record], names: Sequence[str]) -> str:
+    """Return the values that tuning chose for each of these columns. Those of different seeds are joined by "/"."""
+    chosen = {name: dict.fromkeys(str(row[name]) for row in rows if row.get(name) is not None) for name in names}
+    return (
+        " ".join(f"{name.removeprefix('tuned.')}={'/'.join(values)}" for name, values in chosen.items() if values)
+        or "-"
+    )
 
 
 def _mean(rows: Sequence[Record], name: str, scale: int, digits: int) -> str:

@@ -27,6 +27,9 @@ def linear_gradients(
     else:
         with torch.enable_grad():
             by_row = logits.requires_grad_().transpose(0, 1).flatten(1).T
-            losses = (row_losses(by_row, y.flatten()).view_as(shares) * shares).sum(1)
+            losses = row_losses(by_row, y.flatten())
+            if losses.numel() != y.numel():
+                raise TypeError("`row_losses` must return one loss for each row, without taking their mean or sum.")
+            losses = (losses.view_as(shares) * shares).sum(1)
             slopes = torch.autograd.grad(losses.sum(), logits)[0].contiguous()
     return dict(zip(CLASSIFIER, (slopes @ x, slopes.sum(2)), strict=True)), losses.detach()
