@@ -95,9 +95,29 @@ def test_a_worker_without_the_folder_sends_the_files_back(study, tmp_path):
     assert files["sites/site-0/audit.csv"] == folder.audit("site-0").read_bytes()
 
 
-def test_it_starts_a_cluster_of_its_own(study, tmp_path):
+def test_it_starts_a_cluster_of_its_own_though_the_temporary_folder_has_a_long_path(study, tmp_path, monkeypatch):
+    (long := tmp_path / ("job" * 40)).mkdir()
+    monkeypatch.setenv("RAY_TMPDIR" if sys.platform == "darwin" else "TMPDIR", str(long))
     cli("run", study, "--out", tmp_path / "ray", "--engine", "ray", "--workers", 1, installed=True)
     assert_same_results(tmp_path / "local", tmp_path / "ray")
+    assert any(long.glob("ray/session_*/logs"))
+
+
+def test_only_a_long_temporary_folder_gets_a_link_and_the_link_is_removed(tmp_path, monkeypatch):
+    from fedgeom.engines.ray import cluster
+
+    monkeypatch.setenv("RAY_TMPDIR", "/short")
+    with cluster._short_temporary_folder():
+        assert os.environ["RAY_TMPDIR"] == "/short"
+    monkeypatch.setenv("RAY_TMPDIR", str(long := tmp_path / ("é" * 30)))
+    with cluster._short_temporary_folder():
+        link = Path(os.environ["RAY_TMPDIR"])
+        assert link.samefile(long)
+        (link / "log").touch()
+    assert (link.parent.exists(), (long / "log").exists(), os.environ["RAY_TMPDIR"]) == (False, True, str(long))
+    monkeypatch.setattr(cluster, "_SHORT_FOLDERS", ())
+    with pytest.raises(ValueError, match="Set RAY_TMPDIR"), cluster._short_temporary_folder():
+        pass
 
 
 @pytest.mark.parametrize(

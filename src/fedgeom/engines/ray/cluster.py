@@ -10,7 +10,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,9 @@ _TOKEN = secrets.token_hex()
 ATTEMPTS = 4
 """How often one piece of work is tried. If it kills so many workers, it is probably the cause."""
 _CONNECT_SECONDS = 10
+_LONGEST_TEMPORARY = 103 - len("/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store.1")
+"""The most bytes in the path of Ray's temporary folder, so that its sockets' paths fit the limit of every system."""
+_SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ def connected(address: str | None, most_workers: int | None) -> Iterator[Cluster
         if ray.is_initialized():
             yield Cluster(ray, most_workers)
             return
-        with tempfile.TemporaryDirectory() as home:
+        with tempfile.TemporaryDirectory() as home, nullcontext() if address else _short_temporary_folder():
             try:
                 _join(ray, address) if address else _start(ray, Path(home), most_workers)
                 yield Cluster(ray, most_workers)
@@ -125,6 +128,28 @@ def _start(ray: Any, home: Path, most_workers: int | None) -> None:
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
+
+
+@contextmanager
+def _short_temporary_folder() -> Iterator[None]:
+    """Give Ray a short link to the temporary folder if its path is too long for a socket, as a batch job's often is.
+
+    Ray's logs and spilled data still go to the disk that the user or the scheduler chose.
+    """
+    chosen = os.environ.get("RAY_TMPDIR") or (os.environ.get("TMPDIR") if sys.platform == "linux" else None)
+    if not chosen or sys.platform == "win32" or len(os.fsencode(chosen)) <= _LONGEST_TEMPORARY:
+        yield
+        return
+    if (short := next((folder for folder in _SHORT_FOLDERS if os.access(folder, os.W_OK)), None)) is None:
+        raise InputError(
+            f"The path {chosen} is too long for Ray's sockets. Set RAY_TMPDIR to a folder whose path has at most "
+            f"{_LONGEST_TEMPORARY} characters."
+        )
+    Path(chosen).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="fedgeom-", dir=short) as holder:
+        (link := Path(holder, "t")).symlink_to(Path(chosen).absolute())
+        with _environment({"RAY_TMPDIR": str(link)}):
+            yield
 
 
 def _join(ray: Any, address: str) -> None:
