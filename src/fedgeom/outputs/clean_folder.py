@@ -2,12 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fedgeom.outputs.run_folder import refusal, remove_files, require_absent
-from fedgeom.utils.errors import InputError
-from fedgeom.utils.files import read_json, write_json
+from fedgeom.outputs.run_folder import read_marker, refusal, remove_files, require_absent
+from fedgeom.utils.errors import InputError, quote_names
+from fedgeom.utils.files import DamagedError, write_json
 from fedgeom.utils.progress import Progress
 
 FORMAT = 1
@@ -27,17 +27,26 @@ class CleanFolder:
             if other := next((path for path in self.path.glob("*") if not path.name.startswith(".")), None):
                 raise InputError(f"{self.path} already holds {other.name}. Name a new or empty folder with --out.")
             return False
-        record = read_json(self._list, FORMAT)
-        if not overwrite and record["digest"] not in (digest, None):
+        if overwrite:
+            with suppress(DamagedError):  # A later release's list is still refused.
+                self._listed()
+            return False
+        recorded = read_marker(self._list, FORMAT, {"files": list}).get("digest")
+        if recorded not in (digest, None):
             raise refusal(self.path, "holds the result of other data or other corrections")
-        return not overwrite and record["digest"] == digest and all(map(Path.exists, self._listed()))
+        return recorded == digest and all(map(Path.exists, self._listed()))
 
     @contextmanager
     def replacing(
         self, files: Mapping[str, Callable[[Path], object]], digest: str, progress: Progress
     ) -> Iterator[Path]:
         """Write the files aside and yield their folder. Unless the caller raises, they then replace the old ones."""
-        earlier, targets = self._listed(), [self.path / name for name in files]
+        targets = [self.path / name for name in files]
+        try:
+            earlier = self._listed()
+        except DamagedError:
+            earlier = targets
+            self._warn_of_others(targets, progress)
         require_absent([*set(targets).difference(earlier)])
         shutil.rmtree(self._staging, ignore_errors=True)
         try:
@@ -57,8 +66,16 @@ class CleanFolder:
         finally:
             shutil.rmtree(self._staging, ignore_errors=True)
 
+    def _warn_of_others(self, targets: list[Path], progress: Progress) -> None:
+        others = (path.relative_to(self.path) for path in {*self.path.rglob("*")} - {*targets} if path.is_file())
+        if names := sorted(path.as_posix() for path in others if not path.parts[0].startswith(".")):
+            progress.warn(
+                f"The list of fedgeom's files in {self.path} was damaged, so {quote_names(names)} may be yours, or "
+                "left from an earlier copy with other labels. They were kept. Remove any that are not yours."
+            )
+
     def _listed(self) -> list[Path]:
-        names = read_json(self._list, FORMAT)["files"] if self._list.exists() else []
+        names = map(str, read_marker(self._list, FORMAT, {"files": list})["files"] if self._list.exists() else [])
         return [self.path / name for name in names if not (Path(name).is_absolute() or ".." in Path(name).parts)]
 
     def _write_list(self, files: list[Path], digest: str | None) -> None:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from fedgeom.outputs.export_folder import ExportFolder
 from fedgeom.outputs.identity import CORRECTIONS, Identity
 from fedgeom.outputs.model_folder import model_files
 from fedgeom.utils.errors import InputError
-from fedgeom.utils.files import read_json, remove_partial_copies, write_bytes, write_json
+from fedgeom.utils.files import DamagedError, read_json, remove_partial_copies, write_bytes, write_json
 from fedgeom.utils.spreadsheet import read_csv
 
 FORMAT = 1
@@ -27,6 +27,8 @@ REPORT_WITHOUT_SIZES = 2
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%\ud800-\udfff]|^[. ]|[. ]$')
 _RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
 _LONGEST_NAME = 120
+_MANIFEST_TYPES = {"method": str, "seed": int, "swept": dict, "sites": list, "identity": dict}
+_FIRST_LINES = re.compile(rb'\{\s+"format": \d+,\s+"(method|description)": ')
 
 
 def folder_name(name: str) -> str:
@@ -40,6 +42,24 @@ def folder_name(name: str) -> str:
 def refusal(folder: Path, reason: str) -> InputError:
     """Return the error for a folder that holds other work, with the two remedies."""
     return InputError(f"{folder} {reason}. Choose another --out, or pass --overwrite to replace it.")
+
+
+def read_marker(path: Path, newest_format: int, types: Mapping[str, type]) -> Record:
+    """Read the file that marks an output folder as fedgeom's, and check that it has entries of these `types`."""
+    with suppress(DamagedError):
+        content = read_json(path, newest_format)
+        if all(isinstance(content.get(key), kind) for key, kind in types.items()):
+            return content
+    raise DamagedError(
+        f"{path} is damaged, or was not written by fedgeom. Restore it, or pass --overwrite to start again."
+    )
+
+
+def require_remnant(marker: Path) -> None:
+    """Raise an `InputError` unless a damaged marker is empty or begins as fedgeom's do, since it may be the user's."""
+    content = marker.read_bytes().strip(b"\0")
+    if content and not _FIRST_LINES.match(content):
+        require_absent([marker])
 
 
 class RunFolder:
@@ -104,9 +124,34 @@ class RunFolder:
         """Whether starting afresh here would lose anything."""
         return self.finished or (self.checkpoint / LEDGER).exists()
 
-    def read_manifest(self) -> Record:
-        """Return the content of run.json."""
-        return read_json(self.manifest, FORMAT)
+    def read_manifest(self, salvage: bool = False) -> Record:
+        """Return the content of run.json. If it is damaged, `salvage` returns what is needed to clear the folder."""
+        try:
+            return read_marker(self.manifest, FORMAT, _MANIFEST_TYPES)
+        except DamagedError:
+            if not salvage:
+                raise
+            if (sites := self.sites_in_results()) is None:
+                require_remnant(self.manifest)
+            return {"sites": sites, **self._role_in_deployment()}
+
+    def sites_in_results(self) -> list[str] | None:
+        """Return the sites that the summary or the report's data names, or None if fedgeom wrote neither here."""
+        for read in (self.read_summary, self.read_report_data):
+            with suppress(FileNotFoundError, DamagedError, KeyError, TypeError):
+                if "fedgeom" in (content := read())["versions"]:
+                    return [str(site["name"]) for site in content["sites"]]
+        return None
+
+    def _role_in_deployment(self) -> Record:
+        """Return an empty `deployment` of the type that run.json has at a site or a coordinator, if this is either."""
+        if self.outgoing.exists():
+            return {"deployment": ""}
+        for read in (self.read_summary, self.read_report_data):
+            with suppress(FileNotFoundError, DamagedError, KeyError, TypeError):
+                if "federation" in read()["settings"]:
+                    return {"deployment": {}}
+        return {}
 
     def read_summary(self) -> Record:
         """Return the content of summary.json."""
@@ -162,7 +207,10 @@ class RunFolder:
         """Return the accuracy and flags of the finished run here, if it differs from `identity` only in corrections."""
         if not self.finished:
             return None
-        recorded, summary = self.read_manifest()["identity"], self.read_summary()
+        try:
+            recorded, summary = self.read_manifest()["identity"], self.read_summary()
+        except DamagedError:  # That must not stand in the way of replacing the run.
+            return None
         corrections = identity.values.get(CORRECTIONS)
         if corrections in (None, recorded.get(CORRECTIONS)) or identity.difference(
             recorded | {CORRECTIONS: corrections}
@@ -184,12 +232,16 @@ class RunFolder:
         shutil.rmtree(self.checkpoint, ignore_errors=True)
 
     def clear(self) -> None:
-        """Remove what fedgeom wrote here, and nothing else."""
+        """Remove what fedgeom wrote here, and nothing else, even if run.json is damaged."""
         if not self.manifest.exists():
             return
-        sites = self.read_manifest()["sites"]
+        if (sites := self.read_manifest(salvage=True)["sites"]) is None:
+            self.manifest.unlink()  # Nothing shows that any other file here is fedgeom's.
+            return
         self.drop_checkpoint()
-        remove_files([*self._files(sites), self.manifest], below=self.path)
+        # report.json can stand in for a damaged run.json, so it goes last in case the process is killed.
+        files = sorted(self._files([*map(str, sites)]), key=lambda path: path == self.report_data)
+        remove_files([*files, self.manifest], below=self.path)
 
     def _files(self, sites: Sequence[str]) -> list[Path]:
         per_site = [path(site) for site in sites for path in (self.audit, self.review, self.skipped, self.changes)]

@@ -5,8 +5,15 @@ from pathlib import Path
 
 from fedgeom.core.record import Record
 from fedgeom.outputs.export_folder import ExportFolder
-from fedgeom.outputs.run_folder import RunFolder, folder_name, remove_files, require_absent
-from fedgeom.utils.files import read_json, remove_partial_copies, write_json
+from fedgeom.outputs.run_folder import (
+    RunFolder,
+    folder_name,
+    read_marker,
+    remove_files,
+    require_absent,
+    require_remnant,
+)
+from fedgeom.utils.files import DamagedError, remove_partial_copies, write_json
 
 FORMAT = 2
 """Version 2 of study.json may have shared folders, variants and tuning. A plan with none is written as version 1."""
@@ -37,7 +44,7 @@ class StudyFolder:
     def claim(self) -> None:
         """Make this a study's folder. Files of ours from an earlier start stay, and others in the way are refused."""
         if self.manifest.exists():
-            read_json(self.manifest, FORMAT)
+            self.read_plan()
             for path in self._files():
                 remove_partial_copies(path)
             return
@@ -61,20 +68,34 @@ class StudyFolder:
 
     def read_plan(self) -> Record:
         """Return the content of study.json."""
-        return read_json(self.manifest, FORMAT)
+        return read_marker(self.manifest, FORMAT, {"swept": list, "runs": list})
 
     def remove_run(self, run: RunFolder) -> None:
         """Remove what fedgeom wrote for one run, and its folder if that leaves it empty."""
+        if run.manifest.exists() and run.sites_in_results() is None:
+            try:
+                run.read_manifest()
+            except DamagedError:  # A run that had not begun. Within a study's folder, the file can only be ours.
+                run.manifest.unlink()
         run.clear()
         remove_files([run.manifest], below=self.path)
 
     def clear(self) -> None:
-        """Remove what fedgeom wrote here, and nothing else."""
-        if self.manifest.exists():
-            read_json(self.manifest, FORMAT)
-            for run in (*self.runs(), *(RunFolder(each.parent) for each in self.path.glob("tuning/*/run.json"))):
-                self.remove_run(run)
-            remove_files([*self._files(), self.manifest], below=self.path)
+        """Remove what fedgeom wrote here, and nothing else, even if study.json or a run.json is damaged."""
+        if not self.manifest.exists():
+            return
+        runs = [*self.runs(), *(RunFolder(each.parent) for each in self.path.glob("tuning/*/run.json"))]
+        try:
+            self.read_plan()
+        except DamagedError:
+            if not any(run.sites_in_results() for run in runs):
+                require_remnant(self.manifest)
+                require_absent(self._files())  # Nothing shows that those are fedgeom's.
+            self.manifest.unlink()
+            self.record_plan("", [], [], {})  # So that the folder is still known as a study's after a kill.
+        for run in runs:
+            self.remove_run(run)
+        remove_files([*self._files(), self.manifest], below=self.path)
 
     def _files(self) -> list[Path]:
         return [self.results, self.report, *self.exports.files()]

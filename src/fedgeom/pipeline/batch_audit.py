@@ -45,7 +45,7 @@ class BatchAuditor:
     def audit(self, site: str, source: Any, folder: AuditFolder, overwrite: bool) -> Record:
         """Write the audit of `source` into the folder, and return its entry as a run's summary has it for a site."""
         require_writable(folder.path)
-        folder.require_free()
+        folder.require_free(overwrite)
         data, classes = self._featurized(self._read(source)), self.model.classes
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers[name] for name in data.text["label"]])

@@ -44,8 +44,9 @@ def identify(run: RunSettings, digests: Mapping[str, str], encoder: Encoder | No
 def is_of_first_release(out: Path) -> bool:
     """Return whether the folder holds work of the first release, which made a model's inputs in fewer ways."""
     folders = [folder for folder in (RunFolder(out), *StudyFolder(out).runs()) if folder.has_work]
-    manifests = [*(folder.manifest for folder in folders), *RunFolder(out).state.glob("*/identity.json")]
-    return any("data.numbers_only" not in read_json(path, FORMAT).get("identity", ()) for path in manifests)
+    manifests = [folder.read_manifest() for folder in folders]
+    manifests += [read_json(path, FORMAT) for path in RunFolder(out).state.glob("*/identity.json")]
+    return any("data.numbers_only" not in manifest.get("identity", ()) for manifest in manifests)
 
 
 def as_in_first_release(run: RunSettings) -> RunSettings:

@@ -13,6 +13,10 @@ from fedgeom.utils.errors import FedgeomError, InputError
 _PARTIAL_SUFFIX = ".fedgeom-partial"
 
 
+class DamagedError(InputError):
+    """A file that should be one of fedgeom's cannot be read as such."""
+
+
 @contextmanager
 def replacing(path: Path, secret: bool = False) -> Iterator[BinaryIO]:
     """Open a file to write, which replaces `path` only once it is complete. Only its owner can read a `secret`."""
@@ -67,7 +71,7 @@ def parse_versioned(text: bytes, path: Path, newest_format: int) -> dict[str, An
         content = json.loads(text)
         newer = content["format"] > newest_format
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise InputError(
+        raise DamagedError(
             f"{path} is damaged, or was not written by fedgeom. Restore it, or make it anew elsewhere."
         ) from None
     if newer:

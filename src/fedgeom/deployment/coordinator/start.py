@@ -38,7 +38,7 @@ def coordinate(
 ) -> RunFolder:
     """Make, resume or find finished the run in `out`. `transport` is entered only if there is work to do."""
     folder = RunFolder(out)
-    _require_ready(home, settings, folder)
+    _require_ready(home, settings, folder, overwrite)
     with locked(home.path), locked(out):
         resumed = None if overwrite else _resume(home, settings, folder, progress)
         if resumed and folder.finished:
@@ -104,13 +104,15 @@ def _begin(
     return trainer
 
 
-def _require_ready(home: Home, settings: CoordinatorSettings, folder: RunFolder) -> None:
+def _require_ready(home: Home, settings: CoordinatorSettings, folder: RunFolder, overwrite: bool) -> None:
     require_writable(folder.path)
     if folder.path.resolve() == home.path.resolve():
         raise InputError(f"Each run needs a folder of its own, such as --out {home.path / 'run-1'}.")
     if not folder.manifest.exists():
         folder.require_free(())
-    is_ours = not folder.manifest.exists() or isinstance(folder.read_manifest().get("deployment"), dict)
+    is_ours = not folder.manifest.exists() or isinstance(
+        folder.read_manifest(salvage=overwrite).get("deployment"), dict
+    )
     if StudyFolder(folder.path).manifest.exists() or not is_ours:
         raise InputError(f"{folder.path} holds the output of another command. Choose another --out.")
     if not home.active_sites():

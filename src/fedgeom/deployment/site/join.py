@@ -62,7 +62,7 @@ def join(
     require_writable(out)
     require_usable_proxies()
     with locked(out):
-        earlier = folder.read_manifest() if folder.manifest.exists() else None
+        earlier = folder.read_manifest(salvage=overwrite) if folder.manifest.exists() else None
         if StudyFolder(out).manifest.exists() or (earlier and not isinstance(earlier.get("deployment"), str)):
             raise InputError(f"{out} holds the output of another command. Choose another --out.")
         if earlier is None:

@@ -90,4 +90,4 @@ class RequestHandler:
         return body, notes
 
     def _has_results_of(self, run_id: str) -> bool:
-        return self._folder.finished and self._folder.read_manifest().get("deployment") == run_id
+        return self._folder.finished and self._folder.read_manifest(salvage=True).get("deployment") == run_id
