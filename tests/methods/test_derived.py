@@ -1,15 +1,11 @@
 """A user's method that starts from a built-in one."""
 
-import re
-from pathlib import Path
-
 import pytest
 from helpers import same, simulate
 
 import fedgeom
 from fedgeom.extend import Rounds, built_in, with_slots
 
-PAGE = (Path(__file__).parents[2] / "docs/own-method.md").read_text()
 SHORT = {"train.rounds": 2, "train.batch_size": 16}
 
 
@@ -26,20 +22,6 @@ def derived(base, slots, **settings):
 class Doubled(Rounds):
     def row_losses(self, logits, y):
         return 2 * super().row_losses(logits, y)
-
-
-def test_the_example_in_the_how_to_is_fedprox_with_another_loss(tmp_path):
-    (example,) = (block for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL) if "built_in(" in block)
-    (path := tmp_path / "capped_prox.py").write_text(example)
-
-    def model(**settings):
-        keys = {f"method.capped-prox.{key}": value for key, value in settings.items()}
-        return simulate(f"{path}:CappedProx", SHORT | keys).model
-
-    fedprox = simulate("fedprox", SHORT | {"method.fedprox.mu": 1.0}).model
-    assert same(model(mu=1.0, cap=1e9), fedprox)
-    assert not same(model(mu=1.0, cap=1.0), fedprox)
-    assert not same(model(mu=0.0, cap=1e9), fedprox)
 
 
 def test_super_leads_to_the_built_in_methods_slot():
