@@ -40,7 +40,7 @@ def no_charts(monkeypatch):
 def test_the_tutorial_ends_in_a_tuned_table_and_repeats_only_the_edited_method(reader):
     reader.run(through="--dry-run")
     assert len(open_study(reader.folder / "study.toml").runs()) == 24
-    smaller = ["seeds=0", "train.rounds=3", "data.train_rows=300", "split.sites=3", "method.fedjoint.exchanges=4"]
+    smaller = ["seeds=0", "train.rounds=3", "data.train_rows=300", "split.sites=3", "method.fedjoint.exchanges=6"]
     reader.flags["run"] = [word for each in smaller for word in ("--set", each)]
     assert '"loss": ' in reader.run(through="rounds.jsonl")
     assert re.search(r"capped +pairflip +learning_rate=\S+ cap=\S+", reader.run(through="--out tuned"))
