@@ -39,8 +39,8 @@ def request_of(home, name, key_name=None):
         ({"federation.mising": "wait"}, "federation.missing"),
         ({"methods": ["fedavg", "sce"]}, "one run at a time"),
         ({"methods": "pooled"}, "only a simulation"),
-        ({"methods": "mine.py:Mine"}, "no method from a file"),
-        ({"model.name": "mine.py:network"}, "no module from a file"),
+        ({"methods": "mine.py:Mine"}, "cannot run a method from a file"),
+        ({"model.name": "mine.py:network"}, "cannot run a module from a file"),
         ({"data.train": "x.parquet"}, "no use at a coordinator"),
         ({"privacy.secure_sums": True, "federation.missing": "quorum"}, "need the reply of every site"),
         ({"noise.kind": "symmetric"}, "Unknown key 'noise'"),
@@ -66,8 +66,8 @@ def test_who_may_be_approved(home, tmp_path):
     home.approve(request_of(home, "north"))
     (other := Home(tmp_path / "other")).create(BASE)
     for request, message in (
-        (request_of(other, "north"), "answers no invitation"),
-        (north.model_copy(update={"site": "nobody", "ticket": ""}), "answers no invitation"),
+        (request_of(other, "north"), "matches no invitation"),
+        (north.model_copy(update={"site": "nobody", "ticket": ""}), "matches no invitation"),
         (request_of(home, "north", "second"), "another key already"),
         (request_of(home, "south", "north"), "another site's key"),
     ):
@@ -136,7 +136,7 @@ def test_a_site_asks_to_join_and_gives_up_on_a_coordinator_that_is_not_there(tmp
     assert status["fingerprint"] in said
     assert status["sites"][0]["fingerprint"] in approved
     assert status["sites"][0]["fingerprint"] in said
-    assert "no coordinator's folder" in cli("coordinator", "revoke", "out", "north", cwd=tmp_path, status=2).stderr
+    assert "not a coordinator's folder" in cli("coordinator", "revoke", "out", "north", cwd=tmp_path, status=2).stderr
 
 
 def test_class_names_are_one_line_of_csv_and_are_printed_back(tmp_path):

@@ -88,7 +88,7 @@ def test_new_noise_needs_the_files_labels_to_be_set_aside(saved):
         ({"row": "1"}, "row 1 of the data has other content"),
         ({"row": "90"}, "from 0 to 89 must be there once"),
         ({"data_label": "yak"}, "data_label is 'yak'"),
-        ({"label": "yak"}, "no class of the data"),
+        ({"label": "yak"}, "not a class of the data"),
         ({"domain": "art"}, "domain is 'art'"),
     ],
 )

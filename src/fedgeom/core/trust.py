@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
     remedy: str
 
 
-_OTHER_FEATURES = "Try another encoder or image size, or for a table, more telling columns."
+_OTHER_FEATURES = "Try another encoder or image size, or for a table, more informative columns."
 _ONE_ENCODER = "Embed every site's images with the same encoder, and normalise them all alike."
 _VERDICTS = {
     Doubt.NO_SIGNAL: Verdict(
@@ -47,7 +47,7 @@ _VERDICTS = {
     ),
     Doubt.UNRECOGNISED: Verdict(
         UNTRUSTWORTHY,
-        "The model can barely tell these rows' classes, so a flag may only mean that a row is hard.",
+        "The model can barely classify these rows, so a flag may only mean that a row is hard.",
         _OTHER_FEATURES,
     ),
     Doubt.MOSTLY_WRONG: Verdict(
@@ -67,7 +67,7 @@ _VERDICTS = {
     Doubt.WEAK_FLAGS: Verdict(
         DOUBTFUL,
         "The private model is unsure of the flagged rows, so many flags may only mark hard ones.",
-        "Check a sample of the flags first. More rows or a larger ε would sharpen them.",
+        "Check a sample of the flags first. More rows or a larger ε would improve them.",
     ),
     Doubt.PRIVACY_NOISE: Verdict(
         DOUBTFUL,
@@ -75,7 +75,7 @@ _VERDICTS = {
         "More rows, fewer classes or a larger ε would help.",
     ),
     Doubt.SMALL_SITE: Verdict(
-        DOUBTFUL, "The site has too few rows to show how it labels.", "Add more, or check them all."
+        DOUBTFUL, "The site has too few rows to estimate its label noise.", "Add more, or check them all."
     ),
     Doubt.CONTRADICTED: Verdict(
         DOUBTFUL,

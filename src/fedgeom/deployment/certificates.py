@@ -36,7 +36,7 @@ def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePrivateKey) or key.curve.name != _CURVE.name:
-        raise InputError(f"{path} is damaged, or is no key that fedgeom made. Restore it, or name another file.")
+        raise InputError(f"{path} is damaged, or is not a key that fedgeom made. Restore it, or name another file.")
     return key
 
 

@@ -36,7 +36,7 @@ def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Recor
     """
     for site, description in descriptions.items():
         if not (description.keys() >= {"shape", "features", "encoder"} and isinstance(description.get("rows", 0), int)):
-            raise InputError(f"The site '{site}' gave no proper account of itself. Install fedgeom there again.")
+            raise InputError(f"The site '{site}' sent an invalid handshake. Install fedgeom there again.")
     encoders = {
         site: each["encoder"] and Encoder.from_record(each["encoder"], f"The answer of '{site}'")
         for site, each in descriptions.items()
@@ -73,7 +73,9 @@ def _agreed_inputs(descriptions: Mapping[str, Record]) -> Record:
             if found := schema.from_record(description):
                 schemas[site] = found
         except (ValueError, TypeError):
-            raise InputError(f"The site '{site}' described its columns badly. Install fedgeom there again.") from None
+            raise InputError(
+                f"The site '{site}' sent an invalid list of columns. Install fedgeom there again."
+            ) from None
     if not schemas:
         _require_alike("shape of input", {site: str(each["shape"]) for site, each in descriptions.items()})
         return {"shape": next(iter(descriptions.values()))["shape"], "features": None}

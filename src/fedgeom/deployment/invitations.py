@@ -44,7 +44,7 @@ class _Document(Settings):
         if content.get("kind") == cls.kind:
             with suppress(InputError):
                 return parse(cls, {key: value for key, value in content.items() if key not in ("format", "kind")}, "")
-        raise InputError(f"{path} is no {cls.kind}, or is damaged. Have it sent again, as an attachment.")
+        raise InputError(f"{path} is not a valid {cls.kind}, or is damaged. Have it sent again, as an attachment.")
 
 
 class Plan(Settings):

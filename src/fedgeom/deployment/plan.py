@@ -33,11 +33,11 @@ def settings_of(method: str, seed: int, shared: Record, local: Record, folder: P
     """
     require_known(shared, SHARED_SECTIONS, "")
     if ":" in method:
-        raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
+        raise InputError("Sites cannot run a method from a file. Install it on every machine, and give its name.")
     tables = local | shared | {"pixels": shared_tables(shared)["pixels"] | local.get("pixels", {})}
     run = resolve(tables, folder, Registry(), method, seed, swept={})
     if isinstance(run.model, UserModule):
-        raise InputError("A site runs no module from a file. Name a network that comes with fedgeom or timm.")
+        raise InputError("Sites cannot run a module from a file. Name a network that comes with fedgeom or timm.")
     if run.recipe.host.pools:
         raise InputError(f"{method} puts all data in one place, which only a simulation can.")
     return run

@@ -72,7 +72,7 @@ def parse_versioned(text: bytes, path: Path, newest_format: int) -> dict[str, An
         newer = content["format"] > newest_format
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedError(
-            f"{path} is damaged, or was not written by fedgeom. Restore it, or make it anew elsewhere."
+            f"{path} is damaged, or was not written by fedgeom. Restore it, or create it again elsewhere."
         ) from None
     if newer:
         raise InputError(
@@ -92,4 +92,4 @@ def require_writable(path: Path) -> None:
     """Refuse an output that could never be written, before the long work that leads to it."""
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        raise InputError(f"{path} cannot be written: {nearest} is read-only, or no folder. Change --out.")
+        raise InputError(f"{path} cannot be written: {nearest} is read-only, or not a folder. Change --out.")

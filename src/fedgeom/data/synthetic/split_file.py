@@ -75,7 +75,7 @@ def read_split(path: Path, train: Dataset, classes: Sequence[str]) -> SavedSplit
         if data_label != tidy(found := train.text["label"][row]):
             raise InputError(f"{place}: data_label is '{data_label}', and the data has '{found}'. {_OTHER_DATA}")
         if label not in numbers:
-            raise InputError(f"{place}: label is '{label}', which is no class of the data. Correct it.")
+            raise InputError(f"{place}: label is '{label}', which is not a class of the data. Correct it.")
         if site:
             domains.add(bool(domain))
         if site and (domain not in ("", site) or len(domains) > 1):

@@ -38,7 +38,7 @@ class CoordinatorSettings:
         self.federation = parse(FederationSettings, tables.get("federation", {}), "federation")
         self.classes = tuple(map(str, self.federation.classes))
         if ":" in str(tables.get("methods")):
-            raise InputError("A site runs no method from a file. Install it on every machine, and give its name.")
+            raise InputError("Sites cannot run a method from a file. Install it on every machine, and give its name.")
         seeds, methods = Study(
             {key: table for key, table in tables.items() if key != "federation"}, study.folder
         ).axes()
@@ -93,7 +93,7 @@ class Home:
     def existing(cls, path: Path) -> Home:
         """Return the folder, or raise an `InputError` unless `create` has made it."""
         if not (home := cls(path)).roster.exists():
-            raise InputError(f"{path} is no coordinator's folder. Make one with `fedgeom coordinator init`.")
+            raise InputError(f"{path} is not a coordinator's folder. Make one with `fedgeom coordinator init`.")
         return home
 
     def create(self, overrides: Mapping[str, Any]) -> CoordinatorSettings:
@@ -160,7 +160,7 @@ class Home:
             if site.get("state") == "revoked" or request.key in roster["revoked_keys"]:
                 raise InputError(f"'{name}' or its key was revoked. Invite it again, and have it delete its key file.")
             if not secrets.compare_digest(site.get("ticket", "").encode(), request.ticket.encode()) or not site:
-                raise InputError(f"This request, in the name of '{name}', answers no invitation of {self.path}.")
+                raise InputError(f"This request, in the name of '{name}', matches no invitation of {self.path}.")
             if site.get("key", request.key) != request.key:
                 raise InputError(
                     f"'{name}' has another key already. If it has lost that, revoke it and invite it again."

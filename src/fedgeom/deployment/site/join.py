@@ -93,7 +93,7 @@ def join(
             progress.say(f"{out} is already done. For the next run, choose another --out or pass --overwrite.")
             if not (folder.state / earlier["deployment"]).exists():
                 return folder
-            progress.say("The coordinator has not confirmed that yet, so this site will stay in reach for a while.")
+            progress.say("The coordinator has not confirmed that yet, so this site stays connected for a while.")
         for warning in dropped_corrections(folder, local_data.everything) if overwrite else ():
             progress.warn(warning)
         handler = RequestHandler(local_data, key, budget, folder, overwrite, progress)

@@ -121,7 +121,9 @@ class LocalData:
         counts = np.bincount(labels := self.everything.labels[rows], minlength=len(self.classes))
         self._withheld = counts[labels] < policy.min_rows
         if self._withheld.all():
-            raise InputError(f"No class here has {policy.min_rows} rows, so nothing may leave. Lower policy.min_rows.")
+            raise InputError(
+                f"No class here has {policy.min_rows} rows, so nothing can be sent. Lower policy.min_rows."
+            )
         self.trained = replace(self.everything, rows={self.name: rows[~self._withheld]})
         self.warnings = list(self.everything.warnings)
         if small := [name for name, count in zip(self.classes, counts, strict=True) if 0 < count < policy.min_rows]:

@@ -16,7 +16,7 @@ def read_peers(path: Path) -> dict[str, str]:
     """Return the fingerprints in the file by site name. Empty lines and those that begin with # are skipped."""
     if not path.is_file():
         raise InputError(
-            f"{path} does not exist, or is no file. It should have each site's `fedgeom fingerprint` line."
+            f"{path} does not exist, or is not a file. It should have each site's `fedgeom fingerprint` line."
         )
     peers: dict[str, str] = {}
     for number, line in enumerate(read_text(path, None)[0].splitlines(), 1):

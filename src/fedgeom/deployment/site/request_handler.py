@@ -46,7 +46,7 @@ class RequestHandler:
         An answer that cannot be logged, as on a full disk, is not sent: the `OSError` is raised instead.
         """
         if (message := parse_message(content)) is None:
-            self._progress.warn("The coordinator sent something that is no message of fedgeom's. It was ignored.")
+            self._progress.warn("The coordinator sent something that is not a fedgeom message. It was ignored.")
             return None
         if self.finished and not self._has_results_of(message["run"]):
             self.dismissed = True  # The coordinator has moved on to another run.
