@@ -42,8 +42,8 @@ class FedJointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ```
 
     Args:
-        scaling: `per-feature` standardises each column, which suits measurements in different units. `standard`
-            divides all columns by one standard deviation, which suits embeddings and pixels.
+        scaling: With `"per-feature"`, each column is standardised, which suits measurements in different units. With
+            `"standard"`, all columns are divided by one standard deviation, which suits embeddings.
         penalties: The strengths of the L2 penalty, among which the fit chooses by cross-validation. `None` takes
             fedjoint's default.
         exchanges: The number of rounds of communication between the sites and the coordinator, at least 6. `None`

@@ -16,7 +16,12 @@ from typing import Any, TypeAlias
 from fedgeom.utils.lazy import torch
 
 Record: TypeAlias = dict[str, Any]
+"""A dictionary whose values are tensors, JSON values or other records.
+
+Messages, replies and all saved state are records. Never change one in place: return a new one instead.
+"""
 Tensors: TypeAlias = "dict[str, torch.Tensor]"
+"""A dictionary of tensors by name, such as a model's weights or the columns of a batch."""
 
 _ALIGNMENT = 64
 _OUTLINE, _CHECKSUM = "json", "crc32"

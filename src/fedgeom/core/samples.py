@@ -35,6 +35,7 @@ class Samples:
     """The label that each row had until a person confirmed or corrected it, or `UNREVIEWED`."""
 
     def __len__(self) -> int:
+        """Return the number of rows, including synthetic ones."""
         return len(self.y)
 
     @property
@@ -72,8 +73,9 @@ class Samples:
 
 @dataclass(frozen=True)
 class Audit:
-    """A judgement of each of a site's labels. It never leaves the site. The field names are stored in checkpoints."""
+    """A judgement of each of a site's labels, as `Judge.audit` returns it. It never leaves the site."""
 
+    # The field names are stored in checkpoints, so they are fixed.
     p_wrong: torch.Tensor
     """A score from 0 to 1 for each row, which is higher where the label is more likely wrong."""
     flagged: torch.Tensor
@@ -85,12 +87,13 @@ class Audit:
     no_class: torch.Tensor | None = None
     """Whether each row seems to be of no class at all, if the method looks for that."""
     duplicate_of: torch.Tensor | None = None
-    """For each row, the row number of a near-duplicate with another label, or `NO_DUPLICATE`."""
+    """For each row, the row number of a near-duplicate with another label, or -1 if it has none."""
     doubts: Record | None = None
-    """Any reason not to believe this audit: a `Doubt` or None for the `site`, and for each of its `classes`.
+    """Any reasons not to believe this audit, from which the summary's verdicts are made.
 
-    If the site disagrees with the others, `disagreements` has the `Doubt` of its `inputs`, or pairs of `labels`: the
-    one that a class mostly gets here, and the one that it mostly gets elsewhere.
+    The entry `site` is None or a reason, such as `"no-signal"`, `"small-site"` or `"blurred"`. The entry `classes` has
+    the same for each class, by name. If the site disagrees with the others, `disagreements` has a reason under
+    `inputs`, or pairs under `labels`: the label that a class mostly gets here, and the one that it gets elsewhere.
     """
 
     def faults(self) -> tuple[torch.Tensor, torch.Tensor]:

@@ -19,11 +19,11 @@ from fedgeom.core.samples import Audit, Samples
 from fedgeom.utils.lazy import torch
 
 State: TypeAlias = Mapping[str, Record]
-"""The coordinator's records, by stage name. A stage may read any of them, and writes only its own."""
+"""The coordinator's state: each stage's record, by the stage's name. A stage may read all, and writes its own."""
 
 
 class Upload(NamedTuple):
-    """The declaration of one field of a site's reply."""
+    """The declaration of one field of a site's reply, such as `Upload("sum", "number of rows with each label")`."""
 
     combine: Literal["sum", "max", "each"]
     """Whether the stage receives the sum over the sites, their maximum, or each site's value under its name."""
@@ -51,7 +51,7 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Visit:
-    """Everything that a site step is given."""
+    """Everything that a site is given for one exchange. It is the argument of `Stage.site_step`."""
 
     samples: Samples
     """The site's data, as transformed by the `view` of each earlier stage."""
@@ -70,7 +70,7 @@ class Visit:
 
 
 class Outcome(NamedTuple):
-    """The result of a site step."""
+    """What `Stage.site_step` returns: the site's reply, and what the site is to remember."""
 
     reply: Record
     """What goes to the coordinator. Every field must be declared in the stage's `uploads`."""
@@ -93,7 +93,7 @@ class Findings:
 
 
 class Suspicion(NamedTuple):
-    """One detector's view of a site's labels, for the evaluator of a simulation. It never leaves the site."""
+    """One detector's scores for a site's labels, as `Stage.suspicions` returns them. They never leave the site."""
 
     score: torch.Tensor
     """A number for each row that is higher where the label is more likely wrong."""
@@ -102,13 +102,16 @@ class Suspicion(NamedTuple):
 
 
 class Stage(ABC):
-    """A sequence of exchanges, with both the coordinator's half and the site's half.
+    """One phase of a method, with both the coordinator's code and the sites' code.
 
-    A subclass sets `name` and `uploads`, and defines `plan`, `apply` and `site_step`. All its functions must be pure.
+    A stage is a sequence of exchanges. In each, the coordinator calls `plan`, every chosen site runs `site_step`, and
+    the coordinator passes the combined replies to `apply`. A subclass sets `name` and `uploads`, and defines those
+    three functions. They must be pure: whatever changes belongs in the records that they return, and not on `self`,
+    so that another process can rebuild the stage and resume it.
     """
 
     name: str
-    """Unique within a run. It names the stage's records and seeds its random draws."""
+    """The stage's name, which must be unique within a run. It names the stage's records and seeds its random draws."""
     uploads: Mapping[str, Upload]
     """The fields that a reply may have, by name."""
     length: int = 1
@@ -143,7 +146,10 @@ class Stage(ABC):
         return {}
 
     def handout(self, state: State, site: str) -> Record | None:
-        """Return what the finished stage leaves with a site. It travels once, with the site's next message."""
+        """Return a record to send to a site once the stage has finished, or None for nothing.
+
+        The site gets it with its next message, and keeps it. It is passed to `view`, and is in `Visit.handouts`.
+        """
         return None
 
     def findings(self, state: State) -> Findings:
@@ -168,9 +174,10 @@ class Stage(ABC):
         return map(self.site_step, visits)
 
     def fewest_rows(self, visit: Visit) -> int:
-        """Return the fewest real rows behind any number in the reply, which a site's policy bounds from below.
+        """Return the smallest number of real rows from which any number in the reply is computed.
 
-        The default is the size of the site's smallest class.
+        A real site refuses to reply if this is below the minimum in its policy. The default is the size of the site's
+        smallest class.
         """
         counts = visit.samples.y[: visit.samples.real].bincount()
         return int(counts[counts > 0].min())
@@ -180,7 +187,10 @@ class Stage(ABC):
         return samples
 
     def suspicions(self, memory: Mapping[str, Record]) -> Mapping[str, Suspicion]:
-        """Return what each of the stage's detectors made of the labels at the site's latest visit, by name."""
+        """Return each label-noise detector's latest scores at this site, by the detector's name.
+
+        A simulation compares them with the true labels as training goes on, and reports how well each detector does.
+        """
         return {}
 
     # The framework never looks into a stage's records by key, so a method may use any. It asks these functions.
@@ -204,7 +214,7 @@ class Stage(ABC):
 
 
 class Judge(Stage):
-    """A stage that can tell, when the run closes, which labels look wrong. The last one of a run is asked."""
+    """A stage that audits the labels at the end of the run. If a run has several, the last one is used."""
 
     def brief(self, state: State) -> Record:
         """Return what the sites need for `audit` besides the final model, which arrives as the entry `model`."""

@@ -29,17 +29,23 @@ class Task:
     """What the coordinator and every site know before the first exchange. It holds no data."""
 
     sites: tuple[str, ...]
+    """The names of the sites."""
     classes: tuple[str, ...]
+    """The names of the classes. A label in `Samples.y` is a position in this tuple."""
     shape: tuple[int, ...]
     """The shape of one input: a width, or an image's height, width and channels."""
     model: Architecture
+    """The settings of `[model]`. `network` is the model that they describe."""
     train: TrainSettings
+    """The settings of `[train]`."""
     domains: tuple[str, ...] | None = None
     """Each site's domain, where the sites are known to differ in that way."""
     mixed_units: bool = False
     """Whether the inputs are separate measurements, not one embedding."""
     pixels: PixelSettings = field(default_factory=PixelSettings)
+    """The settings of `[pixels]`, which apply when a network is trained on images."""
     encoder: Encoder | None = None
+    """The frozen encoder that made the embeddings, or None if there is none or it is unknown."""
     has_gaps: bool = False
     """Whether a table's inputs may hold NaN. A stage then fills them before any of the method's stages."""
 
@@ -74,11 +80,14 @@ class Task:
 
     @property
     def rounds(self) -> int:
-        """The number of rounds that Stage I leaves for the method's stages."""
+        """The number of rounds for the method's stages: `train.rounds`, less any that pretraining takes."""
         return self.train.rounds - self.pretraining_rounds
 
     def divide_rounds(self, *shares: float) -> list[int]:
-        """Return the number of rounds for each of these shares, and then the rest. A share above 0 gets one or more."""
+        """Divide `rounds` among several stages, and return the number for each share, followed by the remainder.
+
+        With 100 rounds, `divide_rounds(0.3)` returns `[30, 70]`. A share above 0 gets at least one round.
+        """
         if sum(shares) >= 1:
             raise InputError(
                 "A method's shares of the rounds must add up to less than 1, to leave its last stage some."
@@ -116,12 +125,17 @@ class Part(Settings):
     """What methods and add-ons have in common. The fields are settings, and the class variables describe it."""
 
     name: ClassVar[str]
+    """The name that studies and reports use. Its settings are in the table `[method.NAME]`."""
     summary: ClassVar[str] = ""
+    """One line of description, which `fedgeom methods` prints."""
     paper: ClassVar[str] = ""
+    """The paper that it comes from, if any."""
     basis: ClassVar[Literal["official code", "description", "reconstruction", "original"]] = "original"
     """The source from which this implementation was written."""
     needs: ClassVar[str] = ""
+    """Anything special that it requires of the data or the model, in words for the user."""
     from_pixels: ClassVar[bool] = True
+    """Whether it can train a network on images. If not, such a run is refused."""
     trains_locally: ClassVar[bool] = False
     """Whether the settings of `[train]` affect it when it runs on embeddings."""
 
@@ -134,20 +148,23 @@ class Part(Settings):
             )
 
     def cautions(self, task: Task) -> list[str]:
-        """Return warnings that it would do nothing in this task, or not what it is meant to."""
+        """Return warnings for the user, for example that a setting has no effect in this task."""
         return []
 
 
 class Method(Part):
-    """A way to train. A subclass sets `name`, declares its settings as fields, and defines `stages`."""
+    """The base class of a federated learning method.
+
+    A subclass sets `name`, declares its settings as pydantic fields, and defines `stages`. Instances are frozen.
+    """
 
     trains_locally = True
     scales_inputs: ClassVar[bool] = True
     """Whether embeddings are centred and scaled before its stages."""
     pretrain: ClassVar[float] = 0.0
-    """The share of the rounds that it gives to Stage I by default, when it trains from pixels."""
+    """The share of the rounds that it gives by default to self-supervised pretraining, when it trains from pixels."""
     train_defaults: ClassVar[Record] = {}
-    """The keys of `[train]` for which it has other defaults than the usual ones."""
+    """The method's own defaults for keys of `[train]`, such as `{"learning_rate": 0.05}`."""
     reads_layers: ClassVar[bool] = False
     """Whether its inputs include the encoder's inner layers, where the data have them. See `Encoder.widths`."""
     pools: ClassVar[bool] = False
@@ -158,6 +175,7 @@ class Method(Part):
         return asked if self.trains_locally else Head(scaling=asked.scaling)
 
     def cautions(self, task: Task) -> list[str]:
+        """Return warnings for the user, for example that a setting has no effect in this task."""
         isolated = self.trains_locally and not task.train.restart
         return ["with train.restart = false no site receives the average, which it was designed for."] * isolated
 
@@ -167,7 +185,10 @@ class Method(Part):
 
     @abstractmethod
     def stages(self, task: Task) -> list[Stage]:
-        """Return the method's stages. Input scaling and any Stage I are put before them, and the closing after."""
+        """Return the method's stages, in order.
+
+        fedgeom adds input scaling and any pretraining before them, and a last exchange that delivers the final model.
+        """
 
 
 class AddOn(Part):
@@ -179,4 +200,4 @@ class AddOn(Part):
 
     @abstractmethod
     def extend(self, stages: list[Stage], task: Task) -> list[Stage]:
-        """Return the stages to run in place of the host's, which include its input scaling."""
+        """Return the stages to run in place of `stages`, which are the method's, including its input scaling."""

@@ -32,7 +32,7 @@ def built_in(name: str) -> Any:
 
 
 def with_slots(stages: Sequence[Stage], slots: type[Rounds], **settings: Any) -> list[Stage]:
-    """Put your slots in front of a method's own, in each of its stages that is a `Rounds`.
+    """Override hooks of `Rounds`, such as `loss`, in every stage of a method that is a `Rounds`.
 
     Example:
         ```python
@@ -42,14 +42,15 @@ def with_slots(stages: Sequence[Stage], slots: type[Rounds], **settings: Any) ->
 
     Args:
         stages: What the method's `stages` returned. They are changed in place.
-        slots: A subclass of `Rounds` with no `__init__`. Within its slots, `super()` leads to the method's own.
-        **settings: Attributes to set on each such stage, for the slots to read.
+        slots: A subclass of `Rounds` that defines the hooks, and no `__init__`. In a hook, `super()` calls the
+            method's own version.
+        **settings: Attributes to set on each such stage, for the hooks to read.
 
     Returns:
         All the stages.
 
     Raises:
-        InputError: If the slots would never be called, or a setting's name is taken.
+        InputError: If the hooks would never be called, or a setting's name is taken.
     """
     if not (isinstance(slots, type) and issubclass(slots, Rounds)) or slots.__init__ is not Rounds.__init__:
         raise InputError("with_slots takes a subclass of Rounds that has no __init__. Pass its settings by keyword.")

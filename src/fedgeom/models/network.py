@@ -41,11 +41,15 @@ class Placement(NamedTuple):
 
 
 class Network(ABC):
-    """A map from inputs to features, and then one linear layer. Only it and the training loop know of devices."""
+    """A model's architecture: a map from inputs to features, followed by one linear layer.
+
+    It holds no weights. Each function takes them as a dictionary of tensors. A stage finds it in `task.network`.
+    """
 
     width: int
     """The number of features."""
     classes: int
+    """The number of classes."""
     learns_features = True
     """Whether training can change the features. If not, a penalty on them has no gradient."""
     placement = Placement()
@@ -115,9 +119,10 @@ class Network(ABC):
 
 
 class Architecture(Settings):
-    """The `[model]` table."""
+    """The settings of `[model]`, which a stage finds in `task.model`."""
 
     name: str
+    """The architecture's name, such as `linear`, `mlp` or `resnet18`."""
     from_pixels: ClassVar[bool] = False
 
     @abstractmethod

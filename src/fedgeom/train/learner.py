@@ -39,7 +39,7 @@ class Learner(ABC):
     """
 
     fixed_shapes = True
-    """Whether the slots keep to the rules above. If not, sites train one at a time and no graph is recorded."""
+    """Whether the per-batch hooks keep their shapes fixed. If not, sites train one at a time, with no CUDA graph."""
     undecayed: frozenset[str] = frozenset()
     """The names of the weights that weight decay leaves alone."""
     rewritten: tuple[str, ...] = ()
@@ -72,7 +72,10 @@ class Learner(ABC):
         return partial(by_autograd, self, self.for_stack(self.loss))
 
     def probe(self, gradients: Tensors, weights: Tensors) -> Tensors:
-        """Return other weights at which to take the batch's gradients again, as SAM does. Those are then followed."""
+        """Return perturbed weights at which to compute the batch's gradients again, as SAM does.
+
+        The optimizer then follows those gradients instead of the first. By default there is no second pass.
+        """
         return weights
 
     def correct(self, gradients: Tensors, weights: Tensors, carry: Record) -> tuple[Tensors, Record]:

@@ -32,24 +32,31 @@ _STACK_BYTES = 2**29
 
 
 class Rounds(Stage, Learner):
-    """FedAvg on cross-entropy. A subclass overrides only the slots in which its method differs.
+    """Rounds of local training and averaging. As it stands, this is FedAvg with the cross-entropy loss.
 
-    A round calls the slots in this order:
+    A subclass overrides only the hooks in which its method differs. A round calls them in this order:
 
     1. At the coordinator: `candidates`, `broadcast` and `private`.
-    2. At each site: `begin`, `optimizer` and `batches`. Then for each batch `loss`, `probe`, `correct` and `project`,
-       which `Learner` describes. Then `end`, which calls `share`, `keep` and `report`.
+    2. At each site: `begin`, `optimizer` and `batches`. Then for each batch `loss`, `probe`, `correct` and `project`.
+       Then `end`, which calls `share`, `keep` and `report`.
     3. At the coordinator: `means` and `update`.
 
     The stage's record holds the shared `weights` and whatever a subclass adds in `start`. It is broadcast, except for
     the entry `server`, which is for state that stays with the coordinator.
+
+    The four hooks that run for each batch are written for one site, but may be run for many at once by `torch.vmap`,
+    or recorded as a CUDA graph. They must therefore keep their shapes fixed: use masks, and do not call `.item()`,
+    index with booleans or branch on a tensor. If they cannot, set `fixed_shapes` to False.
+
+    Attributes:
+        task (Task): The task that the stage was built with.
     """
 
     name = "train"
     tolerates_absence = True
     fields_shaped_as_sent = ("weights",)
     keeps_on_device = True
-    """Whether the weights stay on the GPU between rounds. It is not inherited, since a slot may expect the CPU."""
+    """Whether the weights stay on the GPU between rounds. It is not inherited, since a hook may expect the CPU."""
     _local_policies: tuple[str, ...] = ("local",)
     """The policies of the tensors that a site keeps as its personal model."""
 
@@ -63,7 +70,7 @@ class Rounds(Stage, Learner):
         self.rounds_before = task.pretraining_rounds
         """How many of the run's rounds come before this stage's first."""
         self.views: Mapping[str, View] = {"x": weak}
-        """From pixels: the columns of a batch that are random views of its images."""
+        """When training from pixels, the augmentation for each column of a batch that holds images."""
         self.uploads = {
             "weights": Upload("sum", "trained weights, times the site's share"),
             "share": Upload("sum", "the site's weight in the average, by default its number of rows"),
@@ -124,7 +131,10 @@ class Rounds(Stage, Learner):
         return replies | {name: map_leaves(lambda total: total / replies["share"], replies[name]) for name in summed}
 
     def update(self, record: Record, number: int, means: Record) -> Record:
-        """Return the entries of the record that change in this round. By default each becomes its namesake's mean."""
+        """Return the entries of the record that change in this round, which is the coordinator's step.
+
+        By default, each entry is replaced by the entry of `means` that has the same name.
+        """
         return {name: mean for name, mean in means.items() if name in record}
 
     def model(self, state: State) -> Tensors:
@@ -159,7 +169,11 @@ class Rounds(Stage, Learner):
         return (self.rounds_before - self.task.pretraining_rounds + visit.number) / self.task.rounds
 
     def batches(self, visit: Visit, start: Local) -> Tensors:
-        """Return each step's row `numbers`, shaped (step, row). Random draws added beside them reach the batch."""
+        """Return the batches of this visit, as a dictionary whose entry `numbers` has each step's row numbers.
+
+        That entry is shaped (steps, batch size). Any tensors that you add, such as random draws, are passed to `loss`
+        in the batch, one step at a time.
+        """
         return shuffled_batches(len(start.rows["x"]), self.optimizer(visit), visit.key.child("batches"))
 
     def trained(self, weights: Tensors) -> Tensors:
@@ -171,7 +185,11 @@ class Rounds(Stage, Learner):
         return self.trained(self.task.network.having("averaged", weights))
 
     def loss(self, weights: Tensors, carry: Record, batch: Tensors) -> tuple[torch.Tensor, Record]:
-        """Return the mean of `row_losses` over the batch's real rows, and the carry unchanged."""
+        """Return the batch's loss as a scalar, and the new carry. By default the loss is the mean of `row_losses`.
+
+        `batch` has each column of the rows that `begin` returned, such as `x` and `y`, and a `mask` that is 0 for
+        padding and otherwise 1. `carry` holds any tensors that one batch passes to the next.
+        """
         logits = self.task.network.logits(weights, batch["x"])
         return masked_mean(self.row_losses(logits, batch["y"]), batch["mask"]), carry
 
@@ -189,7 +207,7 @@ class Rounds(Stage, Learner):
         return differentiate
 
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        """Return a loss for each row, given logits shaped (rows, classes) and labels. It is the simplest slot."""
+        """Return a loss for each row, given logits shaped (rows, classes) and labels. It is the simplest hook."""
         return cross_entropy(logits, y)
 
     def end(self, visit: Visit, trained: Local) -> Outcome:

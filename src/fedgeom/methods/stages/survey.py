@@ -7,7 +7,14 @@ from fedgeom.methods.base import Task
 
 
 class Survey(Stage):
-    """A stage of one exchange with every site, whose record is by default the combined replies."""
+    """A stage that asks every site one question, for example to pool class counts.
+
+    A subclass sets `name` and `uploads`, and defines `site_step`. By default, the combined replies become the stage's
+    record, which later stages find in the state under its name.
+
+    Attributes:
+        task (Task): The task that the stage was built with.
+    """
 
     def __init__(self, task: Task) -> None:
         self.task = task
