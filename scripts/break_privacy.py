@@ -145,9 +145,13 @@ wire deployment/settings.py ../deployment/test_private_federation.py no_exact_fi
 - return self.model_copy(update={"min_rows": 1, **consents})
 + return self.model_copy(update={"min_rows": 1})
 
-folds deployment/site/local_data.py ../deployment/test_fold_leak.py attack
-- return with_thin_folds_merged(samples, min_rows)
-+ return samples
+folds methods/fedjoint/folds.py ../deployment/test_fold_leak.py no_cell_stays_thin
+- if len(by_fold[first]) >= min_rows:
++ if len(by_fold[first]) >= min_rows - 1:
+
+folds deployment/site/participation.py ../deployment/test_protocol.py a_policy_refuses
+- if rows is not None and rows < least:
++ if False:
 """
 BREAKS = parse(TABLE)
 

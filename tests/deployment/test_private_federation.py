@@ -111,7 +111,7 @@ def test_no_release_is_made_more_often_than_the_budget_pays_for(federation, turn
     message = stopped_at(federation, turn)
     forged = message | {"turn": turn + 1, "request": message["request"] | {"number": number}}
     answer = decode(federation.handlers["east"].answer(encode(forged)))
-    assert (answer["fault"], "reply" in answer) == ("repeated", False)
+    assert (answer.get("fault"), "reply" in answer) == ("repeated", False)
 
 
 def test_a_run_that_is_begun_again_under_its_old_id_is_charged_again(tmp_path, paths):
@@ -121,7 +121,7 @@ def test_a_run_that_is_begun_again_under_its_old_id_is_charged_again(tmp_path, p
         federation.handlers["east"].answer(encode(message | {"kind": "goodbye"}))
         federation.restart("east")
         answers = [federation.handlers["east"].answer(encode(message | {"kind": kind})) for kind in ("hello", "step")]
-    assert decode(answers[0])["fault"] == "budget"
+    assert decode(answers[0]).get("fault") == "budget"
     assert "reply" not in decode(answers[1])
     assert charges(federation) == [2, 1, 1]
 
