@@ -1,6 +1,6 @@
 """What each site gains, how good the out-of-fold estimates of it are, and what `--abstain` marks.
 
-    python benchmarks/gains.py DATA [adapted] [estimates] [abstention] [cost] [--seeds N]
+    python benchmarks/gains.py DATA [adapted] [estimates] [abstention] [private] [cost] [--seeds N]
 
 DATA holds the sets of docs/results.md. One that it has only as images is embedded first. All parts take some minutes.
 """
@@ -54,8 +54,10 @@ class Lab:
         domains = table["domain"].to_numpy() if "domain" in table.column_names else np.arange(len(labels)) % EVEN_SITES
         return {"embedding": np.stack(table["embedding"].to_numpy()), "label": labels, "domain": domains.astype(str)}
 
-    def fit(self, sites: dict[str, Rows], tests: dict[str, Rows] | None = None, gains: bool = True) -> fedgeom.Run:
-        settings = {"report.pages": False, "report.gains": gains}
+    def fit(
+        self, sites: dict[str, Rows], tests: dict[str, Rows] | None = None, gains: bool = True, **privacy: Any
+    ) -> fedgeom.Run:
+        settings = {"report.pages": False, "report.gains": gains} | {f"privacy.{k}": v for k, v in privacy.items()}
         return fedgeom.fit(
             sites, site_tests=tests, out=self.out / str(next(self._numbers)), settings=settings, progress=False
         )
@@ -152,6 +154,21 @@ def abstention(lab: Lab) -> None:
     show(["Trained on", "Familiar marked", "Foreign marked", "Accuracy", "On unmarked rows"], lines)
 
 
+def private(lab: Lab) -> None:
+    """At ε = 3 under secure sums, with 20% symmetric noise. The figures are means over the sites and the seeds."""
+    lines = []
+    for name, size in (("pacs", 700), ("cifar10", 1500), ("cifar10", 200)):
+        values = []
+        for seed in lab.seeds:
+            sites, others = draw(lab.read(name, "train"), size, "symmetric", 0.2, seed)
+            run = lab.fit(sites, others, epsilon=3, secure_sums=True)
+            for site in run.summary["sites"]:
+                doubts = run.site_model(site["name"]).predict_with_doubt(others[site["name"]]["embedding"])[1]
+                values.append([*(site["accuracy"][model] for model in MODELS), np.mean(doubts != "")])
+        lines.append([f"{name}, {len(sites)} sites of {size:,} rows", *(f"{100 * v:.1f}" for v in np.mean(values, 0))])
+    show(["Data", "Alone", "Shared", "Adapted", "Familiar marked"], lines)
+
+
 def cost(lab: Lab) -> None:
     """The CPU time of `fit` from Python, without imports or pages, with and without `report.gains`."""
     lines = []
@@ -166,7 +183,7 @@ def cost(lab: Lab) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (adapted, estimates, abstention, cost)}
+    parts = {part.__name__: part for part in (adapted, estimates, abstention, private, cost)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*")
