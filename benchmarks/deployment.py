@@ -41,7 +41,10 @@ def main(data: Path, port: int, scratch: Path) -> None:
     classes = write_folders(data / "images/office_caltech10/train.parquet", scratch)
     script = "".join(re.findall(r"```sh\n(.*?)```", HOW_TO.read_text(), re.DOTALL))
     script = script.replace("fed.example.org:8443", f"127.0.0.1:{port}").replace("backpack,bike,mug", ",".join(classes))
-    init, invite, start, fingerprint, _, join, approve, status = script.splitlines()
+    init, invite, fingerprint, approve, start, join, status = (
+        re.search(rf"^fedgeom (coordinator )?{command} .*", script, re.MULTILINE)[0]
+        for command in ("init", "invite", "fingerprint", "approve", "start", "site", "status")
+    )
     environment = os.environ | {"FEDGEOM_CACHE": str(scratch / "cache"), "OMP_NUM_THREADS": "1"}
 
     with ExitStack() as running:
@@ -61,15 +64,14 @@ def main(data: Path, port: int, scratch: Path) -> None:
         for site in SITES:
             finish(launch(invite, site))
             (scratch / f"{site}.invitation").rename(scratch / site / f"{site}.invitation")
-        coordinator = launch(start)
         with (scratch / "peers.txt").open("ab") as peers:
             finish(*(launch(fingerprint, site, scratch / site, peers) for site in SITES))
         for site in SITES:
             shutil.copy(scratch / "peers.txt", scratch / site)
             shutil.copy(scratch / site / f"{site}.request", scratch)
-        sites = {site: launch(join, site, scratch / site) for site in SITES}
-        for site in SITES:
             finish(launch(approve, site))
+        coordinator = launch(start)
+        sites = {site: launch(join, site, scratch / site) for site in SITES}
         finish(launch(status), *sites.values(), coordinator)
         seconds = time.monotonic() - began
 
