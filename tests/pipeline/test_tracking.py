@@ -9,6 +9,7 @@ import torch
 from helpers import NO_REPORTS, blobs, cli, contents, write_table
 
 import fedgeom
+from fedgeom.pipeline.tracking import trackers
 
 SETTINGS = {"train.rounds": 3, "report.pages": False}
 
@@ -29,6 +30,14 @@ def scalars_in(folder):
             for value in event.summary.value:
                 scalars.setdefault(value.tag, {})[event.step] = value.simple_value
     return scalars
+
+
+def test_a_stage_that_counts_its_own_rounds_gets_curves_of_its_own(tmp_path):
+    with trackers(None, tmp_path) as log:
+        for stage, number in [("pretrain", 1), ("pretrain", 2), ("fit", 1), ("fit", 2), ("fit", 3), ("train", 3)]:
+            log({"run": "a", "stage": stage, "round": number, "bytes_up": 1})
+    steps = {tag: list(values) for tag, values in scalars_in(tmp_path / "a").items()}
+    assert steps == {"bytes_up": [1, 2, 3], "fit/bytes_up": [1, 2, 3]}
 
 
 def fit(out, **options):

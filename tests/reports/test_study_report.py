@@ -104,6 +104,12 @@ def test_curves_are_means_over_seeds_and_a_method_has_one_colour_in_all_of_them(
     assert [(each.name, each.y, each.style) for each in loss.series] == [("sgd", [2], 1)]
 
 
+def test_a_stage_that_counts_its_own_rounds_is_left_out_of_the_curve():
+    lines = [{"round": number, "accuracy": 0.5} for number in (1, 2, 3, 4, 3, 4, 5)]
+    (chart,) = learning_curves(grouped([{"method": "fedjoint"}], []), lambda row: lines)
+    assert chart.series[0].x == [3, 4, 5]
+
+
 def test_mixed_clusters_are_hollow(out):
     assert mixed_clusters([0] * 5 + [1] * 5, [7, 7, 7, 7, 2, 7, 7, 7, 2, 2]) == {1}
     report_data = json.loads(next(out.glob("runs/fedrg,*=0.01,seed=0/report.json")).read_text())

@@ -53,6 +53,9 @@ class TensorBoardLogs:
         self._folder = folder.absolute()
         self._run: str | None = None
         self._writer: Any = None
+        self._latest: Record = {}
+        self._apart: set[str] = set()
+        """The run's stages that count their rounds separately, as fedjoint's fit does after Stage I."""
 
     def add(self, line: Record) -> None:
         """Log one line, as `tell` passes it."""
@@ -60,15 +63,21 @@ class TensorBoardLogs:
 
         if line["run"] != self._run:
             self.close()
+            self._latest, self._apart = line, set()
             # With `purge_step`, TensorBoard drops what an interrupted or overwritten run logged from this round on.
             place = str(self._folder / line["run"])
             self._run, self._writer = (
                 line["run"],
                 SummaryWriter(place, purge_step=line["round"], flush_secs=_FLUSH_SECONDS),
             )
+        if line["stage"] != self._latest["stage"] and line["round"] <= self._latest["round"]:
+            self._apart.add(line["stage"])
+        prefix = (line["stage"],) if line["stage"] in self._apart else ()  # Or one curve would turn back on itself.
+        if not prefix:
+            self._latest = {"stage": line["stage"], "round": line["round"]}
         for path, value in leaves(line):
             if isinstance(value, int | float) and path not in (("round",), ("seed",)):
-                self._writer.add_scalar("/".join(path), value, line["round"])
+                self._writer.add_scalar("/".join(prefix + path), value, line["round"])
 
     def close(self) -> None:
         """Write out what is pending for the current run."""

@@ -119,13 +119,22 @@ def _mean_curves(runs: Mapping[str, Sequence[Record]], history: History, key: st
     for method, rows in runs.items():
         by_round: dict[int, list[float]] = {}
         for row in rows:
-            for number, value in {line["round"]: line[key] for line in history(row) if key in line}.items():
-                by_round.setdefault(number, []).append(scale * value)
+            for line in _on_one_count([line for line in history(row) if key in line]):
+                by_round.setdefault(line["round"], []).append(scale * line[key])
         if rounds := sorted(by_round):
             seeds = [by_round[number] for number in rounds]
             spread = [statistics.stdev(values) if len(values) > 1 else 0 for values in seeds]
             curves[method] = Series(method, rounds, [*map(statistics.fmean, seeds)], spread)
     return curves
+
+
+def _on_one_count(lines: Sequence[Record]) -> Sequence[Record]:
+    """Return the lines since the round numbers last fell.
+
+    From pixels, fedjoint's fit counts its own steps from 1, and so would seem to run during Stage I.
+    """
+    restarts = [place for place in range(1, len(lines)) if lines[place]["round"] <= lines[place - 1]["round"]]
+    return lines[max(restarts, default=0) :]
 
 
 def _styled(curves: Mapping[str, Series], methods: Sequence[str]) -> list[Series]:
