@@ -170,6 +170,17 @@ def test_it_fits_a_phone_with_few_or_many_classes_and_sites(page, tmp_path, coun
     assert ("Only the 100 weakest" if test else "no test data") in said
 
 
+def test_a_private_run_says_so_and_a_phone_shows_every_sites_next_step(page, tmp_path):
+    sites = {name: blobs(40, seed=seed) for seed, name in enumerate("abcd")}
+    fedgeom.fit(
+        sites, out=tmp_path, settings={"privacy.epsilon": 1, "privacy.secure_sums": True, "report.gains": False}
+    )
+    page.set_viewport_size(PHONE)
+    header = visit(page, tmp_path / "report.html").inner_text("header")
+    assert "secure sums · differentially private, with ε = 1" in header
+    assert page.eval_on_selector("#next ol", "list => list.scrollHeight === list.clientHeight")
+
+
 def test_a_users_file_is_never_replaced(home, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     assert "in the way" in cli("fit", *SITES, "--out", tmp_path, "--overwrite", cwd=home[0], status=2).stderr

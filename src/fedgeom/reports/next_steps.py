@@ -69,7 +69,7 @@ def for_the_project(facts: RunFacts) -> Iterator[str]:
         yield "A site that has saved its corrections joins the next run with --corrections FILE."
     elif not facts.report_data["simulated"]:
         yield (
-            "Then fit again with --overwrite, and --corrections FILE for every site's saved file. "
+            "Then fit again with --overwrite and with --corrections FILE for every site's saved file. "
             "To take the corrected data away, use fedgeom clean."
         )
     if not (facts.scores or facts.at_site):
