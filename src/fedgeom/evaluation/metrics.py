@@ -28,9 +28,11 @@ def by_neighbours(known: torch.Tensor, labels: np.ndarray, asked: torch.Tensor) 
 
 def classification(truth: np.ndarray, predicted: np.ndarray) -> Record:
     """Return the accuracy and its interval, and macro precision and F1 over the classes that occur or are predicted."""
-    from sklearn.metrics import precision_recall_fscore_support
-
-    precision, _, f1, _ = precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)
+    # Every run ends here, and importing scikit-learn for these two means would take over a second.
+    classes, numbers = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
+    true, called = np.split(numbers, 2)
+    hits, rows, calls = (np.bincount(each, minlength=len(classes)) for each in (true[true == called], true, called))
+    precision, f1 = np.mean(hits / calls.clip(min=1)), np.mean(2 * hits / (rows + calls))
     return {**_share("accuracy", truth == predicted), "precision": float(precision), "f1": float(f1)}
 
 

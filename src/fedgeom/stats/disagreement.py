@@ -33,7 +33,7 @@ def _usual_labels(counts: torch.Tensor) -> torch.Tensor:
 
 def log_size_sums(z: torch.Tensor) -> torch.Tensor:
     """Return 1, l and l² for the log standard deviation l of a site's rows, or zeros if it cannot be told."""
-    deviation = float(z.var(0).sum().sqrt()) if len(z) >= FEDJOINT.few_rows else 0
+    deviation = float((z - z.mean(0)).norm()) / math.sqrt(len(z) - 1) if len(z) >= FEDJOINT.few_rows else 0
     return torch.tensor([1, math.log(deviation), math.log(deviation) ** 2] if deviation else [0, 0, 0]).double()
 
 

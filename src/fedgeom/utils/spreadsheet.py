@@ -56,6 +56,8 @@ def read_csv(path: Path) -> list[dict[str, str]]:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value[:1].isalnum() else defuse(value)  # Most cells are spared the regular expressions.
     if value is None:
         return ""
     if isinstance(value, bool):
