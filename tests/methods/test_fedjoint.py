@@ -72,7 +72,25 @@ def test_errors_resemble_hard_rows_only_between_classes_that_the_model_confuses(
     forecast, errors = torch.tensor([[0.5, 0], [0.5, 0], [0, 1]]), torch.zeros(3, 3, 3)
     errors[0, 0, 1] = errors[1, 0, 2] = 1
     errors[2] = errors[0] + errors[1]
-    close([label_noise.resemblance(counts + torch.eye(3), forecast) for counts in errors], [1, 0, 0.5**0.5])
+    doubts = label_noise.expected_confusions(forecast)
+    close([label_noise.resemblance(counts + torch.eye(3), doubts) for counts in errors], [1, 0, 0.5**0.5])
+
+
+def test_errors_are_hidden_only_as_far_as_the_model_doubts_the_same_pairs():
+    doubts = label_noise.expected_confusions(torch.tensor([[0.5, 0], [0.5, 0], [0, 1]]))
+    alike, unlike = torch.eye(3), torch.eye(3)
+    alike[0, 1] = unlike[0, 2] = 1
+    close([label_noise.hidden_rate(alike, doubts, rate) for rate in (0.1, 0.4)], [0.1, 0.25])
+    assert label_noise.hidden_rate(unlike, doubts, 0.1) == 0
+    assert label_noise.hidden_rate(torch.ones(3, 3), doubts, 0.1) == 0
+    assert label_noise.hidden_rate(alike[:2, :2], doubts[:2, :2], 0.1) == 0
+
+
+def test_posteriors_follow_a_review_but_its_slip_has_a_bounded_likelihood():
+    likelihood = Likelihood(torch.tensor([0]), torch.ones(2), False, possible=torch.tensor([[1.0], [0]]))
+    p, labelling = torch.tensor([[1e-20], [1]]), torch.tensor([[0.9], [0.1]])
+    close(likelihood.posterior(p, labelling)[:, 0], [1, 0])
+    close(likelihood.scores(p, labelling)[0], [np.log(0.01 * 0.1)])
 
 
 def test_a_class_never_seen_here_is_confused_as_it_is_elsewhere():

@@ -33,3 +33,18 @@ def test_fedjoint_under_domain_shift(real_data, tmp_path, dataset, least):
     (row,) = run(real_data, tmp_path, dataset, ["fedjoint"], "column")
     assert row["accuracy"] > least
     assert fedgeom.Run(tmp_path / "runs" / row["run"]).summary["details"]["likelihood"] == "conditional"
+
+
+def test_peoples_errors_do_not_shrink_a_class_that_is_often_mistaken(real_data, tmp_path):
+    """If errors are counted at the fitted scale, the accuracy falls under 85%, as a third of the cats become dogs."""
+    folder = real_data / "embeddings/cifar10"
+    files = {"train": folder / "train.parquet", "test": folder / "test.parquet"}
+    study = {
+        "report": NO_REPORTS,
+        "data": {**files, "train_rows": 20_000, "label_column": "label_worst", "truth_column": "label"},
+        "split": {"kind": "iid", "sites": 4},
+    }
+    (row,) = fedgeom.run(study, out=tmp_path, progress=False)
+    summary = fedgeom.Run(tmp_path / "runs" / row["run"]).summary
+    assert row["accuracy"] > 0.86
+    assert {site["trust"]["verdict"] for site in summary["sites"]} == {"trusted"}

@@ -20,6 +20,8 @@ class FedJointConstants:
     """Wrong labels near a border pass for hard rows, so the heads' targets are taken at this multiple of the scale."""
     audit_sharpening: float = 1.2
     """The same for the audit."""
+    count_sharpening: float = 5
+    """If a share h of the rows has errors that pass for hard inputs, errors are counted at exp(5h) times the scale."""
     relaxation: float = 1.5
     """The factor on each correction of the class offsets, which by itself falls short."""
     momentum: float = 0.65
@@ -44,6 +46,8 @@ class FedJointConstants:
     """The standard deviation of arcsin √rate among sites that label alike, as between samples of 200 rows."""
     unlike_sites: float = 0.3
     """The chance that a site's rate has nothing to do with the others'."""
+    reviewer_error: float = 0.01
+    """The chance that a review settles on a wrong class, as far as the scale and the scores are concerned."""
     clean_rate: float = 0.01
     """Labels count as clean if the estimated rate is lower than this."""
     mimicked_rate: float = 0.05

@@ -106,7 +106,7 @@ class Likelihood:
 
     def emitted(self, labelling: torch.Tensor) -> torch.Tensor:
         """Return P(this site, the row's label | class)."""
-        return self._if_possible(labelling * self.share[:, None])
+        return self._if_possible(labelling * self.share[:, None], 0)
 
     def posterior(self, p: torch.Tensor, labelling: torch.Tensor) -> torch.Tensor:
         """Return the probability of each true class, given the row's input, site and label."""
@@ -118,7 +118,7 @@ class Likelihood:
 
     def scores(self, p: torch.Tensor, labelling: torch.Tensor) -> torch.Tensor:
         """Return each row's joint and conditional log-likelihood, shaped (2, row)."""
-        joint = self.emitted(labelling).mul_(p).sum(0).log()
+        joint = (self.share @ self._if_possible(labelling * p)).log()
         return torch.stack([joint, joint - (self.share @ p).log()])
 
     def on_grid(
@@ -147,9 +147,12 @@ class Likelihood:
             total += if_right.lerp(if_wrong, rates[:, None]).clamp_(min=1e-30).log_().sum(2)
         return total, here[:, 0] * forecast[..., 0]
 
-    def _if_possible(self, by_class: torch.Tensor) -> torch.Tensor:
-        """Return the values with 0 for the classes that a review has ruled out."""
-        return by_class if self.possible is None else by_class * self.possible
+    def _if_possible(self, by_class: torch.Tensor, floor: float = FEDJOINT.reviewer_error) -> torch.Tensor:
+        """Return the values, times `floor` for the classes that a review has ruled out.
+
+        Posteriors follow the reviewer. Likelihoods allow for a slip, since one would otherwise lower the whole scale.
+        """
+        return by_class if self.possible is None else by_class * self.possible.clamp(min=floor)
 
 
 def by_row(matrix: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -162,13 +165,34 @@ def soft_counts(y: torch.Tensor, posterior: torch.Tensor) -> torch.Tensor:
     return torch.zeros(len(posterior), len(posterior)).index_add_(0, y, posterior.T)
 
 
-def resemblance(counts: torch.Tensor, forecast: torch.Tensor) -> float:
-    """Return the cosine between the errors in `counts` and the model's own doubts, over pairs of classes.
+def expected_confusions(forecast: torch.Tensor) -> torch.Tensor:
+    """Return the confusion matrix of a labeller who draws each label from the model's forecast. It sums to 1."""
+    return forecast @ forecast.T / forecast.shape[1]
+
+
+def resemblance(counts: torch.Tensor, doubts: torch.Tensor) -> float:
+    """Return the cosine between the errors in `counts` and the model's `expected_confusions`, over pairs of classes.
 
     It is near 1 if labels go wrong between the classes that look alike, as people's do, and always 1 for two classes.
     """
-    errors, doubts = ((pairs + pairs.T).fill_diagonal_(0).flatten() for pairs in (counts, forecast @ forecast.T))
-    return float(torch.cosine_similarity(errors, doubts, dim=0))
+    return float(torch.cosine_similarity(_by_pair(counts), _by_pair(doubts), dim=0))
+
+
+def hidden_rate(counts: torch.Tensor, doubts: torch.Tensor, rate: float) -> float:
+    """Return the share of the rows whose wrong labels can pass for the model's `expected_confusions`.
+
+    It is the smaller of the two rates of error, times the correlation between their patterns over pairs of classes.
+    So it is 0 for clean labels, for a model that is sure, for uniform noise, and for two classes, which are one pair.
+    """
+    errors, expected = (pairs - pairs.mean() for pairs in map(_by_pair, (counts, doubts)))
+    correlation = float(torch.cosine_similarity(errors, expected, dim=0))
+    return max(0, correlation * min(rate, noise_rate(doubts)))
+
+
+def _by_pair(confusions: torch.Tensor) -> torch.Tensor:
+    """Return the errors in both directions between each pair of classes, as a vector."""
+    first, second = torch.triu_indices(*confusions.shape, offset=1)
+    return (confusions + confusions.T)[first, second]
 
 
 def logit_margin(logits: torch.Tensor) -> torch.Tensor:

@@ -108,14 +108,21 @@ class NoiseFit:
         """Each row's T[y, ·]. Class-conditional noise is recounted from sharpened posteriors."""
         if self.candidate.errors == UNIFORM:
             return self._fitted
-        sharpened = self.probabilities(self.logits, FEDJOINT.sharpening**self._resemblance)
+        sharpened = self.probabilities(self.logits, FEDJOINT.sharpening**self._resemblance * (1 + self.hidden_rate))
         counts = soft_counts(self.labels, self.likelihood.posterior(sharpened, self._fitted))
         return by_row(self._noise.transition(counts), self.labels)
 
     @property
     def audit_sharpness(self) -> float:
         """The multiple of the scale at which `posterior` is taken, as far as the errors may pass for hard rows."""
-        return float(FEDJOINT.audit_sharpening**self._resemblance)
+        return float(FEDJOINT.audit_sharpening**self._resemblance * (1 + self.hidden_rate))
+
+    @cached_property
+    def hidden_rate(self) -> float:
+        """The share of the rows whose wrong labels the likelihood may have taken for hard inputs."""
+        if self.candidate.errors == UNIFORM:
+            return 0
+        return label_noise.hidden_rate(self._counts, self._doubts, self.level.rate)
 
     @cached_property
     def posterior(self) -> torch.Tensor:
@@ -147,9 +154,13 @@ class NoiseFit:
 
     def sums(self) -> Record:
         """Return the site's part of what `pooled_estimates` takes."""
-        rows = len(self.labels)
+        rows, p = len(self.labels), self.calibrated
+        if self.hidden_rate:
+            # At the fitted scale only a class's clearest rows would count as its own. A class that is often mistaken
+            # would shrink in every exchange, and the heads would follow its border.
+            p = self.probabilities(self.logits, math.exp(FEDJOINT.count_sharpening * self.hidden_rate))
         return {
-            "counts": soft_counts(self.labels, self.posterior_of(self.calibrated)),
+            "counts": soft_counts(self.labels, self.posterior_of(p)),
             "forecasts": self._on_grid[1],
             "evidence": self.level.evidence,
             "margin": rows * self._margin,
@@ -204,8 +215,12 @@ class NoiseFit:
         return noise_level.unreadable_share(max(self.first_margin, self.relative_margin) or 1)
 
     @cached_property
+    def _doubts(self) -> torch.Tensor:
+        return label_noise.expected_confusions(self.likelihood.forecast(self.calibrated))
+
+    @cached_property
     def _resemblance(self) -> float:
-        return label_noise.resemblance(self._counts, self.likelihood.forecast(self.calibrated))
+        return label_noise.resemblance(self._counts, self._doubts)
 
     @cached_property
     def _fitted(self) -> torch.Tensor:

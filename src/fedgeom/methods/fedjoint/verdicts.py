@@ -83,13 +83,17 @@ def _lacks_skill(right: torch.Tensor, rows: torch.Tensor, classes: int) -> torch
 def _may_be_false(noise: NoiseFit, y: torch.Tensor, flagged: torch.Tensor) -> bool:
     """Return whether too many flags would be false under a less favourable reading of the site, with bad luck.
 
-    The inputs may be harder than they look, and confusions between labels may be confusions between inputs.
+    The inputs may be harder than they look, and confusions between labels may be confusions between inputs. The
+    second can explain only as many flags as hard rows can mimic.
     """
-    false_flags = []
-    for fit, sharpness in ((noise, 1 / FEDJOINT.sharpening), (noise.as_uniform, 1)):
+
+    def false_flags(fit: NoiseFit, sharpness: float) -> float:
         posterior = fit.posterior_of(fit.probabilities(fit.logits[:, : len(y)], sharpness), slice(len(y)))
-        false_flags.append(float(posterior.gather(0, y[None])[0, flagged].sum()))
-    flags, expected = int(flagged.sum()), max(false_flags)
+        return float(posterior.gather(0, y[None])[0, flagged].sum())
+
+    if_harder = false_flags(noise, 1 / FEDJOINT.sharpening)
+    most_mimicked = false_flags(noise, noise.audit_sharpness) + FEDJOINT.mimicked_rate * len(y)
+    flags, expected = int(flagged.sum()), max(if_harder, min(false_flags(noise.as_uniform, 1), most_mimicked))
     at_worst = expected + FEDJOINT.beyond_doubt * (expected * (1 - expected / max(flags, 1))) ** 0.5
     return at_worst > (1 - FEDJOINT.least_precision) * max(flags, _FEW_FLAGS)
 
