@@ -12,7 +12,7 @@ from fedgeom.utils.errors import InputError
 
 def require_stages(returned: Any, function: str) -> list[Stage]:
     """Return what `function` returned as a list, or raise an `InputError` unless it holds usable stages."""
-    stages = [None] if returned is None or isinstance(returned, Stage | type) else list(returned)
+    stages: list[Any] = [None] if returned is None or isinstance(returned, Stage | type) else list(returned)
     if not all(isinstance(stage, Stage) for stage in stages):
         raise InputError(f"{function} must return a list of stage objects, such as [Rounds(task)].")
     for stage in stages:
