@@ -65,6 +65,14 @@ def clip(tmp_path_factory):
     return save_tiny_encoder(tmp_path_factory.mktemp("clip"), "clip")
 
 
+@pytest.fixture(scope="session")
+def sentence_encoder(tmp_path_factory):
+    """A tiny BERT with random weights, which knows the words of `texts.tickets`."""
+    from texts import save_sentence_encoder
+
+    return save_sentence_encoder(tmp_path_factory.mktemp("sentences"))
+
+
 @pytest.fixture(scope="module")
 def chromium():
     from playwright.sync_api import sync_playwright

@@ -180,7 +180,7 @@ def test_a_wide_table_is_fitted_without_its_covariance_or_refused_at_once(tmp_pa
 
 ROWS = np.arange(200)
 USELESS = {
-    "remark": ([f"seen on visit {row}" for row in ROWS], "an identifier or a note"),
+    "remark": ([f"seen on visit {row}" for row in ROWS], "data.text_column=remark"),
     "patient": ([["Ann", "Bo", "Cy"][row % 3] for row in ROWS], "an identifier or a note"),
     "animal": ([f"M{row // 8:03}" for row in ROWS], "serial codes"),
     "token": ([f"k{row * 2654435761:x}z" for row in ROWS], "seldom repeat"),

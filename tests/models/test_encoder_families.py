@@ -192,6 +192,8 @@ def test_timms_arguments_are_needed_recorded_and_checked(tmp_path):
     found = embedded(tmp_path, settings={f"encoder.arguments.{name}": value for name, value in given.items()})
     close(found, model.forward_head(model.forward_features(PIXELS), pre_logits=True))
     assert stored_record(tmp_path)["encoder"]["arguments"] == given
+    with pytest.raises(fedgeom.InputError, match="The nearest is 'SwiGLUPacked'"):
+        embedded(tmp_path, settings={"encoder.arguments.mlp_layer": "SwiGluPacked"})
     with pytest.raises(fedgeom.InputError, match="is for timm's loader"):
         embedded(tmp_path, settings={"encoder.arguments.checkpoint_path": "weights.bin"})
 

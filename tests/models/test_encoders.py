@@ -130,7 +130,7 @@ def test_the_exported_resize_is_pillows_to_the_last_bit(size, resize, kind, roun
 def test_the_path_for_amds_processors_gives_the_same_embeddings(tmp_path, monkeypatch):
     folder, found = save_tiny_encoder(tmp_path / "encoder", "dinov2"), []
     for is_amd in (False, True):
-        monkeypatch.setattr("fedgeom.models.backbones._is_amd", lambda is_amd=is_amd: is_amd)
+        monkeypatch.setattr("fedgeom.models.backbones.base._is_amd", lambda is_amd=is_amd: is_amd)
         monkeypatch.setenv("FEDGEOM_CACHE", str(tmp_path / str(is_amd)))
         fedgeom.embed([picture()], encoder=folder, out=tmp_path / "a.parquet", progress=False)
         found.append(pq.read_table(tmp_path / "a.parquet")["embedding"].to_pylist())

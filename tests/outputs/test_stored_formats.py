@@ -91,6 +91,13 @@ def test_a_private_model_and_a_budget_ledger(stored):
     assert Budget(folder / "north.budget", Policy()).spent() == pytest.approx(3)
 
 
+def test_a_model_of_texts_and_their_embeddings(stored):
+    folder, _, expected = stored
+    if "text-model" not in expected:
+        pytest.skip("format 1 had no texts")
+    close(fedgeom.load(folder / "text-model").predict_proba(folder / "text-embeddings.parquet"), expected["text-model"])
+
+
 def test_a_checkpoint(stored, capsys):
     folder, data, expected = stored
     run = fedgeom.fit({"north": data}, out=folder / "paused", method="fedrg+ggeur", settings={"train.rounds": 4})

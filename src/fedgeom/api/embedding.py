@@ -1,4 +1,4 @@
-"""`fedgeom.embed`, which turns images into a table of embeddings that every command takes in their place."""
+"""`fedgeom.embed`, which turns images or texts into a table of embeddings that every command takes in their place."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 
 from fedgeom.api.reading import prepare_output, reading_settings, report_skipped
 from fedgeom.data.readers import cells
-from fedgeom.data.readers.inputs import HASH_COLUMN, VIEW_COLUMNS, Images
+from fedgeom.data.readers.inputs import HASH_COLUMN, VIEW_COLUMNS, Vectors
 from fedgeom.data.readers.raw_dataset import ColumnSpec, read_dataset
 from fedgeom.data.readers.table import Table, plain
-from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer
+from fedgeom.pipeline.featurize import encoder_featurizer
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
 from fedgeom.utils.progress import Progress
@@ -26,22 +26,24 @@ def embed(
     out: str | os.PathLike[str],
     encoder: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
+    text_column: str | None = None,
     views: int = 1,
     layers: bool = False,
     settings: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> int:
-    """Embed images with a frozen encoder, and write them to a Parquet file, as `fedgeom embed` does.
+    """Embed images or texts with a frozen encoder, and write them to a Parquet file, as `fedgeom embed` does.
 
-    The file keeps the ids, labels and other columns, and records which encoder made it. Images that cannot be read
-    are left out, and are listed beside it in a file that ends in `.skipped.csv`.
+    The file keeps the ids, labels and other columns, and records which encoder made it. It does not keep the images
+    or texts. Rows that cannot be used are left out, and are listed beside it in a file that ends in `.skipped.csv`.
 
     Args:
-        data: A folder or a table of images, in any form that `fit` takes for a site. It needs no labels.
+        data: Images or texts, in any form that `fit` takes for a site. It needs no labels.
         out: The file to write, which must end in `.parquet`.
         encoder: The name of an encoder on the Hugging Face hub, or a folder that holds one. The default is
-            `facebook/dinov2-small`.
+            `facebook/dinov2-small`, or for texts `sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2`.
         image_size: The side in pixels to which images are stretched. By default the encoder's own resizing is used.
+        text_column: The column of text to embed, if the table has other columns that could be learnt from.
         views: With 2, an augmented copy of each image is embedded too, as FedRG needs.
         layers: Whether `embedding` also has the means of the encoder's inner layers, which fedjoint can use.
         settings: Keys of the `data` and `encoder` tables, such as `{"encoder.device": "cpu"}`.
@@ -51,10 +53,11 @@ def embed(
         The number of rows written.
 
     Raises:
-        InputError: If the data has no images or cannot be read, the encoder cannot be loaded, or `out` cannot be
-            written.
+        InputError: If the data has no images or texts or cannot be read, the encoder cannot be loaded, or `out`
+            cannot be written.
     """
     flags = {
+        "data.text_column": text_column,
         "encoder.name": encoder,
         "encoder.image_size": image_size,
         "encoder.views": views,
@@ -64,8 +67,11 @@ def embed(
     out, reporter = Path(out), Progress(progress)
     prepare_output(out, ".parquet", data)
     raw = read_dataset(data, "The data", options, {"label": ColumnSpec([options.label_column], required=False)})
-    if not isinstance(raw.inputs, Images):
-        raise InputError(f"{raw.origin} has no images to embed. It can be given to `fit` as it is.")
+    if isinstance(raw.inputs, Vectors):
+        raise InputError(
+            f"{raw.origin} has no images to embed, and can be given to `fit` as it is. To embed a column of text, "
+            "name it with --text-column."
+        )
     for warning in raw.warnings:
         reporter.warn(warning)
     # Labels that were found under another name, such as Label Studio's `choice`, also get the usual one.
@@ -74,11 +80,13 @@ def embed(
         if "label" in raw.text and not raw.table.find(options.label_column)
         else {}
     )
-    raw = replace(raw, text={"id": raw.text["id"], **labels, **dict(_other_columns(raw.table, raw.inputs.column))})
-    maker = chosen.encoder().with_layers() if chosen.layers else chosen.encoder()
+    others = dict(_other_columns(raw.table, raw.inputs.column))
+    raw = replace(raw, text={"id": raw.text["id"], **labels, **others})
+    maker = chosen.encoder(for_text=raw.kind == "texts")
+    maker = maker.with_layers() if chosen.layers else maker
     if chosen.layers and not maker.widths:
         raise InputError(f"The inner layers of {maker.name} cannot be read. Leave out --layers.")
-    featurizer = EncoderFeaturizer(maker, chosen, reporter)
+    featurizer = encoder_featurizer(maker, chosen, reporter)
     skipped: list[tuple[str, str]] = []
 
     def parts() -> Iterator[dict[str, Any]]:
@@ -86,7 +94,8 @@ def embed(
             skipped.extend((row.id, row.reason) for row in batch.skipped)
             if len(batch):
                 hashes = np.array([f"{value:014x}" for value in batch.hashes], object)
-                yield {**batch.text, HASH_COLUMN: hashes} | dict(zip(VIEW_COLUMNS, batch.views, strict=False))
+                kept = {name: batch.text[name] for name in raw.text}
+                yield {**kept, HASH_COLUMN: hashes} | dict(zip(VIEW_COLUMNS, batch.views, strict=False))
 
     from fedgeom.data.readers.arrow import write_embeddings
 
@@ -95,10 +104,10 @@ def embed(
     return len(raw) - len(skipped)
 
 
-def _other_columns(table: Table, images: str) -> Iterator[tuple[str, np.ndarray]]:
+def _other_columns(table: Table, inputs: str) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the table's other columns as text. Columns of lists or files, and empty ones, are dropped."""
     for name in table.names:
-        if name != images and plain(name) not in ("id", HASH_COLUMN, *VIEW_COLUMNS):
+        if name != inputs and plain(name) not in ("id", HASH_COLUMN, *VIEW_COLUMNS):
             with suppress(InputError):
                 if not isinstance(next(table.stream(name, 1)), bytes | dict):
                     column = cells.texts(table, name, len(table))

@@ -97,7 +97,7 @@ def _read(model: Model, sources: Mapping[str, Any], keys: Mapping[str, Any]) -> 
     sets = {name: model._featurizer.transform(raw) for name, raw in zip(sources, raws.values(), strict=True)}
     for rows in sets.values():
         model._require_width(rows)
-        warnings += checks.skipped_rows(rows)
+        warnings += [*checks.skipped_rows(rows), *rows.warnings]
         if unknown := in_natural_order(set(rows.text["label"]) - set(model.classes)):
             warnings.append(
                 f"{rows.origin}: the model has no class {quote_names(unknown)}, so those rows count as wrong. "

@@ -17,6 +17,7 @@ def inspect(
     *,
     test: Any = None,
     label_column: str = "label",
+    text_column: str | None = None,
     site_column: str | None = None,
     group_column: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -27,16 +28,16 @@ def inspect(
 
     Returns:
         A dictionary with `sites`, `held_out` and `warnings`. Each entry of the first two has its `name`, `source`,
-        `input` ("images", "embeddings" or "features"), the `columns` that hold those, `labels_from`, the `splits` that
-        are read, its number of usable `rows`, the rows of each of its `classes`, and `left_out`: a `reason`, a `count`
-        and an `example` for each kind of row or file that is not used. A table with gaps, categories or units has
-        `treatment` too, which says in words what is done to each such column.
+        `input` ("images", "texts", "embeddings" or "features"), the `columns` that hold those, `labels_from`, the
+        `splits` that are read, its number of usable `rows`, the rows of each of its `classes`, and `left_out`: a
+        `reason`, a `count` and an `example` for each kind of row or file that is not used. A table with gaps,
+        categories or units has `treatment` too, which says in words what is done to each such column.
 
     Raises:
         InputError: If a site cannot be read, or could be read in two ways.
     """
     columns = {"label_column": label_column, "site_column": site_column, "group_column": group_column}
-    study = Study({"data": {"sites": named_sites(sites), "test": test, **columns}}, Path())
+    study = Study({"data": {"sites": named_sites(sites), "test": test, "text_column": text_column, **columns}}, Path())
     data = parse_data(study.with_overrides(settings or {}).tables["data"], Path())
     sources, warnings = read.read_sources(data, data.site_column)
     records = overview(read.training(sources))

@@ -37,7 +37,7 @@ _CANNOT_ABSTAIN = (
 class Model:
     """A trained classifier, with all that it needs to turn raw data into classes. `load` and `Run.model` return one.
 
-    It reads data as its training data was read, and embeds images with the same encoder.
+    It reads data as its training data was read, and embeds images or texts with the same encoder.
 
     Example:
         ```python
@@ -71,8 +71,8 @@ class Model:
         That is the likeliest class. Of two classes, it is the one that the model's decision threshold picks.
 
         Args:
-            data: A path, a matrix, images, a dictionary of columns, a pandas table or a Hugging Face data set. It
-                needs no labels.
+            data: A path, a matrix, images, a list of texts, a dictionary of columns, a pandas table or a
+                Hugging Face data set. It needs no labels.
             balanced: Whether to treat all classes as equally common, which favours the rare ones. This takes the
                 place of any threshold.
 
@@ -139,8 +139,13 @@ class Model:
             balanced: Whether its probabilities treat all classes as equally common.
 
         Raises:
-            InputError: If the extra `[onnx]` is not installed, or `out` cannot be written.
+            InputError: If the extra `[onnx]` is not installed, `out` cannot be written, or the model reads text.
         """
+        if self._classifier.encoder and self._classifier.encoder.reads_text:
+            raise InputError(
+                "A model of texts cannot be exported, because standard ONNX has no operator for its tokenizer. Ship "
+                "the model's folder, and use `fedgeom predict` or `fedgeom.load`."
+            )
         require_extra("onnx")
         prepare_output(Path(out), ".onnx")
         self._progress.say("Exporting and checking. This can take a minute or two.")

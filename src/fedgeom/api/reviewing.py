@@ -23,6 +23,7 @@ def clean(
     corrections: Any,
     out: str | os.PathLike[str],
     label_column: str = "label",
+    text_column: str | None = None,
     site_column: str | None = None,
     new_classes: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
@@ -36,6 +37,7 @@ def clean(
         corrections: A file that a review page saved, a table with its columns, or a list of either.
         out: A new or empty folder for the copy, which has the form that the data came in.
         label_column: The column of labels.
+        text_column: The column of free text, if `fit` was given one.
         site_column: The column that names each row's site, if the table has several.
         new_classes: Classes that the data lacks, and whose names could be taken for misspellings of its own.
         settings: The keys of `[data]` with which the data was fitted, such as `data.rename_classes`.
@@ -58,6 +60,7 @@ def clean(
         "sites": named_sites([data]),
         "corrections": files,
         "label_column": label_column,
+        "text_column": text_column,
         "site_column": site_column,
     }
     tables = Study({"data": given}, Path()).with_overrides(settings or {}).tables

@@ -102,6 +102,7 @@ def fit(
     encoder: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
     label_column: str = "label",
+    text_column: str | None = None,
     site_column: str | None = None,
     group_column: str | None = None,
     corrections: Any = None,
@@ -134,9 +135,10 @@ def fit(
         site_tests: Test data of single sites, by site name. It measures what each gained by joining, which is
             otherwise estimated out of fold. Without `test`, they are also scored together in its place.
         encoder: The name of an encoder on the Hugging Face hub, or a folder that holds one. The default is
-            `facebook/dinov2-small`.
+            `facebook/dinov2-small`, or for texts `sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2`.
         image_size: The side in pixels to which images are stretched for the encoder. Smaller is faster.
         label_column: The column that holds a table's labels.
+        text_column: The column of free text to learn from, if the table has other columns that could be used.
         site_column: The column that divides one table into sites.
         group_column: The column that names each row's patient or object. A group's rows stay in one fold.
         corrections: A file that a review page saved, a table with its columns, or a list of either.
@@ -166,6 +168,7 @@ def fit(
             "test": test,
             "site_tests": dict(site_tests or {}) or None,
             "corrections": list(reviews),
+            "text_column": text_column,
             **columns,
         },
         "encoder": {"name": encoder, "image_size": image_size},

@@ -208,6 +208,7 @@ def site(
         Path | None, Option(metavar="FOLDER", help="A local copy of the encoder, for use offline.")
     ] = None,
     label_column: flags.LabelColumn = "label",
+    text_column: flags.TextColumn = None,
     group_column: flags.GroupColumn = None,
     rename_class: flags.RenameClass = None,
     key: KeyFile = None,
@@ -238,6 +239,7 @@ def site(
         "data.site_tests": {name: path.absolute() for name, path in named_tests.items()},
         "data.corrections": corrections,
         "encoder.name": encoder and encoder.absolute(),
+        "data.text_column": text_column,
         "data.group_column": group_column,
     }
     shortcuts |= {

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedgeom.models.encoders import DEFAULT_ENCODER
+from fedgeom.models.encoders import DEFAULT_ENCODER, DEFAULT_TEXT_ENCODER
 from fedgeom.utils.errors import InputError
 
 Sites = Annotated[list[str], Argument(metavar="SITE...")]
@@ -22,7 +22,7 @@ EncoderName = Annotated[
     Option(
         metavar="NAME",
         help="The pretrained encoder: a name on the Hugging Face hub, or a local folder.",
-        show_default=DEFAULT_ENCODER,
+        show_default=f"{DEFAULT_ENCODER}, or for texts {DEFAULT_TEXT_ENCODER}",
     ),
 ]
 ImageSize = Annotated[int | None, Option(metavar="N", help="Resize images to N by N pixels. Smaller is faster.")]
@@ -55,6 +55,9 @@ TensorBoard = Annotated[
     Path | None, Option("--tensorboard", metavar="DIR", help="Write TensorBoard logs of each round to this folder.")
 ]
 LabelColumn = Annotated[str, Option(metavar="COL", help="The column that holds the labels.")]
+TextColumn = Annotated[
+    str | None, Option(metavar="COL", help="The column of free text to learn from, if other columns could be used too.")
+]
 SiteColumn = Annotated[
     str | None, Option(metavar="COL", help="The column that names each row's site, if one table holds all sites.")
 ]

@@ -78,7 +78,7 @@ class DataSettings(ReadOptions):
     @property
     def reading(self) -> Record:
         """The keys that settled how tables were read. A model stores them, to read later tables alike."""
-        return self.model_dump(include={"image_column", "decimal", "encoding"}, exclude_none=True)
+        return self.model_dump(include={"image_column", "text_column", "decimal", "encoding"}, exclude_none=True)
 
     def for_site(self, name: str) -> Self:
         """Return the settings with those of `per_site` applied, for a site or for `test` or `validation`."""

@@ -6,7 +6,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -21,21 +20,12 @@ from fedgeom.data.readers.features import Vectors, nothing_to_learn
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.data.readers.table import plain
+from fedgeom.data.readers.text_kinds import BOOKKEEPING, FEWEST_ROWS, is_free_text, why_not_categories
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.lazy import np
 
-FEWEST_ROWS = 5
-"""A category needs this many rows to get an input of its own, and so do the gaps of a column."""
 NUMBERS_HASH = "numbers_hash"
 """The role of a text column with each row's hash without its categories, as older corrections files have it."""
-_MOST_CATEGORIES = 100
-_MOST_SERIAL_CODES = 20
-_MOST_WORDS = 6
-_BOOKKEEPING = re.compile(
-    r"(.*_)?(patient|subject|participant|case|record|sample|mrn|uuid|(sur|first|last|file)?name|file|path|url|email"
-    r"|notes?|comments?|remarks?|split|fold)(_?(no|nr|number|code))?"
-)
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d|\d{1,2}[ -][a-z]{3,9}[ -]\d{2,4}$")
 _TOO_FEW = f"it has fewer than two categories of {FEWEST_ROWS} rows or more"
 
 
@@ -76,7 +66,11 @@ def choose(
         gaps = int(is_gap(values).sum())
         found = {"has_gaps": gaps > 0, "marks_gaps": gaps >= fewest}
         if column.kind == "category":
-            reason = "" if column.name in named else _not_categories(column.name, values)
+            reason = "" if column.name in named else why_not_categories(column.name, values)
+            if reason and is_free_text(column.name, values.tolist()):
+                reason = (
+                    f"it holds free text. To learn from that text instead, add --set data.text_column={column.name}"
+                )
             column = column.model_copy(update={"categories": [] if reason else _categories(values, fewest)})
             reasons |= {column.name: reason} if reason else {}
         if (column.kind == "number" or column.categories) and (leak := targets.repeated_by(column.name, values)):
@@ -84,7 +78,7 @@ def choose(
                 column, reasons[column.name] = Column(name=column.name, kind="leak"), leak.finding
             else:
                 suspect.setdefault(leak.finding, []).append(column.name)
-        elif column.kind == "number" and column.name not in named and _BOOKKEEPING.fullmatch(column.name):
+        elif column.kind == "number" and column.name not in named and BOOKKEEPING.fullmatch(column.name):
             suspect.setdefault("its name suggests an identifier", []).append(column.name)
         columns.append(column.model_copy(update=found))
     schema, warnings = _useful(columns, reasons)
@@ -132,7 +126,7 @@ def encoded(raw: RawDataset, schema: Schema) -> RawDataset:
     keys = [
         [*map({cell: category_key(cell) for cell in set(values)}.get, values)]
         for name, values in table.values.items()
-        if values.dtype == object and len(set(values)) > 1 and not (numbers.size and _not_categories(name, values))
+        if values.dtype == object and len(set(values)) > 1 and not (numbers.size and why_not_categories(name, values))
     ]
     hashes = np.array([*map(content_hash, numbers)])
     if keys:
@@ -199,29 +193,6 @@ def _categories(values: np.ndarray, fewest: int) -> list[str]:
         spellings.setdefault(key := category_key(text), text)
         rows[key] += count
     return [spellings[key] for key in in_natural_order(spellings) if rows[key] >= fewest]
-
-
-def _not_categories(name: str, values: np.ndarray) -> str:
-    """Return why a column of text should not be treated as categories, or "" if it should."""
-    counts = Counter(filter(None, values))
-
-    def mostly(pattern: re.Pattern[str] | str) -> bool:
-        return 2 * sum(count for text, count in counts.items() if re.match(pattern, text.casefold())) > counts.total()
-
-    if _BOOKKEEPING.fullmatch(name):
-        return "its name suggests an identifier or a note"
-    if mostly(_DATE):
-        return "it holds dates or times, which need converting to a number such as an age"
-    if mostly(rf"(\S+\s+){{{_MOST_WORDS}}}"):
-        return "it holds free text"
-    common = [count for count in counts.values() if count >= FEWEST_ROWS]
-    if len(counts) > _MOST_SERIAL_CODES and len({re.sub(r"\d+", "0", text) for text in counts}) == 1:
-        return "it holds serial codes, which look like identifiers"
-    if 2 * sum(common) < counts.total() or len(common) > _MOST_CATEGORIES:
-        if mostly(r"\W{0,3}\d[\d.,]*\s?\D{0,10}$"):
-            return "it holds numbers that do not all have the same unit or sign beside them"
-        return "its values seldom repeat or are very many, as in free text or identifiers"
-    return ""
 
 
 def _useful(columns: Sequence[Column], reasons: Mapping[str, str]) -> tuple[Schema, list[str]]:

@@ -14,6 +14,9 @@ from fedgeom.data.readers.inputs import Images
 from fedgeom.utils import scratch
 from fedgeom.utils.lazy import np
 
+INPUT_TEXT = "(input text)"
+"""The role under which a data set keeps the texts that were embedded. No column of a user's is likely to have it."""
+
 
 class Skipped(NamedTuple):
     """A row or a file that could not be used."""
@@ -47,9 +50,14 @@ class Dataset:
     hashes: np.ndarray
     """A hash of each row's content, which is the same for copies."""
     text: Mapping[str, np.ndarray]
-    """Columns of text by their role: always `id`, and as available `label`, `truth`, `site`, `domain` and `group`."""
+    """Columns of text by their role: always `id`, and as available `label`, `truth`, `site`, `domain` and `group`.
+
+    If the inputs were texts, those are here too, as `INPUT_TEXT`.
+    """
     skipped: Sequence[Skipped]
     images: Sequence[ImageRows] = ()
+    warnings: Sequence[str] = ()
+    """What the featurizer had to say of the rows."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -58,6 +66,11 @@ class Dataset:
     def views(self) -> list[np.ndarray]:
         """`x`, followed by the second view if there is one."""
         return [self.x] if self.second_view is None else [self.x, self.second_view]
+
+    @property
+    def is_featurized_here(self) -> bool:
+        """Whether `x` was computed from images or texts, and was not given as numbers."""
+        return bool(self.images) or INPUT_TEXT in self.text
 
     def images_of(self, rows: Iterable[int]) -> Iterator[tuple[int, Any]]:
         """Yield the row number and the image of each of these rows that has one. A source is read at most once."""
@@ -81,7 +94,7 @@ class Dataset:
     def digest(self) -> str:
         """Return a hash that changes with the content, but not with a file's name or an encoder's rounding."""
         text = json.dumps({role: list(column) for role, column in self.text.items()})
-        return f"{content_hash(text.encode(), self.hashes, *(() if self.images else self.views)):014x}"
+        return f"{content_hash(text.encode(), self.hashes, *(() if self.is_featurized_here else self.views)):014x}"
 
 
 def content_hash(*parts: Any) -> int:

@@ -50,7 +50,7 @@ class Classifier:
     def preprocessing(self) -> Preprocessing | None:
         """How an image is made ready, for the encoder or for a network that takes pixels."""
         if not isinstance(self.architecture, ImageArchitecture):
-            return self.encoder.preprocessing if self.encoder else None
+            return self.encoder.image_steps if self.encoder and not self.encoder.reads_text else None
         mean, std = ((self.weights[f"input.{name}"] / 255).tolist() for name in ("shift", "scale"))
         return self.architecture.preprocessing().model_copy(update={"mean": mean, "std": std})
 

@@ -1,7 +1,9 @@
 """Finds a pretrained encoder's files for `Encoder`, on this machine or on the Hugging Face hub."""
 
 import hashlib
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from fedgeom.utils.errors import InputError
@@ -9,6 +11,13 @@ from fedgeom.utils.errors import InputError
 _PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json", "model*.safetensors*")
 """Nothing else is fetched or read: other weight files are pickles, and other files may be code."""
 _TOKENIZER_PATTERNS = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
+MODULES = "modules.json"
+"""The list of a sentence encoder's steps, such as its network and its pooling, as sentence-transformers saves it."""
+_SENTENCE_PATTERNS = (
+    *_TOKENIZER_PATTERNS,
+    *("vocab.txt", "added_tokens.json", "*.model", "sentence_*_config.json", "config_sentence_transformers.json"),
+    *("[0-9]*_*/config.json", "[0-9]*_*/model.safetensors"),
+)
 _TIMEOUT_SECONDS = 30
 _HUB_PREFIX = re.compile(r"^(timm:)?hf[-_]hub:")
 """timm's way of naming a repository on the hub."""
@@ -27,9 +36,15 @@ def plain_name(name: str) -> str:
     return _HUB_PREFIX.sub("", name)
 
 
+def is_text_encoder(folder: Path) -> bool:
+    """Return whether the folder has a tokenizer or a sentence encoder's steps, and nothing that is for images."""
+    return not _describes_images(folder) and any((folder / name).is_file() for name in (MODULES, *_TOKENIZER_PATTERNS))
+
+
 def files_in(folder: Path) -> list[Path]:
     """Return the files in `folder` that make up an encoder: its configuration, preprocessing and weights."""
-    return sorted(path for pattern in _PATTERNS for path in folder.glob(pattern) if path.is_file())
+    patterns = (*_PATTERNS, *_SENTENCE_PATTERNS, MODULES) if is_text_encoder(folder) else _PATTERNS
+    return sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
 
 
 def digest_of(folder: Path) -> str:
@@ -77,18 +92,32 @@ def _downloaded(repository: str, revision: str | None) -> Path | None:
         return None
     folder = Path(config).parent
     # Other programs, and a download that was cut short, leave only some of the files.
-    described = b'"architecture"' in Path(config).read_bytes() or any(folder.glob("*processor_config.json"))
+    has_modules = try_to_load_from_cache(repository, MODULES, revision=revision) is not None  # Or is known to lack it.
+    described = _describes_images(folder) or (has_modules and is_text_encoder(folder))
     return folder if described and _has_weights(folder) else None
 
 
+def _describes_images(folder: Path) -> bool:
+    """timm keeps its preprocessing in config.json, and transformers in a file of its own."""
+    with suppress(OSError, ValueError, TypeError):
+        if "architecture" in json.loads((folder / "config.json").read_bytes()):
+            return True
+    return any(folder.glob("*processor_config.json"))
+
+
 def _download(repository: str, revision: str | None, patterns: tuple[str, ...] = _PATTERNS) -> Path:
-    from huggingface_hub import HfApi, snapshot_download
-    from huggingface_hub.errors import GatedRepoError
+    from huggingface_hub import HfApi, hf_hub_download, snapshot_download
+    from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError
 
     try:
         # The download itself has no timeout.
         HfApi().repo_info(repository, revision=revision, timeout=_TIMEOUT_SECONDS)
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
+        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
+        if _has_weights(folder) and not _describes_images(folder):
+            snapshot_download(repository, revision=revision, allow_patterns=list(_SENTENCE_PATTERNS))
+            with suppress(RemoteEntryNotFoundError):  # It comes last, and so shows that the download is complete.
+                hf_hub_download(repository, MODULES, revision=revision)
+        return folder
     except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
         if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
             raise InputError(

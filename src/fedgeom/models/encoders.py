@@ -1,4 +1,4 @@
-"""The frozen encoder that turns images into embeddings: the `[encoder]` table, and the encoder's exact identity.
+"""The frozen encoder that turns images or texts into embeddings: the `[encoder]` table, and the encoder's identity.
 
 An `Encoder` is only a description, which models, files of embeddings and sites record and compare. The package
 `backbones` loads the network itself.
@@ -17,14 +17,15 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, JsonValue
 
 from fedgeom.core.record import Record
-from fedgeom.models.encoder_files import digest_of, files_in, locate, plain_name, with_tokenizer
-from fedgeom.models.preprocessing import Preprocessing
+from fedgeom.models.encoder_files import digest_of, files_in, is_text_encoder, locate, plain_name, with_tokenizer
+from fedgeom.models.preprocessing import Preprocessing, Tokenization
 from fedgeom.utils.devices import Device
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.files import cache_folder, read_json, write_json
 from fedgeom.utils.settings import Count, Settings, parse
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
+DEFAULT_TEXT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SHARED_KEYS = ("name", "image_size", "arguments", "layers", "legacy_pooling", "views")
 """The keys of `[encoder]` that shape the embeddings, which a coordinator passes on to its sites."""
 _MEMO_FORMAT = 1
@@ -36,7 +37,8 @@ class EncoderSettings(Settings):
     name: str | None = Field(
         None,
         description="A name on the Hugging Face hub (optionally with @REVISION), `timm:NAME`, or a local folder. "
-        f"The default is the encoder recorded in any file from `fedgeom embed`, or else {DEFAULT_ENCODER}.",
+        f"The default is the encoder recorded in any file from `fedgeom embed`, or else {DEFAULT_ENCODER} for images "
+        f"and {DEFAULT_TEXT_ENCODER} for texts.",
     )
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = Field(
         None,
@@ -66,12 +68,16 @@ class EncoderSettings(Settings):
         "auto", description="The PyTorch device of the encoder. `auto` uses CUDA or MPS if available."
     )
     batch_size: Count | None = Field(
-        None, description="The number of images encoded at once. The default depends on the device."
+        None, description="The number of images or texts encoded at once. The default depends on the device."
     )
 
-    def encoder(self, in_use: Encoder | None = None) -> Encoder:
-        """Return the encoder that these settings name. If it is the one already `in_use`, it keeps that pooling."""
-        plain = Encoder.plain(self.name or DEFAULT_ENCODER, self.image_size, self.arguments)
+    def encoder(self, in_use: Encoder | None = None, for_text: bool = False) -> Encoder:
+        """Return the encoder that these settings name. If it is the one already `in_use`, it keeps that pooling.
+
+        `for_text` chooses the default encoder, if they name none.
+        """
+        default = DEFAULT_TEXT_ENCODER if for_text else DEFAULT_ENCODER
+        plain = Encoder.plain(self.name or default, self.image_size, self.arguments)
         return plain if self.legacy_pooling or plain == in_use else replace(plain, pooling=plain.readouts().pooling)
 
     @property
@@ -107,7 +113,7 @@ class Encoder:
     """The description of an encoder. Two are equal if they give the same pooled output, whatever they are called."""
 
     digest: str
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | Tokenization
     name: str = field(compare=False)
     revision: str | None = field(compare=False)
     """The hub's commit, or None for a folder."""
@@ -129,12 +135,21 @@ class Encoder:
     def plain(cls, name: str, image_size: int | None, arguments: Mapping[str, Any]) -> Encoder:
         """Describe the plain output of the encoder with this name, and download it if need be."""
         folder, revision = locate(name)
+        if (image_size or arguments) and is_text_encoder(folder):
+            key = "image_size" if image_size else "arguments"
+            raise InputError(f"encoder.{key} is for encoders of images, and {name} reads text. Remove it.")
 
         def describe() -> Record:
             from fedgeom.models.backbones import read_preprocessing
+            from fedgeom.models.backbones.sentences import SentenceBackbone
 
+            steps = (
+                SentenceBackbone(folder).tokenization
+                if is_text_encoder(folder)
+                else read_preprocessing(folder, image_size)
+            )
             full_name = plain_name(name).partition("@")[0] if revision else str(folder.absolute())
-            return cls(digest_of(folder), read_preprocessing(folder, image_size), full_name, revision).as_record()
+            return cls(digest_of(folder), steps, full_name, revision).as_record()
 
         stamps = [(str(path.absolute()), path.stat().st_size, path.stat().st_mtime_ns) for path in files_in(folder)]
         record = _remembered([name, image_size, stamps], describe)
@@ -145,7 +160,8 @@ class Encoder:
         """Read what `as_record` wrote. `origin` names the record's source in an error message."""
         try:
             stored = parse(_Stored, record["encoder"], "encoder").model_dump()
-            preprocessing = parse(Preprocessing, record["preprocessing"], "preprocessing")
+            steps = record["preprocessing"]
+            preprocessing = parse(Tokenization, steps, "") if "max_tokens" in steps else parse(Preprocessing, steps, "")
         except (KeyError, TypeError, InputError):
             raise InputError(f"{origin} is damaged: its description of the encoder cannot be read.") from None
         stored["widths"] = tuple(stored["widths"])
@@ -157,7 +173,20 @@ class Encoder:
         widths = {"widths": list(self.widths)} if self.widths else {}
         return {"encoder": stored | widths, "preprocessing": self.preprocessing.model_dump()}
 
+    @property
+    def reads_text(self) -> bool:
+        """Whether it is a sentence encoder, and not one of images."""
+        return isinstance(self.preprocessing, Tokenization)
+
+    @property
+    def image_steps(self) -> Preprocessing:
+        """The preprocessing of an encoder of images."""
+        assert isinstance(self.preprocessing, Preprocessing)
+        return self.preprocessing
+
     def __str__(self) -> str:
+        if isinstance(self.preprocessing, Tokenization):
+            return f"{self.name} (weights {self.digest[:8]}, up to {self.preprocessing.max_tokens} tokens)"
         cut = "stretched to" if self.preprocessing.stretched_size else "cropped to"
         options = "".join(f", {name} {value}" for name, value in self.options.items())
         return f"{self.name} (weights {self.digest[:8]}, {cut} {self.preprocessing.crop[1]} pixels{options})"
@@ -171,7 +200,7 @@ class Encoder:
     @property
     def oldest_format(self) -> int:
         """The oldest format in which a model or embeddings can record it. A reader of format 1 knows no options."""
-        return 2 if self.options or self.widths else 1
+        return 2 if self.options or self.widths or self.reads_text else 1
 
     @property
     def key(self) -> str:
@@ -180,6 +209,8 @@ class Encoder:
 
     def readouts(self) -> Readouts:
         """Return the intended pooling and the widths of the layers. Raise an `InputError` if no pooling is known."""
+        if self.reads_text:  # Its own files say how it pools.
+            return Readouts(None, ())
         plain = replace(self, pooling=None, widths=())
 
         def examined() -> Record:

@@ -1,4 +1,4 @@
-"""How an RGB image becomes an encoder's input. It is stored with the model, so it cannot drift."""
+"""How an RGB image or a text becomes an encoder's input. It is stored with the model, so it cannot drift."""
 
 from __future__ import annotations
 
@@ -9,6 +9,15 @@ from fedgeom.utils.settings import Count, Settings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+
+class Tokenization(Settings):
+    """What a sentence encoder does with a text. Its files decide all of it, and the encoder's digest covers them."""
+
+    max_tokens: Count
+    """A longer text is cut here."""
+    states_pooling: bool
+    """Whether the encoder's files say how tokens are pooled. If they do not, the mean token is taken."""
 
 
 class Preprocessing(Settings):

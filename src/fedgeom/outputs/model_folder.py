@@ -35,14 +35,16 @@ def save_model(model: Classifier, folder: Path, bundle: bool) -> None:
 
     if not is_finite(model.weights):
         raise DivergedError("The final model holds a number that is not finite, and was not written.")
-    for path in files_in(model.encoder.folder()) if bundle and model.encoder else ():
-        with path.open("rb") as original, replacing(folder / BUNDLE / path.name) as copy:
-            shutil.copyfileobj(original, copy)
+    if bundle and model.encoder:
+        for path in files_in(source := model.encoder.folder()):
+            with path.open("rb") as original, replacing(folder / BUNDLE / path.relative_to(source)) as copy:
+                shutil.copyfileobj(original, copy)
     weights = dict(seal(model.weights))
     extra = save({name: weights.pop(name) for name in abstention.TENSORS}) if model.can_abstain else None
     if extra:
         write_bytes(folder / ABSTENTION, extra)
     write_bytes(folder / WEIGHTS, content := save(weights))
+    steps = model.encoder.preprocessing if model.encoder else model.preprocessing
     description = {
         "format": _oldest_format(model),
         "classes": model.classes,
@@ -52,7 +54,7 @@ def save_model(model: Classifier, folder: Path, bundle: bool) -> None:
         **schema.as_record(model.features),
         "reading": model.reading,
         "encoder": model.encoder and model.encoder.as_record()["encoder"],
-        "preprocessing": model.preprocessing and model.preprocessing.model_dump(),
+        "preprocessing": steps and steps.model_dump(),
         "policies": {name: role.policy for name, role in model.network.roles.items()},
         "weights_sha256": sha256(content).hexdigest(),
         "abstention_sha256": extra and sha256(extra).hexdigest(),

@@ -1,7 +1,7 @@
 """A review page and the record behind it, from which `fedgeom report` writes the page again without the data.
 
-The record is stored beside the page as JSON. The pictures are stored only once, in the page, so that deleting the
-page deletes them.
+The record is stored beside the page as JSON. Pictures and texts are stored only once, in the page, so that deleting
+the page deletes them.
 """
 
 from __future__ import annotations
@@ -34,17 +34,23 @@ class ReviewFiles:
     with_page: bool = True
     with_record: bool = True
 
-    def write(self, data: Record, files: Sequence[Path | None], pictures: Mapping[int, str | None]) -> None:
+    def write(
+        self,
+        data: Record,
+        files: Sequence[Path | None],
+        pictures: Mapping[int, str | None],
+        texts: Mapping[int, str] | None = None,
+    ) -> None:
         """Write what `ReviewPage.data` gave.
 
         `files` has each row's original, where that is a file. `pictures` has an entry for each row that is meant
-        to have one, which is None if it was not made.
+        to have one, which is None if it was not made. `texts` has those of the rows that are texts.
         """
         data = data | {"format": FORMAT, "originals": self._addresses(files), "pictured": list(pictures)}
         if self.with_record:
             write_json(self.record, data, indent=None)
         if self.with_page:
-            self._write_page(data, pictures)
+            self._write_page(data | {"texts": texts} if texts else data, pictures)
 
     def read(self) -> Record | None:
         """Return the record, with the page's pictures if the page is there, or None if neither file is."""

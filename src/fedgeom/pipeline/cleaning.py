@@ -19,11 +19,12 @@ from fedgeom.data.corrections.spreadsheet_names import Names
 from fedgeom.data.dataset import Dataset, content_hash
 from fedgeom.data.names import in_natural_order, loosely, tidy
 from fedgeom.data.readers.formats import TABLE_SUFFIXES
-from fedgeom.data.readers.inputs import Images
+from fedgeom.data.readers.inputs import Images, Texts
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.outputs.clean_folder import CleanFolder
 from fedgeom.pipeline import read
 from fedgeom.pipeline.featurizers.base import Features, Featurizer, images_at
+from fedgeom.pipeline.featurizers.text import text_digest
 from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings, TableFeaturizer
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.files import require_writable
@@ -127,10 +128,24 @@ def _classes(
 
 def _hashed(raw: RawDataset, lines: Sequence[Correction], progress: Progress) -> Dataset:
     """Return the usable rows with the hashes that a fit gives them."""
+    if isinstance(raw.inputs, Texts):
+        return _TextHashes().transform(raw)
     if not isinstance(raw.inputs, Images):
         return (TableFeaturizer(knows_means=True) if raw.features else StoredEmbeddings()).transform(raw)
     named = {line.id for line in lines}
     return _ImageHashes(named if named <= set(raw.text["id"]) else set(raw.text["id"]), progress).transform(raw)
+
+
+class _TextHashes(Featurizer):
+    """Gives texts their hashes and no features, so that no encoder is needed."""
+
+    def check(self, raw: RawDataset) -> None:
+        pass
+
+    def features(self, raw: RawDataset, rows: Sequence[int]) -> Iterator[Features | str]:
+        assert isinstance(raw.inputs, Texts)
+        for text in raw.inputs.values[rows]:
+            yield Features([np.zeros(1)], content_hash(text_digest(text)))
 
 
 class _ImageHashes(Featurizer):

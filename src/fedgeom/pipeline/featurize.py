@@ -9,7 +9,7 @@ from fedgeom.config.run import RunSettings
 from fedgeom.core.schema import Schema
 from fedgeom.data import limits
 from fedgeom.data.dataset import Dataset
-from fedgeom.data.readers.inputs import Images, Vectors
+from fedgeom.data.readers.inputs import Vectors
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.models.architectures import ImageArchitecture
 from fedgeom.models.encoders import Encoder, EncoderSettings
@@ -17,6 +17,7 @@ from fedgeom.models.network import Architecture
 from fedgeom.pipeline.featurizers.base import Featurizer
 from fedgeom.pipeline.featurizers.encoder import EncoderFeaturizer, can_give_layers, made_by, require_made_by
 from fedgeom.pipeline.featurizers.pixels import PixelFeaturizer
+from fedgeom.pipeline.featurizers.text import TextFeaturizer
 from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings, TableFeaturizer
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.progress import Progress
@@ -44,7 +45,14 @@ def featurizer_for(
         return PixelFeaturizer(model, progress)
     if features:
         return TableFeaturizer(features.needs_imputation or getattr(model, "scaling", "") not in ("length", "none"))
-    return EncoderFeaturizer(encoder, settings, progress, fill_cache) if encoder else StoredEmbeddings()
+    return encoder_featurizer(encoder, settings, progress, fill_cache) if encoder else StoredEmbeddings()
+
+
+def encoder_featurizer(
+    encoder: Encoder, settings: EncoderSettings, progress: Progress, fill_cache: bool = True
+) -> Featurizer:
+    """Return the featurizer that embeds images or texts, whichever the encoder takes."""
+    return (TextFeaturizer if encoder.reads_text else EncoderFeaturizer)(encoder, settings, progress, fill_cache)
 
 
 def choose_encoder(
@@ -53,18 +61,23 @@ def choose_encoder(
     """Return the run's encoder, if it has one, and warnings about it.
 
     It is the one that the settings name, or else the one behind any stored embeddings, or else the default if there
-    are images. It has inner layers if every source can give them, and they are stored or asked for with `layers`.
+    are images or texts. It has inner layers if every source can give them, and they are stored or asked for with
+    `layers`.
     """
     if run.model.from_pixels:
         return None, []
     settings, every = run.encoder, sources.values()
     encoder = stored = next(filter(None, map(made_by, every)), None)
+    kinds = {raw.kind for raw in every}
     if settings.names_encoder:
         if any(raw.features for raw in every):
-            raise InputError("The data are numeric features, which need no encoder. Remove its settings.")
-        encoder = _completed(settings, stored).encoder(stored)
-    elif encoder is None and any(isinstance(raw.inputs, Images) for raw in every):
-        encoder = settings.encoder()
+            raise InputError(
+                "The data are numeric features, which need no encoder. Remove its settings. To learn from a column of "
+                "text instead, add --set data.text_column=COL."
+            )
+        encoder = _completed(settings, stored).encoder(stored, for_text="texts" in kinds)
+    elif encoder is None and kinds & {"images", "texts"}:
+        encoder = settings.encoder(for_text="texts" in kinds)
     if encoder is None:
         return None, []
     for raw in every:
@@ -74,7 +87,7 @@ def choose_encoder(
     if encoder.revision is None and not encoder.is_folder_here:
         warnings.append(
             f"The encoder's folder {encoder.name} is not here, so the model cannot bundle it. To predict from "
-            "images, pass a copy as --encoder FOLDER."
+            "images or texts, pass a copy as --encoder FOLDER."
         )
     if settings.layers is False or not all(map(can_give_layers, every)):
         return encoder.without_layers(), warnings
@@ -87,7 +100,8 @@ def _completed(settings: EncoderSettings, stored: Encoder | None) -> EncoderSett
     """Fill in what the settings leave open from the encoder behind any stored embeddings."""
     if stored is None:
         return settings
-    known = {"name": stored.name, "image_size": stored.preprocessing.stretched_size, "arguments": stored.arguments}
+    size = None if stored.reads_text else stored.image_steps.stretched_size
+    known = {"name": stored.name, "image_size": size, "arguments": stored.arguments}
     return settings.model_copy(update={key: value for key, value in known.items() if not getattr(settings, key)})
 
 

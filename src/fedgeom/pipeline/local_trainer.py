@@ -50,7 +50,7 @@ class LocalTrainer(Trainer):
         make_engine: Callable[..., LocalEngine] = LocalEngine,
     ) -> None:
         super().__init__(run, partition.task(run), partition.features, partition.held_out, folder, progress)
-        self.partition, self.checkpoint_seconds = partition, checkpoint_seconds
+        self.partition, self.checkpoint_seconds, self.reading = partition, checkpoint_seconds, partition.reading(run)
         samples = {site: partition.samples(site) for site in partition.rows}
         self.engine = make_engine(samples, self.stages, run.seed, folder.checkpoint, run.train.stack, self.aggregation)
         self.cache = StageCache(self.task, samples, run.seed, progress) if run.pixels.reuse else None

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Mapping
 from fedgeom.core.record import Record
 from fedgeom.data.groups import rows_by_value
 from fedgeom.data.names import in_natural_order
-from fedgeom.data.readers.inputs import Images
+from fedgeom.data.readers.inputs import Images, Texts
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.pipeline.read import role_in_words
 from fedgeom.utils.errors import quote_names
 from fedgeom.utils.text import printable
 
 _MOST_LINES = 50
-_UNITS = {"images": "images", "embeddings": "embeddings", "features": "rows of features"}
+_EXAMPLE_LETTERS = 60
+_UNITS = {"images": "images", "texts": "texts", "embeddings": "embeddings", "features": "rows of features"}
 
 
 def overview(sources: Mapping[str, RawDataset]) -> list[Record]:
@@ -52,6 +53,7 @@ def lines(records: list[Record]) -> str:
 
 def _line(record: Record) -> str:
     split = f" of the split {quote_names(record['splits'])}" if record["splits"] else ""
+    split += f" from the column '{record['columns'][0]}'" if record["input"] == "texts" else ""
     left_out = "; ".join(f"{entry['count']:,} ({entry['reason']})" for entry in record["left_out"][:4])
     return printable(
         f"{record['name']}: {record['rows']:,} {_UNITS[record['input']]}{split} in {len(record['classes']):,} "
@@ -61,6 +63,10 @@ def _line(record: Record) -> str:
 
 
 def _inputs(raw: RawDataset, example: int) -> Record:
+    if isinstance(raw.inputs, Texts):
+        text = " ".join(raw.inputs.values[example].split())
+        shown = text[:_EXAMPLE_LETTERS] + "…" * (len(text) > _EXAMPLE_LETTERS)
+        return {"input": "texts", "columns": [raw.inputs.column], "example": shown}
     if not isinstance(raw.inputs, Images):
         features = list(raw.features or ())
         treated = raw.features.treatments() if raw.features else {}

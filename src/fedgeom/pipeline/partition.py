@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fedgeom.config.run import RunSettings
 from fedgeom.core.random import Key
+from fedgeom.core.record import Record
 from fedgeom.core.samples import UNREVIEWED, Samples
 from fedgeom.core.schema import Schema
 from fedgeom.data import checks, extremes, one_hot
@@ -67,6 +68,12 @@ class Partition:
     """The true classes, which are known in a simulation or from a second column. They are for scoring only."""
     by_domain: bool = False
     """Whether the split made a site of each domain."""
+    text_column: str | None = None
+    """The column from which the sites' texts were read, if they all call it the same."""
+
+    def reading(self, run: RunSettings) -> Record:
+        """Return the keys of `[data]` with which the run's model is to read later tables."""
+        return run.data.reading | ({"text_column": self.text_column} if self.text_column else {})
 
     def split(self, run: RunSettings) -> Partition:
         """Assign the rows of freshly loaded data to the run's sites, and then apply its noise or the corrections.
@@ -193,7 +200,7 @@ def load(
     datasets = featurize(sources, run, features, encoder, progress)
     digests = {key: dataset.digest() for key, dataset in datasets.items()}
     if not features:
-        stored = {key: dataset for key, dataset in read.training(datasets).items() if not dataset.images}
+        stored = {key: dataset for key, dataset in read.training(datasets).items() if not dataset.is_featurized_here}
         datasets |= {key: extremes.without_extreme_embeddings(dataset) for key, dataset in stored.items()}
     train, held_out = concatenate([*read.training(datasets).values()]), read.held_out(datasets)
     read.require_classes(train.text["label"], agreed_classes)  # A class may have had only unusable images.
@@ -202,6 +209,7 @@ def load(
     corrected = review.applied_to(train.text["label"], classes) if review else train.text["label"]
     warnings += [
         *(warning for dataset in datasets.values() for warning in checks.skipped_rows(dataset)),
+        *dict.fromkeys(warning for dataset in datasets.values() for warning in dataset.warnings),
         *(() if agreed_classes else checks.rare_classes(Counter(corrected))),
         *(() if agreed_classes else checks.emptied_classes(train.text["label"], corrected)),
         *checks.lookalike_classes(train, mixed_units=bool(features)),
@@ -221,7 +229,19 @@ def load(
     truth = _class_numbers(train.text["truth"], classes) if "truth" in train.text else None
     rows = {POOLED: np.arange(len(train))}
     return Partition(
-        train, held_out, classes, features, encoder, review, digests, warnings, rows, labels, labels, truth
+        train,
+        held_out,
+        classes,
+        features,
+        encoder,
+        review,
+        digests,
+        warnings,
+        rows,
+        labels,
+        labels,
+        truth,
+        text_column=read.text_column_of(sources),
     )
 
 

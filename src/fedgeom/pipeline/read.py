@@ -17,6 +17,7 @@ from fedgeom.data import columns, limits
 from fedgeom.data.class_names import alike, suspicious_names, unify
 from fedgeom.data.names import in_natural_order, loosely, tidy
 from fedgeom.data.public import load_public
+from fedgeom.data.readers.inputs import Texts
 from fedgeom.data.readers.raw_dataset import LABEL_ROLES, ColumnSpec, RawDataset
 from fedgeom.data.readers.table import plain
 from fedgeom.pipeline.agreement import Reader, labels_in, read_together, with_borrowed_names, without_missing_labels
@@ -44,7 +45,7 @@ def read_sources(
     sources = read_together(readers, classes)
     features, about_columns = _common_features(list(sources.values()), data, terms)
     known = {*classes, *labels_in(sources.values())}
-    readers |= (others := _held_out_readers(data, site_column, features))
+    readers |= (others := _held_out_readers(_with_text_column(data, sources), site_column, features))
     sources, warnings = _agreed(sources | _read_held_out(others, features, known), readers, data, classes)
     _require_named_columns(sources, data)
     _require_a_known_class(held_out(sources), {*classes, *labels_in(training(sources).values())})
@@ -68,6 +69,12 @@ def read_held_out(
     sources, warnings = _agreed(_read_held_out(readers, features, classes), readers, data, classes)
     _require_a_known_class(sources, classes)
     return sources | {key: columns.encoded(raw, features) for key, raw in sources.items() if features}, warnings
+
+
+def text_column_of(sources: Mapping[str, RawDataset]) -> str | None:
+    """Return the name of the training sources' column of text, if they have one and all call it the same."""
+    names = {plain(raw.inputs.column) for raw in training(sources).values() if isinstance(raw.inputs, Texts)}
+    return names.pop() if len(names) == 1 else None
 
 
 def with_public_set(data: DataSettings, progress: Progress) -> DataSettings:
@@ -144,6 +151,11 @@ def _training_readers(data: DataSettings, site_column: str | None) -> dict[str, 
     return {f"sites.{name}": reader(name, data.sites[name], f"Site '{name}'") for name in in_natural_order(data.sites)}
 
 
+def _with_text_column(data: DataSettings, sources: Mapping[str, RawDataset]) -> DataSettings:
+    """Held-out data is read by the column that was found in training, since it may be too small to show which it is."""
+    return data.model_copy(update={"text_column": data.text_column or text_column_of(sources)})
+
+
 def _held_out_readers(data: DataSettings, site_column: str | None, features: Schema | None) -> dict[str, Reader]:
     def reader(role: str, name: str, source: Any, title: str) -> Reader:
         # `data.split` chooses what is trained on, and so leaves to held-out data the split of its own name.
@@ -192,7 +204,8 @@ def _optional_columns(data: DataSettings, site_column: str | None) -> dict[str, 
 def _require_named_columns(sources: Mapping[str, RawDataset], data: DataSettings) -> None:
     """A column that a setting names may be in only some sources, but if it is in none, the name is a mistake."""
     tables = [raw.table for raw in sources.values()]
-    named = [("image_column", data.image_column), *(("ignore_columns", name) for name in data.ignore_columns)]
+    named = [("image_column", data.image_column), ("text_column", data.text_column)]
+    named += [("ignore_columns", name) for name in data.ignore_columns]
     named += [("categorical_columns", name) for name in data.categorical_columns]
     named += [("one_hot_columns", name) for name in (data.one_hot_columns or ())[:1]]
     known = {plain(name) for table in tables for name in (*table.names, *table.layout.label_columns)}
@@ -225,11 +238,16 @@ def _common_features(
     first, *others = sources
     for other in others:
         if (first.features is None) != (other.features is None):
-            table, pictures = (first, other) if first.features else (other, first)
-            raise InputError(
-                f"{table.origin} holds numeric features, and {pictures.origin} images or embeddings. "
-                "One model cannot take both."
+            table, rest = (first, other) if first.features else (other, first)
+            message = (
+                f"{table.origin} holds numeric features, and {rest.origin} {rest.kind}. One model cannot take both."
             )
+            if isinstance(rest.inputs, Texts):
+                message += f" To read the texts of both, add --set data.text_column={rest.inputs.column}."
+            raise InputError(message)
+    origins = {raw.kind: raw.origin for raw in sources}
+    if origins.keys() >= {"images", "texts"}:
+        raise InputError(f"{origins['images']} holds images, and {origins['texts']} texts. One model cannot take both.")
     return columns.choose(sources, data, terms) if first.features else (None, [])
 
 

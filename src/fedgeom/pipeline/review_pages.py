@@ -1,4 +1,4 @@
-"""Gathers what each site's review page shows: its audit, earlier decisions and pictures.
+"""Gathers what each site's review page shows: its audit, earlier decisions, and pictures or texts.
 
 `write.py` calls it for a run's sites, and `batch_audit.py` for new data.
 """
@@ -14,12 +14,13 @@ from fedgeom.config.run import RunSettings
 from fedgeom.core.random import Key
 from fedgeom.core.samples import NO_DUPLICATE, Audit
 from fedgeom.core.trust import verdicts_of
+from fedgeom.data.dataset import INPUT_TEXT
 from fedgeom.data.groups import rows_by_value
 from fedgeom.outputs.review_files import ReviewFiles
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.partition import Partition
 from fedgeom.pipeline.report_data import RowScores
-from fedgeom.reports.review_page import ReviewPage
+from fedgeom.reports.review_page import ReviewPage, excerpt
 from fedgeom.reports.thumbnails import side_for, thumbnail
 from fedgeom.utils.lazy import np
 from fedgeom.utils.prefetch import ahead
@@ -75,7 +76,14 @@ class ReviewPages:
             for page, rows, places in pages:
                 data = page.data(list(self.partition.rows), self.simulated)
                 shown = {at: pictures.get(rows[at]) for at in places}
-                files[page.site].write(data, [*map(originals.get, rows.tolist())], shown)
+                files[page.site].write(data, [*map(originals.get, rows.tolist())], shown, self._texts(page, rows))
+
+    def _texts(self, page: ReviewPage, rows: np.ndarray) -> dict[int, str]:
+        """Texts are small and cannot be opened from the page as files, so as many are shown as the limit allows."""
+        if (texts := self.partition.train.text.get(INPUT_TEXT)) is None:
+            return {}
+        places = [*page.pictured(self.most_pictures), *page.queue[: self.most_pictures].tolist()]
+        return {at: excerpt(texts[rows[at]]) for at in places if texts[rows[at]]}
 
     def _batches(self) -> Iterator[list[tuple[ReviewPage, np.ndarray, list[int]]]]:
         """Yield pages in batches, each with its rows of the training data and the positions that get a picture."""

@@ -74,6 +74,7 @@ class Trainer(ABC):
         self.aggregation = aggregation_for(run, task)
         self.evaluator = Evaluator(task.classes, held_out)
         self._untrained = Classifier(task.classes, run.model, task.network, {}, features, task.encoder)
+        self.reading = run.data.reading
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -132,7 +133,7 @@ class Trainer(ABC):
         rows = self.held_out.get("validation") if decision.sensitivity else None
         validation = None if rows is None else (model.probabilities(rows.x), rows.text["label"])
         threshold = decision.threshold_for(model.classes, model.weights["class_shares"].numpy(), labels, validation)
-        return replace(model, threshold=threshold, reading=self.run.data.reading)
+        return replace(model, threshold=threshold, reading=self.reading)
 
     # The runner's `Observer`.
 

@@ -26,6 +26,13 @@ _RANDOM_EVERY = 10
 _FEWEST_RANDOM, _MOST_RANDOM = 10, 100
 _FEWEST_PICTURES = 1000
 _PICTURED_BY_BENEFIT = 0.1
+_MOST_LETTERS = 5000
+
+
+def excerpt(text: str) -> str:
+    """Return as much of a text as a page holds, and say so if that is not all."""
+    rest = len(text) - _MOST_LETTERS
+    return f"{text[:_MOST_LETTERS]}…\n\n[{rest:,} more characters are not in this page.]" if rest > 0 else text
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def cache(clear: Annotated[bool, Option("--clear", help="Delete everything in th
         return
     limit, files = stored.size_limit(), stored.contents()
     if files:
-        print(columns([("Content", "Images", "Size", "Last used"), *map(_row, files)]), end="\n\n")
+        print(columns([("Content", "Rows", "Size", "Last used"), *map(_row, files)]), end="\n\n")
     print(f"{cache_folder()} holds {_size(sum(file.size for file in files))}. Its limit is {_size(limit)}.")
 
 

@@ -24,6 +24,7 @@ def fit(
         bool, Option("--bundle-encoder", help="Copy the encoder into the model, for use offline.")
     ] = False,
     label_column: flags.LabelColumn = "label",
+    text_column: flags.TextColumn = None,
     site_column: flags.SiteColumn = None,
     group_column: flags.GroupColumn = None,
     corrections: flags.Corrections = None,
@@ -63,6 +64,7 @@ def fit(
         image_size=image_size,
         label_column=label_column,
         group_column=group_column,
+        text_column=text_column,
         site_column=site_column,
         corrections=corrections,
         seed=seed,

@@ -21,6 +21,7 @@ def clean(
     ],
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the corrected data.")],
     label_column: flags.LabelColumn = "label",
+    text_column: flags.TextColumn = None,
     site_column: flags.SiteColumn = None,
     rename_class: flags.RenameClass = None,
     new_class: Annotated[
@@ -39,6 +40,7 @@ def clean(
         corrections=corrections,
         out=out,
         label_column=label_column,
+        text_column=text_column,
         site_column=site_column,
         new_classes=new_class or (),
         settings={"data.rename_classes": flags.renamings(rename_class)} | parse_assignments(assignments or ()),

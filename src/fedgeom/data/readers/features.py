@@ -64,8 +64,8 @@ def read_features(table: Table, rows: int, options: ReadOptions, names: Sequence
     numeric, units, text, left_out = {}, {}, {}, []
     for name, column in given.items():
         if plain(name) in as_text:
-            text[name] = _text(table, name, rows)
-        elif not is_chosen and _IDENTIFIER.fullmatch(name.strip()):
+            text[name] = text_with_gaps(table, name, rows)
+        elif not is_chosen and not is_feature_name(name):
             left_out.append(name)
         elif is_numeric(column) or (is_chosen and options.numbers_only):
             numeric[name] = column
@@ -74,7 +74,7 @@ def read_features(table: Table, rows: int, options: ReadOptions, names: Sequence
         elif measured := without_unit(column):
             numeric[name], units[name] = measured
         else:
-            text[name] = _text(table, name, rows)
+            text[name] = text_with_gaps(table, name, rows)
     if not numeric and not any(len(set(column)) < rows and column.any() for column in text.values()):
         raise nothing_to_learn(table)
     vectors = _vectors(table, rows, options, numeric, units, text)
@@ -82,11 +82,17 @@ def read_features(table: Table, rows: int, options: ReadOptions, names: Sequence
     return replace(vectors, warnings=[f"{table.origin}: {quote_names(left_out)} not used, as {cause}."] * any(left_out))
 
 
+def is_feature_name(name: str) -> bool:
+    """Return whether a column could be a feature, going by its name, which `PatientID` and `index` could not."""
+    return not _IDENTIFIER.fullmatch(name.strip())
+
+
 def nothing_to_learn(table: Table, causes: Sequence[str] = ()) -> InputError:
     """Return the error for a table with no usable column. `causes` say why columns were left out."""
     return InputError(
         f"{table.origin} has nothing to learn from among {quote_names(table.names, most=12)}. It needs a column "
-        "'image' of paths, a column 'embedding', or columns of numbers or categories.",
+        "'image' of paths, a column 'embedding', columns of numbers or categories, or a column 'text'. To name "
+        "another column of text, add --set data.text_column=COL.",
         causes,
     )
 
@@ -99,7 +105,7 @@ def _read_as(schema: Schema, table: Table, rows: int, options: ReadOptions) -> V
             given = table.cells(name, rows)
             numeric[name], units[name] = without_unit(given) or (given, "")
         elif found := table.find(column.name):
-            text[found] = _text(table, found, rows)
+            text[found] = text_with_gaps(table, found, rows)
         else:
             text[column.name] = np.full(rows, "", object)
             absent.append(column.name)
@@ -161,7 +167,8 @@ def _surprises(table: Table, vectors: Vectors, schema: Schema, absent: Sequence[
         yield f"{table.origin} has categories that the model does not know, and ignores: {'; '.join(unknown[:5])}."
 
 
-def _text(table: Table, name: str, rows: int) -> np.ndarray:
+def text_with_gaps(table: Table, name: str, rows: int) -> np.ndarray:
+    """Return a column's first `rows` cells as text, with "" for an empty cell and for a word such as `NA`."""
     column = cells.texts(table, name, rows)
     empty = {text for text in set(column) if _EMPTY_TEXT.fullmatch(text)}
     column[[text in empty for text in column]] = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,6 +10,9 @@ from fedgeom.data.images.files import is_image_cell
 from fedgeom.data.readers.table import Columns, Table
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
+
+_HEAD = 20
+_JSON_NUMBERS = re.compile(r"\s*\[[-+.,\deE\s]*\]\s*$")
 
 
 def from_python(source: Any, name: str, label_column: str) -> Table:
@@ -40,11 +44,19 @@ def _columns(source: Any, name: str) -> dict[str, Any]:
     inputs = _column([source] if hasattr(source, "getbands") else source, name)
     if getattr(inputs, "ndim", 0) == 3 and inputs.shape[-1] in (3, 4):
         raise InputError(f"{name} has the shape {inputs.shape} of one colour image. Give a list of images.")
+    if _are_texts(inputs[:_HEAD]):
+        return {"text": inputs}
     if len(inputs) and is_image_cell(inputs[0]):
         return {"image": inputs}
     if len(inputs) and all(isinstance(row, Mapping) for row in inputs):
         return {str(key): [row.get(key) for row in inputs] for key in inputs[0]}
     return {"embedding": inputs}
+
+
+def _are_texts(head: Any) -> bool:
+    """Return whether these are strings, and mostly neither the paths of images nor embeddings written as JSON."""
+    strings = [cell for cell in head if isinstance(cell, str)]
+    return 2 * sum(is_image_cell(cell) or bool(_JSON_NUMBERS.match(cell)) for cell in strings) < len(strings)
 
 
 def _is_column(values: Any) -> bool:

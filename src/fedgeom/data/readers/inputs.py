@@ -1,4 +1,4 @@
-"""Finds a table's inputs for `read_dataset`: its images, its embeddings or its feature columns."""
+"""Finds a table's inputs for `read_dataset`: its images, texts, embeddings or feature columns."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from fedgeom.data.readers.layout.pictures import PictureFinder, is_identifier
 from fedgeom.data.readers.numbers import is_numeric
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.table import Table, plain
+from fedgeom.data.readers.texts import TEXT_COLUMN, evident_text_column, named_text_column, read_texts
+from fedgeom.data.readers.texts import Texts as Texts
 from fedgeom.utils.errors import InputError, quote_names
 from fedgeom.utils.lazy import np
 
@@ -24,6 +26,14 @@ HASH_COLUMN = "content_hash"
 _NAMES_A_PICTURE = re.compile(r"(?:image|img|photo|picture)(?:_?(?:id|name|no|number))?")
 _HEAD = 20
 _EXAMINED = 8
+
+
+def find_text_column(table: Table, options: ReadOptions) -> str | None:
+    """Return the column of text that the settings or Label Studio name. `read_inputs` may yet find another."""
+    has_other_inputs = bool(table.tree or table.find(VIEW_COLUMNS[0]) or table.find("image"))
+    if options.text_column is None and options.feature_columns is None and is_label_studio(table):
+        return None if has_other_inputs else table.find(TEXT_COLUMN)
+    return named_text_column(table, options, has_other_inputs)
 
 
 def find_images(table: Table, rows: int, options: ReadOptions, taken: Collection[str]) -> Images | None:
@@ -36,8 +46,8 @@ def find_images(table: Table, rows: int, options: ReadOptions, taken: Collection
 
 def read_inputs(
     table: Table, rows: int, options: ReadOptions, taken: Collection[str], images: Images | None
-) -> Vectors | Images:
-    """Return the inputs of the table's first `rows` rows: the `images` if it has any, and otherwise its numbers."""
+) -> Vectors | Images | Texts:
+    """Return the inputs of the table's first `rows` rows: the `images` if it has any, or else its numbers or texts."""
     if options.feature_columns is not None:
         return read_features(table, rows, options, options.feature_columns)
     ignored = {plain(name) for name in options.ignore_columns}
@@ -50,7 +60,8 @@ def read_inputs(
     if table.find(VIEW_COLUMNS[0]):
         return _embeddings(table, rows, free)
     limits.require_columns(len(free), table.origin)
-    features = read_features(table, rows, options, free)
+    column = evident_text_column(table, rows, options, free)
+    features = read_texts(table, column, rows) if column else read_features(table, rows, options, free)
     warnings = [
         f"{table.origin}: no image files were found for its column '{name}', so the model learns from the other "
         "columns. To learn from the images, set data.image_folder. Otherwise list that column in data.ignore_columns."

@@ -29,7 +29,7 @@ def _as_texts(value: Any) -> Any:
 Texts = Annotated[list[str], BeforeValidator(_as_texts)]
 
 LAYOUT_KEYS = (
-    *("split", "image_folder", "image_suffix", "skip_masks"),
+    *("split", "image_folder", "image_suffix", "skip_masks", "text_column"),
     *("label_file", "class_level", "one_hot_columns", "class_names", "first_code", "missing_labels"),
 )
 """The keys that only say where rows and labels are. A run's identity has the content that they lead to instead."""
@@ -39,6 +39,11 @@ class ReadOptions(Settings):
     """The settings for reading one source, which `fit`, `predict` and `embed` share."""
 
     label_column: str = Field("label", description="The column that holds the training labels.")
+    text_column: str | None = Field(
+        None,
+        description="The column of [free text](data.md#text) to learn from. Set it if the table has other columns "
+        "that could be used.",
+    )
     image_column: str | None = Field(
         None, description="The column that holds the images or their paths. Set it if several columns qualify."
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fedgeom.core.schema import Schema
 from fedgeom.data.readers import cells
-from fedgeom.data.readers.inputs import VIEW_COLUMNS, Images, Vectors, find_images, read_inputs
+from fedgeom.data.readers.inputs import VIEW_COLUMNS, Images, Texts, Vectors, find_images, find_text_column, read_inputs
 from fedgeom.data.readers.layout.codes import with_names
 from fedgeom.data.readers.layout.labels import find_labels, named_column, no_labels
 from fedgeom.data.readers.layout.pictures import IMAGE_COLUMNS
@@ -16,6 +16,7 @@ from fedgeom.data.readers.layout.request import Request
 from fedgeom.data.readers.layout.sources import open_source
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.table import Table, plain
+from fedgeom.data.readers.texts import TEXT_COLUMN, read_texts
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np
 
@@ -39,7 +40,7 @@ class RawDataset:
     table: Table
     text: Mapping[str, np.ndarray]
     """`id`, and the wanted columns by their role, such as `label`."""
-    inputs: Vectors | Images
+    inputs: Vectors | Images | Texts
     unlabelled: Mapping[int, str]
     """Rows that lack a required text, each with the reason. They are left out, but not broken."""
 
@@ -55,6 +56,18 @@ class RawDataset:
     def features(self) -> Schema | None:
         """The columns if the inputs are a table's features, and otherwise None."""
         return self.inputs.features if isinstance(self.inputs, Vectors) else None
+
+    @property
+    def kind(self) -> str:
+        """What its inputs are: "images", "texts", "embeddings" or "features"."""
+        if isinstance(self.inputs, Vectors):
+            return "features" if self.features else "embeddings"
+        return "texts" if isinstance(self.inputs, Texts) else "images"
+
+    @property
+    def contents(self) -> str:
+        """What its inputs are, in the words of a message."""
+        return "numeric features" if self.features else self.kind
 
     @property
     def problems(self) -> dict[int, str]:
@@ -126,15 +139,27 @@ def read_dataset(
         raise InputError(f"{table.origin} is empty: it has no rows. Add data to it, or leave it out.")
 
     columns = {role: _find(table, spec) for role, spec in wanted.items() if role != "label"}
-    images = find_images(table, rows, options, [*filter(None, [*columns.values(), named_column(table, request)])])
-    input_columns = [images.column] if images else [*filter(None, map(table.find, VIEW_COLUMNS))]
+    taken, text_column = (
+        [*filter(None, [*columns.values(), named_column(table, request)])],
+        find_text_column(table, options),
+    )
+    if text_column in taken:
+        raise InputError(
+            f"{table.origin}: '{text_column}' has another role, such as the label. Correct data.text_column."
+        )
+    images = None if text_column else find_images(table, rows, options, taken)
+    input_columns = [images.column] if images else [*filter(None, [text_column, *map(table.find, VIEW_COLUMNS)])]
     table, columns["label"] = find_labels(table, request, input_columns)
     if columns["label"] is None and request.needs_labels:
         raise no_labels(table, request, wanted["label"].setting)
     found = {role: column for role in wanted if (column := columns[role])}
     table = with_names(table, [found[role] for role in LABEL_ROLES if role in found], options)
     text = {role: cells.texts(table, column, rows) for role, column in found.items()}
-    inputs = read_inputs(table, rows, options, found.values(), images)
+    inputs = (
+        read_texts(table, text_column, rows)
+        if text_column
+        else read_inputs(table, rows, options, found.values(), images)
+    )
     ids = zip(text.get("id", [""] * rows), (images and images.names) or [""] * rows, strict=True)
     numbers = table.layout.rows or range(rows)
     text["id"] = np.array([given or path or str(numbers[row]) for row, (given, path) in enumerate(ids)], object)
@@ -145,6 +170,8 @@ def read_dataset(
         if spec.required
         for row in np.flatnonzero(text[role] == "")
     }
+    if isinstance(inputs, Texts):
+        unlabelled |= dict.fromkeys(np.flatnonzero(inputs.values == "").tolist(), "its text is empty")
     raw = RawDataset(table, text, inputs, unlabelled)
     raw.require_mostly_usable(raw.problems)
     return raw
@@ -154,6 +181,7 @@ def _request(options: ReadOptions, wanted: Mapping[str, ColumnSpec], split: str,
     labels = wanted.get("label", ColumnSpec((), required=False))
     others = [name for role, spec in wanted.items() if role != "label" for name in spec.names]
     names = [*labels.names, *others, *(options.feature_columns or ()), options.image_column or "image"]
+    names.append(options.text_column or TEXT_COLUMN)
     expected = {*map(plain, names), *IMAGE_COLUMNS, *VIEW_COLUMNS}
     return Request(options, expected, labels.names, labels.required, others, split if labels.names else None, classes)
 

@@ -9,6 +9,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import zip_longest
 
 from fedgeom.data.images.files import has_image_suffix
@@ -50,7 +51,7 @@ class Records:
             cells, end = self._record(self._lines, start)
         except csv.Error as error:
             raise InputError(f"{place}: {error}. Look for a stray quotation mark.") from None
-        if end > start + 1 and self._are_rows(start, end):
+        if end > start + 1 and not self._is_prose(start, end, cells) and self._are_rows(start, end):
             raise InputError(
                 f"{place}: a quotation mark opens a cell that ends only in line {end}, and would swallow the rows "
                 "between. Remove the stray marks. If it really is one cell, remove its line breaks."
@@ -78,6 +79,12 @@ class Records:
         is_last = not "".join(self._lines[at + 1 : at + 3]).strip()
         return cells if is_last or self._are_rows(at, at + 2) else None
 
+    def _is_prose(self, start: int, end: int, cells: Sequence[str]) -> bool:
+        """Return whether the lines make a whole row together, and the first or the last is too short to be one."""
+        first, last = (self._between_cells.split(self._lines[at]) for at in (start, end - 1))
+        is_greeting = len(first) == 2 and not first[1].strip()  # As in "Hello,".
+        return len(cells) == self._width and (min(len(first), len(last)) < self._width or is_greeting)
+
     def _are_rows(self, start: int, end: int) -> bool:
         """Return whether most lines after `start` have about the table's width, and about as many numbers as it."""
 
@@ -90,6 +97,12 @@ class Records:
         slack = self._width > 3
         alike = [abs(len(cells) - self._width) <= slack and 2 * data_in(cells) >= data_in(first) for cells in rows]
         return 2 * sum(alike) > len(rows)
+
+    @cached_property
+    def _between_cells(self) -> re.Pattern[str]:
+        """A comma in prose has a space after it. A separator has one only in files whose header does too."""
+        header = next((line for line in self._lines if self._separator in line), "")
+        return re.compile(re.escape(self._separator) + ("" if f"{self._separator} " in header else "(?! \\S)"))
 
 
 def _unwrapped(cell: str) -> str:

@@ -176,7 +176,7 @@ def _featurize_held_out(
 ) -> tuple[dict[str, Dataset], list[str]]:
     """Featurize the coordinator's own data as the sites did theirs, and return it with warnings."""
     held_out = featurize(sources, run, features, task.encoder, progress)
-    warnings = [warning for data in held_out.values() for warning in checks.skipped_rows(data)]
+    warnings = [warning for data in held_out.values() for warning in (*checks.skipped_rows(data), *data.warnings)]
     for role, data in held_out.items():
         if data.x.shape[1:] != task.shape:
             raise InputError(f"{data.origin} has inputs of shape {data.x.shape[1:]}, and the sites have {task.shape}.")

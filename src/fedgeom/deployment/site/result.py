@@ -26,7 +26,14 @@ def site_result(
     threshold = decision and Threshold(task.classes.index(decision["positive"]), decision["threshold"])
     weights = memory[Closing.name]["model"]
     model = Classifier(
-        task.classes, run.model, task.network, weights, partition.features, task.encoder, threshold, run.data.reading
+        task.classes,
+        run.model,
+        task.network,
+        weights,
+        partition.features,
+        task.encoder,
+        threshold,
+        partition.reading(run),
     )
     audits = {name: data.whole_audit(audit, model, ending["learnt"])} if (audit := audit_in(memory)) else {}
     row_scores = {site: report_data.row_scores(model, partition, site) for site in audits}

@@ -4,16 +4,14 @@ Importing this package takes seconds, so it is imported only when a network must
 """
 
 import math
-import platform
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import torch
 
 from fedgeom.core.random import Key
-from fedgeom.models.backbones.base import Adapter, explained, is_pooled, read_config, spatial_mean
+from fedgeom.models.backbones.base import Adapter, explained, is_pooled, read_config, spatial_mean, tune_for
 from fedgeom.models.backbones.from_timm import TimmAdapter, timm_preprocessing
 from fedgeom.models.backbones.from_transformers import TransformersAdapter, transformers_preprocessing
 from fedgeom.models.encoders import Encoder, Readouts
@@ -31,8 +29,8 @@ class Backbone(torch.nn.Module):
 
     def __init__(self, encoder: Encoder, folder: Path | None = None) -> None:
         super().__init__()
-        folder, crop = folder or encoder.folder(), encoder.preprocessing.crop
-        self.preprocessing, self._widths = encoder.preprocessing, encoder.widths
+        folder, crop = folder or encoder.folder(), encoder.image_steps.crop
+        self.preprocessing, self._widths = encoder.image_steps, encoder.widths
         if encoder.arguments and not _is_timm(folder):
             raise InputError(f"encoder.arguments are for timm's models, and {encoder.name} is not one. Remove them.")
         # Building a network draws from the global generator, which belongs to the user's program.
@@ -57,23 +55,9 @@ class Backbone(torch.nn.Module):
         return torch.cat(_parts(self.network, x), 1) if self._widths else self.network(x).flatten(1)
 
     def ready_on(self, device: str) -> "Backbone":
-        """Move the network to `device` and tune it for encoding, after which it can no longer be exported.
-
-        On AMD's processors, linear layers go to oneDNN, because MKL has half its speed there.
-        """
-        if device == "cpu" and _is_amd() and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-            for layer in (module for module in self.modules() if type(module) is torch.nn.Linear):
-                layer.forward = partial(_linear_by_onednn, layer)  # type: ignore[method-assign]
+        """Move the network to `device` and tune it for encoding, after which it can no longer be exported."""
+        tune_for(self, device)
         return self.to(device)
-
-
-def _is_amd() -> bool:
-    on_linux = Path("/proc/cpuinfo")
-    return "AuthenticAMD" in (on_linux.read_text() if on_linux.exists() else platform.processor())
-
-
-def _linear_by_onednn(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, "none", [], "")
 
 
 def examine(encoder: Encoder, folder: Path) -> Readouts:
@@ -82,7 +66,7 @@ def examine(encoder: Encoder, folder: Path) -> Readouts:
     `encoder` has neither a pooling nor widths yet. A network with no known pooling raises an `InputError`.
     """
     network = Backbone(encoder, folder).network
-    probe = Key("probe").normal(2, 3, *encoder.preprocessing.crop)
+    probe = Key("probe").normal(2, 3, *encoder.image_steps.crop)
     remedy = "Choose another encoder, or compute the embeddings yourself and give them in a column 'embedding'."
     with explained(folder, "has no known embedding", remedy), torch.random.fork_rng(devices=[]), torch.no_grad():
         if pooling := network.intended_pooling(probe):

@@ -9,7 +9,7 @@ import torch
 
 from fedgeom.models.backbones.base import Adapter, explained, inner_layers, is_pooled, read_config
 from fedgeom.models.preprocessing import Preprocessing
-from fedgeom.utils.errors import InputError
+from fedgeom.utils.errors import InputError, nearest
 
 _REMEDY = "If its model card passes arguments to timm.create_model, give each as --set encoder.arguments.NAME=VALUE."
 
@@ -81,7 +81,12 @@ def _argument(name: str, value: Any) -> Any:
     # Arguments come with models and invitations too, and those of the loader could name a pickle to be opened.
     if name in inspect.signature(timm.create_model).parameters or name.startswith("pretrained"):
         raise InputError(f"encoder.arguments.{name} is for timm's loader, and not for the network. Remove it.")
-    if not (name.endswith("_layer") and isinstance(value, str)):
+    if not (name.endswith("_layer") and isinstance(value, str) and (kind := value.rpartition(".")[2])[:1].isupper()):
         return value
-    found = (getattr(package, value.rpartition(".")[2], None) for package in (timm.layers, torch.nn))
-    return next(filter(callable, found), value) if value.rpartition(".")[2][:1].isupper() else value
+    layers = vars(torch.nn) | vars(timm.layers)
+    if not callable(layers.get(kind)):
+        raise InputError(
+            f"encoder.arguments.{name} is '{value}', which is no layer of timm.layers or torch.nn. The nearest is "
+            f"'{nearest(kind, [each for each in layers if each[0].isupper()])}'."
+        )
+    return layers[kind]

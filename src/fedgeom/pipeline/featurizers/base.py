@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fedgeom.data.dataset import Dataset, ImageRows, Skipped
-from fedgeom.data.readers.inputs import Images
+from fedgeom.data.dataset import INPUT_TEXT, Dataset, ImageRows, Skipped
+from fedgeom.data.readers.inputs import Images, Texts
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.utils import scratch
 from fedgeom.utils.lazy import np
@@ -87,5 +87,6 @@ def _dataset(
     raw: RawDataset, rows: np.ndarray, views: Sequence[np.ndarray], hashes: np.ndarray, skipped: Sequence[Skipped]
 ) -> Dataset:
     text = {role: column[rows] for role, column in raw.text.items()}
+    text |= {INPUT_TEXT: raw.inputs.values[rows]} if isinstance(raw.inputs, Texts) else {}
     images = [ImageRows(raw.inputs, rows)] if isinstance(raw.inputs, Images) else []
     return Dataset(raw.origin, views[0], views[1] if len(views) > 1 else None, hashes, text, skipped, images)

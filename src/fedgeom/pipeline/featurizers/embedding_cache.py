@@ -1,4 +1,4 @@
-"""The cache in which `EncoderFeaturizer` keeps embeddings by the content of their image.
+"""The cache in which `EncoderFeaturizer` keeps embeddings by the content of their image or text.
 
 Each encoder and preprocessing has one SQLite file, which survives a kill and can be shared between processes. A cache
 that cannot be used costs only time: it is reported and then ignored. `pipeline/cache.py` limits their size.
@@ -35,7 +35,10 @@ _USES = "SELECT DISTINCT image, coalesce(time, 0) AS used FROM embeddings LEFT J
 
 
 class EmbeddingCache:
-    """One encoder's embeddings. Throughout, `file` is a hash of a file's bytes, and `image` one of its pixels."""
+    """One encoder's embeddings. Throughout, `file` is a hash of a file's bytes, and `image` one of its pixels.
+
+    A sentence encoder passes the hash of a text as `image`.
+    """
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self._path, self._warn = path, warn
@@ -133,6 +136,6 @@ class EmbeddingCache:
     def _give_up(self, error: Exception) -> None:
         self.close()
         self._warn(
-            f"The cache {self._path} cannot be used ({error}), so images are embedded afresh. "
+            f"The cache {self._path} cannot be used ({error}), so everything is embedded afresh. "
             "Run `fedgeom cache --clear`, or set FEDGEOM_CACHE to another folder."
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -17,7 +17,7 @@ from fedgeom.models.encoders import Encoder, EncoderSettings
 from fedgeom.pipeline.cache import size_limit, trim
 from fedgeom.pipeline.featurizers.base import Features, Featurizer, images_at
 from fedgeom.pipeline.featurizers.embedding_cache import EmbeddingCache
-from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings, refuse_table
+from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings
 from fedgeom.utils import resources
 from fedgeom.utils.devices import choose_device
 from fedgeom.utils.errors import InputError
@@ -56,7 +56,15 @@ class EncoderFeaturizer(Featurizer):
         self._settings, self._progress, self._fill_cache = settings, progress, fill_cache
 
     def check(self, raw: RawDataset) -> None:
-        refuse_table(raw)
+        takes = "texts" if self.encoder.reads_text else "images"
+        if raw.kind not in (takes, "embeddings"):
+            hint = " Name its column of text with --set data.text_column=COL." * (
+                self.encoder.reads_text and bool(raw.features)
+            )
+            raise InputError(
+                f"{raw.origin} holds {raw.contents}, and the model takes {takes} or embeddings, as its encoder is "
+                f"{self.encoder.name}.{hint}"
+            )
         require_made_by(raw, self.encoder)
         if self.encoder.widths and not can_give_layers(raw):
             raise InputError(
@@ -122,7 +130,7 @@ class EncoderFeaturizer(Featurizer):
 
         pending = looked_up(file, pixel_digest(picture))
         if lacking := [view for view, vector in enumerate(pending.vectors) if vector is None]:
-            fitted = self.encoder.preprocessing.fit(picture)
+            fitted = self.encoder.image_steps.fit(picture)
             for view in lacking:
                 shown = strong_of_one(np.asarray(fitted), Key("view", pending.image.hex()).rng()) if view else fitted
                 pending.pixels[view] = np.asarray(shown)
@@ -159,14 +167,18 @@ class EncoderFeaturizer(Featurizer):
 
     def _forward(self, pixels: list[np.ndarray]) -> np.ndarray:
         backbone = self.backbone
+        batch = torch.from_numpy(np.stack(pixels))
+        return self._checked(lambda: backbone(batch.to(self._device)).float().cpu().numpy(), len(pixels))
+
+    def _checked(self, encode: Callable[[], np.ndarray], batch_size: int) -> np.ndarray:
         try:
             with torch.inference_mode():
-                vectors = backbone(torch.from_numpy(np.stack(pixels)).to(self._device)).float().cpu()
+                vectors = encode()
         except torch.OutOfMemoryError:
-            raise InputError(f"{self._device} ran out of memory. Set encoder.batch_size below {len(pixels)}.") from None
-        if not vectors.isfinite().all():
+            raise InputError(f"{self._device} ran out of memory. Set encoder.batch_size below {batch_size}.") from None
+        if not np.isfinite(vectors).all():
             raise InputError(f"The encoder {self.encoder} gives numbers that are not finite. Use another.")
-        return vectors.numpy().copy()  # A slice of the network's output would keep all of it alive.
+        return vectors.copy()  # A slice of the network's output would keep all of it alive.
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -187,7 +199,7 @@ class EncoderFeaturizer(Featurizer):
 
     @cached_property
     def _batch_size(self) -> int:
-        height, width = self.encoder.preprocessing.crop
+        height, width = self.encoder.image_steps.crop
         pixels = _CPU_BATCH_PIXELS if self._device == "cpu" else _GPU_BATCH_PIXELS
         return self._settings.batch_size or min(AHEAD, max(1, pixels // (height * width)))
 
@@ -208,9 +220,10 @@ def can_give_layers(raw: RawDataset) -> bool:
 def require_made_by(raw: RawDataset, encoder: Encoder) -> None:
     """Raise an `InputError` if the source says that another encoder embedded it."""
     if (maker := made_by(raw)) not in (None, encoder):
+        flags = "--encoder" if encoder.reads_text else "--encoder and --image-size"
         raise InputError(
             f"{raw.origin} was embedded by {maker}, and is to be used with {encoder}. Embed it again with "
-            f"the same --encoder and --image-size{_LEGACY * bool(maker and maker.pooling and not encoder.pooling)}."
+            f"the same {flags}{_LEGACY * bool(maker and maker.pooling and not encoder.pooling)}."
         )
 
 

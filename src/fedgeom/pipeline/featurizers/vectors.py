@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from fedgeom.data.dataset import content_hash
-from fedgeom.data.readers.inputs import Images, Vectors
+from fedgeom.data.readers.inputs import Vectors
 from fedgeom.data.readers.raw_dataset import RawDataset
 from fedgeom.pipeline.featurizers.base import Features, Featurizer
 from fedgeom.utils.errors import InputError
@@ -18,10 +18,11 @@ class StoredEmbeddings(Featurizer):
     """Takes embeddings as they are, when nothing is known of the encoder that made them."""
 
     def check(self, raw: RawDataset) -> None:
-        refuse_table(raw)
-        if isinstance(raw.inputs, Images):
+        if raw.features:
+            raise InputError(f"{raw.origin} holds numeric features, and the model takes embeddings.")
+        if not isinstance(raw.inputs, Vectors):
             raise InputError(
-                f"{raw.origin} holds images, but the model was trained on embeddings of an unknown encoder. "
+                f"{raw.origin} holds {raw.kind}, but the model was trained on embeddings of an unknown encoder. "
                 "Give it embeddings, or fit again with --encoder."
             )
 
@@ -40,17 +41,11 @@ class TableFeaturizer(Featurizer):
 
     def check(self, raw: RawDataset) -> None:
         if raw.features is None:
-            raise InputError(f"{raw.origin} holds images or embeddings, and the model takes numeric features.")
+            raise InputError(f"{raw.origin} holds {raw.kind}, and the model takes numeric features.")
 
     def features(self, raw: RawDataset, rows: Sequence[int]) -> Iterator[Features | str]:
         for row in _as_stored(raw, rows):
             yield row if self._knows_means or not np.isnan(row.views[0]).any() else _NO_MEANS
-
-
-def refuse_table(raw: RawDataset) -> None:
-    """Raise an `InputError` if the source is a table of features, for a model that takes embeddings."""
-    if raw.features:
-        raise InputError(f"{raw.origin} holds numeric features, and the model takes images or embeddings.")
 
 
 def _as_stored(raw: RawDataset, rows: Sequence[int]) -> Iterator[Features]:

@@ -16,6 +16,7 @@ from fedgeom.data.readers.layout.splits import words_in
 from fedgeom.data.readers.numbers import is_numeric
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.table import Table, plain
+from fedgeom.data.readers.texts import holds_free_text
 from fedgeom.utils.errors import InputError, quote_names
 
 IMAGE_COLUMNS = (
@@ -26,6 +27,8 @@ _IDENTIFIERS = {"id", "ids", "uid", "uuid", "name", "code", "key", "hash", "samp
 _HEAD = 20
 _UNRELATED = 4
 """A collection with so many numbered images for each row has the rows' numbers by chance."""
+_NEARLY_ALL = 0.9
+"""Numbered images under a table's own folder may belong to it if so many of its rows have one."""
 _ENOUGH, _SOME = 0.75, 0.1
 """If the paths lead to a smaller share of the files, those are searched for. A column that finds some names them."""
 
@@ -155,9 +158,14 @@ class PictureFinder:
         if usual and plain(usual[0]) == "image":
             return usual[0]
         for names in (usual, free):
-            if candidates := [name for name in names if any(map(is_image_cell, self._head(name)))]:
+            if candidates := [name for name in names if self._has_images(name)]:
                 return self._only(candidates)
         return None
+
+    def _has_images(self, name: str) -> bool:
+        """A few sentences that end in a file's name, such as `see photo.jpg`, do not make a column of images."""
+        count = sum(map(is_image_cell, head := self._head(name)))
+        return 2 * count > len(head) or (count > 0 and not holds_free_text(name, head))
 
     def _column_of_ids(self, free: Sequence[str]) -> str | None:
         """Return the column whose values are the names of image files nearby, or None."""
@@ -174,16 +182,25 @@ class PictureFinder:
         if not (found := [name for name in found if shares[name] > 0.5]):
             return None
         # Rows and files that are merely numbered alike may have nothing to do with each other.
-        measured = [name for name in free if name not in found and is_numeric(self._head(name))]
-        if measured and self._index is None and not self.options.image_folder:
-            if len(self.index.images) > _UNRELATED * len(table):
-                return None
+        inputs = [name for name in free if name not in found and self._could_be_input(name)]
+        if not inputs or self._index is not None or self.options.image_folder:
+            return self._only(found)
+        if len(self.index.images) > _UNRELATED * len(table):
+            return None
+        images = f"the images in {self.index.tree.root} that are numbered like its column '{found[0]}'"
+        settings = f"data.ignore_columns={found[0]}, or the images with --set data.image_column={found[0]}."
+        if self.index.tree.root == table.folder and shares[found[0]] > _NEARLY_ALL:
             raise InputError(
-                f"{table.origin} could be learnt from its numbers in {quote_names(measured)}, or from the images in "
-                f"{self.index.tree.root} that are numbered like its column '{found[0]}'. Choose the numbers with --set "
-                f"data.ignore_columns={found[0]}, or the images with --set data.image_column={found[0]}."
+                f"{table.origin} could be learnt from {quote_names(inputs)}, or from {images}. Choose the columns with "
+                f"--set {settings}"
             )
-        return self._only(found)
+        table.note(
+            f"{table.origin} is learnt from its own columns, not from {images}. Confirm that with --set {settings}"
+        )
+        return None
+
+    def _could_be_input(self, name: str) -> bool:
+        return is_numeric(head := self._head(name)) or holds_free_text(name, head)
 
     def _could_be_ids(self, name: str) -> bool:
         """Measurements are not ids, and nor is text that keeps repeating."""

@@ -5,7 +5,8 @@ const random = new Set(data.random);
 const toCheck = new Set(data.queue.slice(0, data.toCheck));
 const flagged = new Set(data.flagged);
 const ofNoClass = new Set(data.noClass);
-const hasPictures = Object.keys(data.pictures).length > 0;
+const texts = data.texts ?? {};
+const showsInputs = Object.keys(data.pictures).length + Object.keys(texts).length > 0;
 
 const number = (count) => count.toLocaleString("en");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -40,6 +41,17 @@ function showFirst(image, [address, ...others], onNone = () => {}) {
 // The page's own picture of a row, or else the original.
 const picturesOf = (row) => (row in data.pictures ? [data.pictures[row]] : originalsOf(row));
 
+// The start of a row's text. A click on it, or on its tile's button, shows the whole.
+const excerptOf = (row, tag, properties) => element(tag, { className: "text excerpt", dir: "auto", ...properties }, texts[row].replace(/\n\s*\n/g, "\n"));
+
+function readText(row) {
+  byId("reader-title").textContent = `Row ${data.ids[row]}`;
+  byId("reader-text").textContent = texts[row];
+  byId("reader").showModal();
+  byId("reader-text").scrollTop = 0;
+}
+byId("reader-close").onclick = () => byId("reader").close();
+
 function told([word, label]) {
   if (word === "keep") return `Keep ${named(label)}`;
   return { exclude: "Exclude", unsure: "Unsure" }[word] ?? `Change to ${named(label)}`;
@@ -60,7 +72,8 @@ function sectionOf(title, examples) {
   const pictured = examples.filter((row) => data.pictures[row]);
   const words = examples.length ? `Rows ${examples.map((row) => data.ids[row]).join(", ")}` : "This site has none that the model is sure of.";
   const pictures = pictured.map((row) => element("img", { src: data.pictures[row], alt: data.ids[row], title: data.ids[row], onclick: () => zoom.open(row) }));
-  const body = pictures.length ? element("div", {}, ...pictures) : element("p", { className: "quiet" }, words);
+  const excerpts = examples.filter((row) => row in texts).map((row) => excerptOf(row, "p", { title: data.ids[row], onclick: () => readText(row) }));
+  const body = pictures.length + excerpts.length ? element("div", {}, ...pictures, ...excerpts) : element("p", { className: "quiet" }, words);
   return element("section", {}, element("h2", {}, title), body);
 }
 

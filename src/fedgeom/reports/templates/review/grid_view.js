@@ -91,9 +91,10 @@ class GridView {
   tile(row) {
     const box = element("input", { type: "checkbox", ariaLabel: data.ids[row], onchange: () => this.onChange(this.tick([row], box.checked)) });
     const image = element("img", { alt: "", draggable: false });
-    const enlarge = element("button", { ariaLabel: `Enlarge ${data.ids[row]}`, tabIndex: -1, onclick: () => zoom.open(row) }, "+");
+    const enlarge = element("button", { ariaLabel: `Enlarge ${data.ids[row]}`, tabIndex: -1, onclick: () => (row in texts ? readText(row) : zoom.open(row)) }, "+");
     const label = element("label", { title: `${data.ids[row]}: ${suspicion(row)}` }, box, image);
-    showFirst(image, picturesOf(row), () => {
+    if (row in texts) image.replaceWith(excerptOf(row, "div"));
+    else showFirst(image, picturesOf(row), () => {
       enlarge.hidden = true;
       image.replaceWith(element("span", {}, data.ids[row], element("br"), suspicion(row)));
     });

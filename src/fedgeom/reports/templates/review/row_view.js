@@ -77,7 +77,7 @@ class RowView {
   showRow(row) {
     const [given, suggested, decision] = [data.given[row], data.suggested[row], this.decisions.get(row)];
     const reviewed = row in data.earlier && !toCheck.has(row);
-    const texts = {
+    const fields = {
       position: `${number(this.at + 1)} of ${number(this.rows.length)}`,
       reason: random.has(row) ? "Picked at random" : toCheck.has(row) ? faultsOf(row) : reviewed ? "Reviewed before" : "Not flagged",
       id: data.ids[row],
@@ -87,13 +87,14 @@ class RowView {
       decision: decision ? told(decision) : "None yet",
       "class-trust": doubtAbout(given),
     };
-    for (const [id, text] of Object.entries(texts)) byId(id).textContent = text;
-    byId("class-trust").hidden = !texts["class-trust"];
+    for (const [id, text] of Object.entries(fields)) byId(id).textContent = text;
+    byId("class-trust").hidden = !fields["class-trust"];
+    Object.assign(byId("text"), { hidden: !(row in texts), textContent: texts[row] ?? "", scrollTop: 0 });
     byId("enlarge").hidden = false;
     byId("no-picture").hidden = true;
     showFirst(byId("picture"), picturesOf(row), () => {
       byId("enlarge").hidden = true;
-      byId("no-picture").hidden = !hasPictures;
+      byId("no-picture").hidden = !showsInputs || row in texts;
     });
     const twin = data.duplicateOf[row];
     const duplicate = twin === undefined ? [] : [sectionOf(`Nearly the same, but labelled ${named(data.given[twin])}`, [twin])];
@@ -106,6 +107,7 @@ class RowView {
       const labels = [...new Set([data.given[row], data.suggested[row]])].map((label) => data.classes[label]);
       const decision = this.decisions.get(row);
       const lines = [element("p", {}, labels.join(" → ")), element("p", { className: "quiet" }, decision ? `✓ ${told(decision)}` : data.ids[row])];
+      if (row in texts && !decision) lines[1] = excerptOf(row, "p", { className: "text excerpt quiet" });
       const picture = data.pictures[row] ? [element("img", { src: data.pictures[row], alt: "" })] : [];
       const onclick = () => this.onChange(this.go(first + offset));
       return listItem(first + offset === this.at, onclick, ...picture, element("div", {}, ...lines));
