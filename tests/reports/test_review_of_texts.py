@@ -5,6 +5,7 @@ from browser import NASTY, PHONE, overflows, text, visit
 from texts import tickets
 
 import fedgeom
+from fedgeom.outputs.review_files import ReviewFiles
 
 ARABIC = "مرحبا، لم يصل الطرد بعد!"
 LONG = "parcel " * 1000
@@ -13,36 +14,37 @@ AWKWARD = [*(f"{markup}\n{ARABIC}" for markup in NASTY), LONG + "w" * 300]
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, sentence_encoder):
-    """The awkward texts come after the encoder's limit, so their rows are ordinary ones with a wrong label."""
-    columns = tickets(300)
-    columns["text"] = [f"{words} {words}" for words in columns["text"]]
-    for at, awkward in enumerate(AWKWARD):
-        columns["text"][3 * at + 2] += f"\n\n{awkward}"
-        columns["label"][3 * at + 2] = "billing"
+    """The awkward texts are flagged and lead the queue, whatever the audit made of them."""
+    columns, rows = tickets(), list(range(len(AWKWARD)))
+    for row in rows:
+        columns["text"][row] += f"\n\n{AWKWARD[row]}"
     out = tmp_path_factory.mktemp("texts")
     fedgeom.fit({"desk": columns}, out=out, encoder=sentence_encoder, progress=False)
-    return out / "sites/desk/audit.html", dict(zip(columns["id"], columns["text"], strict=True))
+    files = ReviewFiles(out / "sites/desk/audit.html", out / "sites/desk/review.json")
+    labels = {"given": [0] * 90, "suggested": [1] * 90}
+    files.rebuild(files.read() | labels | {"flagged": rows, "queue": list(range(90)), "toCheck": len(rows)})
+    return files.page, dict(zip(columns["id"], columns["text"], strict=True))
 
 
 def test_each_text_is_shown_as_it_was_written(site, page):
     path, texts = site
     visit(page, path).set_viewport_size(PHONE)
     seen = []
-    for _ in range(2 * len(AWKWARD)):
+    for _ in AWKWARD:
         seen.append(shown := text(page, "text"))
         written = texts[text(page, "id")]
-        assert shown == written or (shown.startswith(written[:5000]) and f"{len(written) - 5000:,} more characters" in shown)
+        assert shown == written or (
+            shown.startswith(written[:5000]) and f"{len(written) - 5000:,} more characters" in shown
+        )
         assert page.is_visible("#text") and page.is_hidden("#enlarge") and page.is_hidden("#no-picture")
         assert page.locator("#text *").count() == 0 and not overflows(page)
         page.keyboard.press("ArrowRight")
     assert all(any(awkward[:100] in shown for shown in seen) for awkward in AWKWARD)
-    assert page.locator("#examples .excerpt").count() in (4, 8)
+    assert page.locator("#examples .excerpt").count() > 4
 
 
 def test_a_right_to_left_line_starts_at_the_right(site, page):
     visit(page, site[0])
-    while ARABIC not in text(page, "text"):
-        page.keyboard.press("ArrowRight")
     first, last = page.evaluate(
         """(length) => {
           const box = document.getElementById("text"), range = new Range(), frame = box.getBoundingClientRect();
@@ -61,9 +63,10 @@ def test_the_grid_shows_texts_and_opens_one_whole_even_after_a_rebuild(site, pag
     path, texts = site
     fedgeom.report(path.parents[2])
     visit(page, path).keyboard.press("b")
+    assert page.locator("#tiles .excerpt").count() == len(AWKWARD)
     assert page.locator("#tiles .excerpt *").count() == 0
     page.locator("#tiles li", has_text="onerror").locator("button").click()
-    assert text(page, "reader-text") == texts["t0-2"]
+    assert text(page, "reader-text") == texts["t0-0"]
     page.keyboard.type("k")
     page.keyboard.press("Escape")
     assert text(page, "tally").startswith("0 of")
