@@ -134,8 +134,8 @@ def test_every_method_with_something_to_tune_has_a_default_grid_of_five():
     everything = study(methods=names, tuning={})
     grids = {run.name: [each.settings for each in candidates_of(everything, run)] for run in everything.runs()}
     assert {name: len(grid) for name, grid in grids.items() if len(grid) != 5} == {"fedjoint": 0, "zeroshot": 0}
-    assert [each["learning_rate"] for each in grids["fedrg"]] == [0.01, 0.003, 0.03, 0.1, 0.3]
-    assert grids["fed3r"][3] == {"ridge": 10}
+    assert [each["learning_rate"] for each in grids["fedrg"]] == [0.01, 0.0025, 0.04, 0.000625, 0.16]
+    assert grids["fed3r"][2] == {"ridge": 0.64}
     assert study(**{"tuning.grid.sce": {}}).runs()[0].tuning is None
 
 

@@ -28,7 +28,7 @@ class TuningSettings(Settings):
         0.2, description="The fraction of the sites' rows that is held out to score the candidates."
     )
     factors: Annotated[list[Annotated[float, Field(ge=1e-6, le=1e6)]], Field(min_length=1)] = Field(
-        [1.0, 0.3, 3.0, 10.0, 30.0],
+        [1.0, 0.25, 4.0, 0.0625, 16.0],
         description="The default grid multiplies a method's learning rate by each of these. For `fed3r`, it "
         "multiplies the ridge by their cubes.",
     )
