@@ -43,7 +43,7 @@ def at_rates(name: str, data: Tables, *rates: float, split: Tables = FOUR_EVEN) 
     """Yield a case for each rate of symmetric noise."""
     for rate in rates:
         noise = {"kind": "symmetric", "rate": rate} if rate else {"kind": "none"}
-        tables = {"data": data, "split": split, "noise": noise, "train": {"rounds": 50}}
+        tables = {"data": data, "split": split, "noise": noise}
         yield Case(
             name, "by domain" if split is BY_DOMAIN else "even", f"{rate:.0%} wrong" if rate else "clean", tables
         )

@@ -1,4 +1,4 @@
-"""How good fedjoint's model and audit are, on every set and kind of noise, beside pooled cleanlab and the baselines.
+"""How good fedjoint's model and audit are, on every set and kind of noise, beside pooled cleanlab.
 
     python benchmarks/quality.py DATA [--out DIR] [--only PART]... [--seeds N] [--peer-seeds N]
 
@@ -35,8 +35,6 @@ from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
 QUICK = {"report.pages": False, "report.gains": False}
-BASELINES = ["sce", "fedrg"]
-"""The best two of all baselines under noise; see docs/results.md."""
 GLOBAL = ("clean", "global symmetric", "global pairflip")
 Columns = dict[str, np.ndarray]
 
@@ -50,7 +48,7 @@ class Row(NamedTuple):
 
 
 def cifar100(labels: str) -> Case:
-    tables = {"split": SKEWED, "train": {"rounds": 100, "fraction": 0.5}, "noise": NOISES[labels]}
+    tables = {"split": SKEWED, "noise": NOISES[labels]}
     return Case("cifar100", "skewed whole", labels, tables)
 
 
@@ -101,18 +99,12 @@ def pair(runs: Runs) -> str:
     return f"{runs.mean():.1f}, {runs.mean('detection_f1', 1):.3f}"
 
 
-def best_baseline(peers: Bench, case: Case) -> str:
-    others = peers.run(case.title, case.dataset, BASELINES, case.tables)
-    best = max(others, key=lambda name: others[name].mean())
-    return f"{others[best].mean():.1f} {best}"
-
-
 def alone(peers: Bench, case: Case) -> str:
     return pair(peers.score(f"{case.title} alone", case.dataset, case.tables, sites_alone.scores))
 
 
-def compare(bench: Bench, peers: Bench, cases: Iterator[Case], other: Callable[[Bench, Case], str]) -> None:
-    """Show fedjoint on these cases beside cleanlab and one `other` peer, and then how right its flags were."""
+def compare(bench: Bench, peers: Bench, cases: Iterator[Case], with_alone: bool = False) -> None:
+    """Show fedjoint on these cases beside cleanlab, and perhaps each site alone, and then how right its flags were."""
     lines, sites = [], []
     for case in cases:
         ours, errors = bench.run(case.title, case.dataset, ["fedjoint"], case.tables)["fedjoint"], []
@@ -122,9 +114,10 @@ def compare(bench: Bench, peers: Bench, cases: Iterator[Case], other: Callable[[
             sites += by_site.values()
         lines.append([*case[:3], pair(ours), f"{fmean(errors):.3f}"])
         if peers.seeds:
-            lines[-1] += [pair(cleanlab_runs(peers, case.title, case.dataset, case.tables)), other(peers, case)]
-    header = ["Data", "Sites", "Labels", "fedjoint", "Calibration error", "cleanlab, pooled"]
-    show([*header, other.__name__.replace("_", " ").capitalize()][: len(lines[0])], lines)
+            lines[-1] += [pair(cleanlab_runs(peers, case.title, case.dataset, case.tables))]
+            lines[-1] += [alone(peers, case)] if with_alone else []
+    header = ["Data", "Sites", "Labels", "fedjoint", "Calibration error", "cleanlab, pooled", "Each site alone"]
+    show(header[: len(lines[0])], lines)
     show_verdicts(sites)
 
 
@@ -193,27 +186,14 @@ def hard_cases(bench: Bench, _: Bench) -> None:
     show(["Case", "Share"], [[name, f"{fmean(values):.2%}"] for name, values in found.items()])
 
 
-def detectors(bench: Bench, _: Bench) -> None:
-    lines = []
-    for case in (cifar10("skewed", labels) for labels in ("global symmetric", "global pairflip", "human worst")):
-        pooled = case.tables | {"method": {"fedrg": {"detector": "pooled"}}}
-        both = (
-            bench.run(title, case.dataset, ["fedrg"], each)["fedrg"]
-            for title, each in {case.title: case.tables, f"{case.title} pooled detector": pooled}.items()
-        )
-        lines.append([case.labels, *(f"{pair(each)}, {each.mean('detection_auc', 1):.2f}" for each in both)])
-    show(["FedRG on skewed cifar10: accuracy, F1, AUC", "As published", "Pooled detector"], lines)
-
-
 PARTS: dict[str, Callable[[Bench, Bench], None]] = {
-    "main": lambda *both: compare(*both, main_cases(), best_baseline),
-    "field": lambda ours, peers: compare(ours, peers, field_cases(ours), alone),
+    "main": lambda *both: compare(*both, main_cases()),
+    "field": lambda ours, peers: compare(ours, peers, field_cases(ours), with_alone=True),
     "sketches": sketches,
     "hard": hard_cases,
-    "detectors": detectors,
-    "large": lambda *both: compare(*both, large_cases(), best_baseline),
-    "confirmation": lambda *both: compare(*both, confirmation_cases(), best_baseline),
-    "field-confirmation": lambda ours, peers: compare(ours, peers, field_cases_set_aside(ours), alone),
+    "large": lambda *both: compare(*both, large_cases()),
+    "confirmation": lambda *both: compare(*both, confirmation_cases()),
+    "field-confirmation": lambda ours, peers: compare(ours, peers, field_cases_set_aside(ours), with_alone=True),
 }
 
 if __name__ == "__main__":
@@ -224,6 +204,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peer-seeds", type=int, default=3)
     arguments = parser.parse_args()
-    ours = Bench(arguments.data, arguments.out / "comparison", arguments.seeds)  # It shares comparison.py's runs.
+    ours = Bench(arguments.data, arguments.out / "quality", arguments.seeds)
     for part in arguments.only or PARTS:
         PARTS[part](ours, replace(ours, seeds=arguments.peer_seeds))

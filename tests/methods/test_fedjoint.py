@@ -80,7 +80,7 @@ def test_errors_are_hidden_only_as_far_as_the_model_doubts_the_same_pairs():
     doubts = label_noise.expected_confusions(torch.tensor([[0.5, 0], [0.5, 0], [0, 1]]))
     alike, unlike = torch.eye(3), torch.eye(3)
     alike[0, 1] = unlike[0, 2] = 1
-    close([label_noise.hidden_rate(alike, doubts, rate) for rate in (0.1, 0.4)], [0.1, 0.25])
+    close([label_noise.hidden_rate(alike, doubts, rate) for rate in (0.1, 0.4)], [0.025, 0.1])
     assert label_noise.hidden_rate(unlike, doubts, 0.1) == 0
     assert label_noise.hidden_rate(torch.ones(3, 3), doubts, 0.1) == 0
     assert label_noise.hidden_rate(alike[:2, :2], doubts[:2, :2], 0.1) == 0
@@ -237,6 +237,18 @@ def test_trailing_candidates_leave_and_the_search_goes_past_the_strongest_penalt
         "joint scattered 0.3",
         "joint scattered 1.0",
     }
+
+
+@pytest.mark.parametrize(("gain", "kinds"), [(0.15, {"confusions"}), (0.05, {"scattered"})])
+def test_the_kind_of_noise_is_judged_at_one_penalty(gain, kinds):
+    scores = {
+        "joint scattered 0.3": WOBBLE * 0,
+        "joint confusions 0.3": WOBBLE + gain,
+        "joint scattered 1.0": WOBBLE * 0 + 0.5,
+    }
+    kept = SELECTION.narrowed(entries_of({name: (rows, 0.2) for name, rows in scores.items()}))
+    assert {Candidate.named(name).errors for name in kept} == kinds
+    assert f"joint {min(kinds)} 1.0" in kept
 
 
 def test_the_features_are_as_specified():

@@ -181,12 +181,12 @@ def resemblance(counts: torch.Tensor, doubts: torch.Tensor) -> float:
 def hidden_rate(counts: torch.Tensor, doubts: torch.Tensor, rate: float) -> float:
     """Return the share of the rows whose wrong labels can pass for the model's `expected_confusions`.
 
-    It is the smaller of the two rates of error, times the correlation between their patterns over pairs of classes.
+    It is the product of the two rates of error, times the correlation between their patterns over pairs of classes.
     So it is 0 for clean labels, for a model that is sure, for uniform noise, and for two classes, which are one pair.
     """
     errors, expected = (pairs - pairs.mean() for pairs in map(_by_pair, (counts, doubts)))
     correlation = float(torch.cosine_similarity(errors, expected, dim=0))
-    return max(0, correlation * min(rate, noise_rate(doubts)))
+    return max(0, correlation * rate * noise_rate(doubts))
 
 
 def _by_pair(confusions: torch.Tensor) -> torch.Tensor:

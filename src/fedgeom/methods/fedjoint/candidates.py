@@ -119,6 +119,8 @@ class Selection:
             judge, penalties = self.winner(judges), self.penalties
             if len({Candidate.named(name).penalty for name in entries}) > 1:
                 penalties = [3 * judge.penalty] if judge.penalty == max(self.penalties) else []
+                if better := self._of_a_better_kind(entries):
+                    kept, penalties = [name for form in self.likelihoods for name in self._hopeful(better, form)], []
             sources = {Candidate.named(name)._replace(penalty=judge.penalty).name: name for name in kept}
             sources |= {judge._replace(penalty=penalty).name: judge.name for penalty in penalties}
         sources |= {name: name for name in kept}
@@ -136,9 +138,21 @@ class Selection:
         close = [Candidate.named(name) for name in entries if comparison.is_within(name, FEDJOINT.to_win)]
         return min(close, key=self._preference)
 
+    def _of_a_better_kind(self, entries: Record) -> Record:
+        """Return the entries of another kind of noise than the first, if that kind wins at the first penalty.
+
+        Kinds are compared at one penalty, since a blunter head can predict wrong labels as well as a truer kind does.
+        """
+        alike = {name: entry for name, entry in entries.items() if Candidate.named(name).penalty == self.penalties[0]}
+        kind = self.winner(alike).errors if alike else self.errors[0]
+        others = {name: entry for name, entry in entries.items() if Candidate.named(name).errors != self.errors[0]}
+        return {} if kind == self.errors[0] else others
+
     def _hopeful(self, entries: Record, form: str) -> list[str]:
         """Return the candidates of one form that may still win. Forms learn at different speeds, so none is dropped."""
         rivals = {name: entry for name, entry in entries.items() if Candidate.named(name).likelihood == form}
+        if not rivals:
+            return []
         comparison, leader = Comparison(rivals), self.winner(rivals).name
         return [name for name in rivals if name == leader or comparison.is_within(name, FEDJOINT.beyond_doubt)]
 

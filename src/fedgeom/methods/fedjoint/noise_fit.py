@@ -108,21 +108,14 @@ class NoiseFit:
         """Each row's T[y, ·]. Class-conditional noise is recounted from sharpened posteriors."""
         if self.candidate.errors == UNIFORM:
             return self._fitted
-        sharpened = self.probabilities(self.logits, FEDJOINT.sharpening**self._resemblance * (1 + self.hidden_rate))
+        sharpened = self.probabilities(self.logits, FEDJOINT.sharpening**self._resemblance * self._recovery**0.25)
         counts = soft_counts(self.labels, self.likelihood.posterior(sharpened, self._fitted))
         return by_row(self._noise.transition(counts), self.labels)
 
     @property
     def audit_sharpness(self) -> float:
         """The multiple of the scale at which `posterior` is taken, as far as the errors may pass for hard rows."""
-        return float(FEDJOINT.audit_sharpening**self._resemblance * (1 + self.hidden_rate))
-
-    @cached_property
-    def hidden_rate(self) -> float:
-        """The share of the rows whose wrong labels the likelihood may have taken for hard inputs."""
-        if self.candidate.errors == UNIFORM:
-            return 0
-        return label_noise.hidden_rate(self._counts, self._doubts, self.level.rate)
+        return float(FEDJOINT.audit_sharpening**self._resemblance * self._recovery**0.25)
 
     @cached_property
     def posterior(self) -> torch.Tensor:
@@ -154,11 +147,8 @@ class NoiseFit:
 
     def sums(self) -> Record:
         """Return the site's part of what `pooled_estimates` takes."""
-        rows, p = len(self.labels), self.calibrated
-        if self.hidden_rate:
-            # At the fitted scale only a class's clearest rows would count as its own. A class that is often mistaken
-            # would shrink in every exchange, and the heads would follow its border.
-            p = self.probabilities(self.logits, math.exp(FEDJOINT.count_sharpening * self.hidden_rate))
+        rows = len(self.labels)
+        p = self.calibrated if self._recovery == 1 else self.probabilities(self.logits, self._recovery)
         return {
             "counts": soft_counts(self.labels, self.posterior_of(p)),
             "forecasts": self._on_grid[1],
@@ -221,6 +211,17 @@ class NoiseFit:
     @cached_property
     def _resemblance(self) -> float:
         return label_noise.resemblance(self._counts, self._doubts)
+
+    @cached_property
+    def _recovery(self) -> float:
+        """The multiple of the scale at which errors are counted, which is above 1 if some passed for hard inputs.
+
+        At the fitted scale only a class's clearest rows would then count as its own. A class that is often mistaken
+        would shrink in every exchange, and the heads would follow its border. The audit takes the fourth root.
+        """
+        if self.candidate.errors == UNIFORM:
+            return 1
+        return 1 + FEDJOINT.count_sharpening * label_noise.hidden_rate(self._counts, self._doubts, self.level.rate)
 
     @cached_property
     def _fitted(self) -> torch.Tensor:
