@@ -21,12 +21,14 @@ def rounds(data: Path, repeats: int) -> None:
     found = in_turns(contenders, repeats)
     require_close({name: own for name, own in found.items() if name != "fedrg"}, "accuracy", 0.01)
     show(
-        ["A round of", "Seconds", "Times fedavg's", "Accuracy", "Peak GB"],
+        ["A round of", "Seconds", "Times fedavg's", "CPU seconds", "Times fedavg's", "Accuracy", "Peak GB"],
         [
             [
                 name,
                 f"{median(own, 'seconds'):.3f}",
                 ratio(own, found["fedavg"]),
+                f"{median(own, 'cpu'):.3f}",
+                ratio(own, found["fedavg"], "cpu"),
                 f"{median(own, 'accuracy'):.1%}",
                 _peak(own),
             ]

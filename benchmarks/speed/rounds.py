@@ -1,13 +1,12 @@
 """FedAvg on 100 unequal sites, by us and by each peer: the same rows, scaling, optimiser and scoring of each round."""
 
 import os
-import statistics
 import time
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from common import Bench, Tables
 from measuring import Figures
@@ -19,6 +18,8 @@ from fedgeom.pipeline.partition import Partitions
 from fedgeom.utils.progress import Progress
 
 SITES = 100
+WARM_UP = 2
+"""The first rounds, which start workers and fill caches, are not timed."""
 Pair = tuple[torch.Tensor, torch.Tensor]
 
 
@@ -29,21 +30,33 @@ def study(data: str, method: str, rounds: int) -> Tables:
     )
 
 
-def per_round(ends: list[float]) -> float:
-    """The first rounds, which start workers and fill caches, are left out."""
-    return statistics.fmean(later - earlier for earlier, later in pairwise(ends[1:]))
+class RoundClock:
+    """Times the rounds, in elapsed time and in the CPU time of this process and all that it has started."""
+
+    def __init__(self, rounds: int) -> None:
+        self._rounds, self._ended, self._readings = rounds, 0, list[np.ndarray]()
+
+    def end_round(self) -> None:
+        self._ended += 1
+        if self._ended in (WARM_UP, self._rounds):
+            children = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+            self._readings.append(np.array([time.perf_counter(), time.process_time() + children]))
+
+    def per_round(self) -> Figures:
+        first, last = self._readings
+        return dict(zip(("seconds", "cpu"), (last - first) / (self._rounds - WARM_UP), strict=True))
 
 
 def ours(data: str, method: str, rounds: int) -> Figures:
-    ends, score = [], LocalTrainer.score
+    clock, score = RoundClock(rounds), LocalTrainer.score
 
     def noting_the_time(*given: Any) -> Any:
-        ends.append(time.perf_counter())
+        clock.end_round()
         return score(*given)
 
     LocalTrainer.score = noting_the_time
     (row,) = fedgeom.run(study(data, method, rounds), out="out", progress=False)
-    return {"seconds": per_round(ends), "accuracy": row["accuracy"]}
+    return clock.per_round() | {"accuracy": row["accuracy"]}
 
 
 def prepared(data: str) -> tuple[list[Pair], Pair]:
@@ -76,7 +89,7 @@ def accuracy(model: torch.nn.Module, test: Pair) -> float:
 def plain_loop(data: str, rounds: int) -> Figures:
     sites, test = prepared(data)
     shared, local = (torch.nn.Linear(test[0].shape[1], 10) for _ in range(2))
-    ends, rows = [], sum(len(y) for _, y in sites)
+    clock, rows = RoundClock(rounds), sum(len(y) for _, y in sites)
     for _ in range(rounds):
         start = shared.state_dict()
         total = {name: torch.zeros_like(own) for name, own in start.items()}
@@ -87,8 +100,8 @@ def plain_loop(data: str, rounds: int) -> Figures:
                 total[name].add_(own, alpha=len(y) / rows)
         shared.load_state_dict(total)
         reached = accuracy(shared, test)
-        ends.append(time.perf_counter())
-    return {"seconds": per_round(ends), "accuracy": reached}
+        clock.end_round()
+    return clock.per_round() | {"accuracy": reached}
 
 
 _HELD: list[Pair] = []
@@ -107,7 +120,7 @@ def flower(data: str, rounds: int) -> Figures:
     sites, test = prepared(data)
     torch.save(sites, kept := Path("sites.pt").absolute())
     client, server, width = ClientApp(), ServerApp(), test[0].shape[1]
-    ends, scores = [], []
+    clock, scores = RoundClock(rounds), []
 
     @client.train()
     def train(message: Any, context: Any) -> Any:
@@ -128,11 +141,12 @@ def flower(data: str, rounds: int) -> Figures:
         def evaluate(number: int, arrays: Any) -> None:
             model.load_state_dict(arrays.to_torch_state_dict())
             scores.append(accuracy(model, test))
-            ends.extend([time.perf_counter()] * bool(number))
+            if number:  # Number 0 is the untrained model.
+                clock.end_round()
 
         strategy = FedAvg(fraction_evaluate=0, min_train_nodes=SITES, min_available_nodes=SITES)
         strategy.start(grid, ArrayRecord(model.state_dict()), rounds, evaluate_fn=evaluate)
 
     backend = {"client_resources": {"num_cpus": 1, "num_gpus": 0}, "init_args": {"include_dashboard": False}}
     run_simulation(server, client, SITES, backend_config=backend)
-    return {"seconds": per_round(ends), "accuracy": scores[-1]}
+    return clock.per_round() | {"accuracy": scores[-1]}
