@@ -2,8 +2,8 @@
 
     python benchmarks/speed DATA [--only PART]... [--repeats N]
 
-DATA holds embeddings/{cifar10,cifar100} and images/office_caltech10; docs/results.md says how to build it. It needs
-the extra `[peers]`. Every measurement is a process of its own with one thread, and the contenders take turns.
+DATA holds embeddings/{cifar10,cifar100} and images/{cifar10,office_caltech10}; docs/results.md says how to build it.
+It needs the extra `[peers]`. Every measurement is a process of its own with one thread, and the contenders take turns.
 A ratio is the median over the repeats, with the least and greatest. docs/results.md explains each part.
 """
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from common import show
 from measuring import in_turns, measure, median, ratio, require_close
 
+from fedgeom.utils.devices import has_bfloat16
+
 ROUNDS = 15
 BASE = {"rows": 50_000, "sites": 100, "classes": 100}
 WIDTH = 128
@@ -50,15 +52,35 @@ def cleanlab(data: Path, repeats: int) -> None:
 
 def embedding(data: Path, repeats: int) -> None:
     loops = {f"transformers, batches of {size}": ("works.transformers_loop", data, size) for size in (32, 4)}
-    found = in_turns({"embed": ("works.embed", data), **loops}, repeats)
-    require_close(found, "length", 0.05)
+    ours = {f"embed in {kind}": ("works.embed", data, kind) for kind in ("float32", *_fast_precisions())}
+    found = in_turns(ours | loops, repeats)
+    require_close({name: found[name] for name in ("embed in float32", *loops)}, "length", 0.05)
+    require_close(found, "length", 0.5)
+    best_loop = min((found[name] for name in loops), key=lambda runs: median(runs, "seconds"))
     show(
-        ["Embedding by", "Seconds", "Times ours", "Peak GB"],
+        ["Embedding by", "Seconds", "Speed over the quicker loop's", "Peak GB"],
+        [[name, f"{median(own, 'seconds'):.1f}", ratio(best_loop, own), _peak(own)] for name, own in found.items()],
+    )
+
+
+def precision(data: Path, _: int) -> None:
+    found = {kind: measure(("works.precision_of", data, kind)) for kind in _fast_precisions()}
+    show(
+        ["Precision", "Mean cosine to float32", "Least", "Accuracy", "In float32", "Same prediction"],
         [
-            [name, f"{median(own, 'seconds'):.1f}", ratio(own, found["embed"]), _peak(own)]
-            for name, own in found.items()
+            [
+                kind,
+                f"{own['mean']:.4f}",
+                f"{own['least']:.4f}",
+                *(f"{own[name]:.1%}" for name in ("fast", "exact", "agreement")),
+            ]
+            for kind, own in found.items()
         ],
     )
+
+
+def _fast_precisions() -> list[str]:
+    return ["int8", "bfloat16"] if has_bfloat16("cpu") else ["int8"]
 
 
 def ray(data: Path, repeats: int) -> None:
@@ -108,5 +130,5 @@ def _peak(runs: list[dict[str, float]]) -> str:
 
 
 PARTS: dict[str, Callable[[Path, int], None]] = {
-    part.__name__: part for part in (rounds, cleanlab, embedding, ray, start, scaling, memory)
+    part.__name__: part for part in (rounds, cleanlab, embedding, precision, ray, start, scaling, memory)
 }

@@ -21,6 +21,7 @@ from fedgeom.utils.progress import Progress
 
 ENCODER = "facebook/dinov2-small"
 IMAGES = 96
+COMPARED_IMAGES = 800
 QUIET = {"report": {"pages": False, "papers": False}}
 
 
@@ -46,12 +47,18 @@ def _images(data: str, start: int, count: int) -> pa.Table:
     return pq.read_table(Path(data, "images", "office_caltech10", "train.parquet")).slice(start, count)
 
 
-def embed(data: str) -> Figures:
+def embed(data: str, precision: str) -> Figures:
     """A first call makes the imports. The second still loads the encoder, checks it and fills the cache."""
     for name, table in {"first": _images(data, IMAGES, 2), "images": _images(data, 0, IMAGES)}.items():
         pq.write_table(table, f"{name}.parquet")
-    fedgeom.embed("first.parquet", out="out.parquet", encoder=ENCODER, progress=False)
-    seconds, _ = timed(lambda: fedgeom.embed("images.parquet", out="out.parquet", encoder=ENCODER, progress=False))
+    options = {
+        "out": "out.parquet",
+        "encoder": ENCODER,
+        "settings": {"encoder.precision": precision},
+        "progress": False,
+    }
+    fedgeom.embed("first.parquet", **options)
+    seconds, _ = timed(lambda: fedgeom.embed("images.parquet", **options))
     return {"seconds": seconds, "length": _mean_length(np.array(pq.read_table("out.parquet")["embedding"].to_pylist()))}
 
 
@@ -76,6 +83,29 @@ def transformers_loop(data: str, batch_size: int) -> Figures:
 
 def _mean_length(vectors: np.ndarray) -> float:
     return float(np.linalg.norm(vectors, axis=1).mean())
+
+
+def precision_of(data: str, precision: str) -> Figures:
+    """How near a fast precision's embeddings are to float32's, and the accuracy of fedjoint on each.
+
+    The images are CIFAR-10's, at 112 pixels. Half are dealt to two sites, and the others are the test.
+    """
+    images = pq.read_table(Path(data, "images", "cifar10", "test.parquet")).slice(0, COMPARED_IMAGES)
+    pq.write_table(images, "images.parquet")
+    vectors, predicted = [], []
+    for kind in ("float32", precision):
+        settings = {"encoder.precision": kind}
+        fedgeom.embed("images.parquet", out="out.parquet", image_size=112, settings=settings, progress=False)
+        table = pq.read_table("out.parquet")
+        x, y = np.array(table["embedding"].to_pylist()), np.array(table["label"].to_pylist())
+        sites = {"north": (x[::4], y[::4]), "south": (x[2::4], y[2::4])}
+        model = fedgeom.fit(sites, out=kind, settings={"report.pages": False}, progress=False).model
+        vectors.append(x / np.linalg.norm(x, axis=1, keepdims=True))
+        predicted.append(model.predict(x[1::2]))
+    cosines = (vectors[0] * vectors[1]).sum(1)
+    exact, fast = (float(np.mean(labels == y[1::2])) for labels in predicted)
+    agreement = float(np.mean(predicted[0] == predicted[1]))
+    return {"mean": cosines.mean(), "least": cosines.min(), "exact": exact, "fast": fast, "agreement": agreement}
 
 
 def study_on_ray(data: str, workers: int) -> Figures:

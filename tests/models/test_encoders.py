@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import close
 from hypothesis import given
 from hypothesis import strategies as st
 from pictures import picture, save_tiny_encoder
@@ -125,16 +124,6 @@ def test_the_exported_resize_is_pillows_to_the_last_bit(size, resize, kind, roun
     steps = Preprocessing(resize=resize, crop=[32, 32], crop_rounding=rounding, filter=kind, mean=[0], std=[1])
     image = picture((240, 128, 10), size=size)
     assert np.array_equal(fit_pixels(torch.tensor(np.array(image))[None], steps)[0], steps.fit(image))
-
-
-def test_the_path_for_amds_processors_gives_the_same_embeddings(tmp_path, monkeypatch):
-    folder, found = save_tiny_encoder(tmp_path / "encoder", "dinov2"), []
-    for is_amd in (False, True):
-        monkeypatch.setattr("fedgeom.models.backbones.base._is_amd", lambda is_amd=is_amd: is_amd)
-        monkeypatch.setenv("FEDGEOM_CACHE", str(tmp_path / str(is_amd)))
-        fedgeom.embed([picture()], encoder=folder, out=tmp_path / "a.parquet", progress=False)
-        found.append(pq.read_table(tmp_path / "a.parquet")["embedding"].to_pylist())
-    close(*found, 1e-4)
 
 
 @pytest.fixture

@@ -149,6 +149,11 @@ class Model:
         require_extra("onnx")
         prepare_output(Path(out), ".onnx")
         self._progress.say("Exporting and checking. This can take a minute or two.")
+        if self._classifier.encoder and (precision := self._classifier.encoder.precision):
+            self._progress.warn(
+                f"The model was trained on embeddings made in {precision}, and the exported encoder runs in float32. "
+                "So its probabilities differ slightly from those of `predict`."
+            )
         if self._classifier.encoder and (warning := self._classifier.encoder.outdated()):
             self._progress.warn(warning)
         from fedgeom.models.export import as_onnx

@@ -82,6 +82,7 @@ def init(
     test: flags.TestData = None,
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
+    precision: flags.Precision = None,
     secure_sums: Annotated[
         bool,
         Option("--secure-sums", help="Make the sites mask their replies, so that the coordinator sees only their sum."),
@@ -96,6 +97,7 @@ def init(
         "federation.address": address,
         "federation.classes": _class_list(classes),
         "methods": method,
+        "encoder.precision": precision,
         "privacy.secure_sums": secure_sums or None,
     }
     shortcuts |= {"model.name": model, "data.test": test, "encoder.name": encoder, "encoder.image_size": image_size}

@@ -26,6 +26,14 @@ EncoderName = Annotated[
     ),
 ]
 ImageSize = Annotated[int | None, Option(metavar="N", help="Resize images to N by N pixels. Smaller is faster.")]
+Precision = Annotated[
+    str | None,
+    Option(
+        metavar="TYPE",
+        help="Run the encoder in int8 or bfloat16, which is faster and slightly less exact.",
+        show_default="float32",
+    ),
+]
 EncoderCopy = Annotated[
     Path | None, Option(metavar="FOLDER", help="A local copy of the model's encoder, for use offline.")
 ]

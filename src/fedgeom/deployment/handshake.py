@@ -29,10 +29,11 @@ def about(partition: Partition, rows: int) -> Record:
     }
 
 
-def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Record:
+def agree(descriptions: Mapping[str, Record], expected: Encoder | None, precision: str | None = None) -> Record:
     """At the coordinator, return each site's rows, or None, and the shape, features and encoder common to all.
 
-    A site that differs from the `expected` encoder, or else from most other sites, is named in an `InputError`.
+    A site that differs from the `expected` encoder, or else from most other sites, is named in an `InputError`. So is
+    one that differs from the coordinator's `precision`, which may be set even if the encoder is left to the sites.
     """
     for site, description in descriptions.items():
         if not (description.keys() >= {"shape", "features", "encoder"} and isinstance(description.get("rows", 0), int)):
@@ -41,6 +42,9 @@ def agree(descriptions: Mapping[str, Record], expected: Encoder | None) -> Recor
         site: each["encoder"] and Encoder.from_record(each["encoder"], f"The answer of '{site}'")
         for site, each in descriptions.items()
     }
+    precisions = {site: each.precision or "float32" for site, each in encoders.items() if each}
+    if precisions:
+        _require_alike("encoder's precision", precisions, precision)
     _require_alike(
         "encoder", {site: _weights(each) for site, each in encoders.items()}, _weights(expected) if expected else None
     )

@@ -26,7 +26,7 @@ from fedgeom.utils.settings import Count, Settings, parse
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 DEFAULT_TEXT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-SHARED_KEYS = ("name", "image_size", "arguments", "layers", "legacy_pooling", "views")
+SHARED_KEYS = ("name", "image_size", "arguments", "layers", "legacy_pooling", "precision", "views")
 """The keys of `[encoder]` that shape the embeddings, which a coordinator passes on to its sites."""
 _MEMO_FORMAT = 1
 
@@ -58,6 +58,12 @@ class EncoderSettings(Settings):
     legacy_pooling: bool = Field(
         False, description="Pool the encoder's output as fedgeom 0.1.0 did, to match embeddings that it made."
     )
+    precision: Literal["float32", "bfloat16", "int8"] | None = Field(
+        None,
+        description="The encoder's arithmetic. `int8` is faster on x86 processors, and `bfloat16` on GPUs and on "
+        "processors that have that type. Both change the embeddings slightly, so the model records the choice. The "
+        "default is the precision recorded in any file from `fedgeom embed`, or else `float32`.",
+    )
     views: Literal[1, 2] = Field(
         1, description="With 2, each image also gets the embedding of an augmented copy, which FedRG uses."
     )
@@ -78,6 +84,7 @@ class EncoderSettings(Settings):
         """
         default = DEFAULT_TEXT_ENCODER if for_text else DEFAULT_ENCODER
         plain = Encoder.plain(self.name or default, self.image_size, self.arguments)
+        plain = replace(plain, precision=None if self.precision == "float32" else self.precision)
         return plain if self.legacy_pooling or plain == in_use else replace(plain, pooling=plain.readouts().pooling)
 
     @property
@@ -105,6 +112,7 @@ class _Stored(Settings):
     digest: str
     arguments: dict[str, JsonValue] = Field({})
     pooling: Literal["projection", "classifier", "unmasked", "mean", "token", "avg"] | None = None
+    precision: Literal["bfloat16", "int8"] | None = None
     widths: list[Count] = Field([])
 
 
@@ -125,6 +133,8 @@ class Encoder:
     """If embeddings include inner layers, the width of the pooled output and then that of each layer."""
     source: str | None = field(default=None, compare=False)
     """Where to load it from, if not by its name."""
+    precision: str | None = None
+    """The faster arithmetic that was chosen, `bfloat16` or `int8`. None is float32."""
 
     @classmethod
     def named(cls, name: str, image_size: int | None) -> Encoder:
@@ -185,16 +195,20 @@ class Encoder:
         return self.preprocessing
 
     def __str__(self) -> str:
-        if isinstance(self.preprocessing, Tokenization):
-            return f"{self.name} (weights {self.digest[:8]}, up to {self.preprocessing.max_tokens} tokens)"
-        cut = "stretched to" if self.preprocessing.stretched_size else "cropped to"
         options = "".join(f", {name} {value}" for name, value in self.options.items())
+        if isinstance(self.preprocessing, Tokenization):
+            return f"{self.name} (weights {self.digest[:8]}, up to {self.preprocessing.max_tokens} tokens{options})"
+        cut = "stretched to" if self.preprocessing.stretched_size else "cropped to"
         return f"{self.name} (weights {self.digest[:8]}, {cut} {self.preprocessing.crop[1]} pixels{options})"
 
     @property
     def options(self) -> Record:
-        """The arguments and the pooling, as far as they are set."""
-        options = {"arguments": dict(sorted(self.arguments.items())), "pooling": self.pooling}
+        """The arguments, the pooling and the precision, as far as they are set."""
+        options = {
+            "arguments": dict(sorted(self.arguments.items())),
+            "pooling": self.pooling,
+            "precision": self.precision,
+        }
         return {name: value for name, value in options.items() if value}
 
     @property
@@ -211,7 +225,7 @@ class Encoder:
         """Return the intended pooling and the widths of the layers. Raise an `InputError` if no pooling is known."""
         if self.reads_text:  # Its own files say how it pools.
             return Readouts(None, ())
-        plain = replace(self, pooling=None, widths=())
+        plain = replace(self, pooling=None, widths=(), precision=None)
 
         def examined() -> Record:
             from fedgeom.models.backbones import examine

@@ -69,7 +69,7 @@ def choose_encoder(
     settings, every = run.encoder, sources.values()
     encoder = stored = next(filter(None, map(made_by, every)), None)
     kinds = {raw.kind for raw in every}
-    if settings.names_encoder:
+    if settings.names_encoder or settings.precision:
         if any(raw.features for raw in every):
             raise InputError(
                 "The data are numeric features, which need no encoder. Remove its settings. To learn from a column of "
@@ -101,7 +101,7 @@ def _completed(settings: EncoderSettings, stored: Encoder | None) -> EncoderSett
     if stored is None:
         return settings
     size = None if stored.reads_text else stored.image_steps.stretched_size
-    known = {"name": stored.name, "image_size": size, "arguments": stored.arguments}
+    known = {"name": stored.name, "image_size": size, "arguments": stored.arguments, "precision": stored.precision}
     return settings.model_copy(update={key: value for key, value in known.items() if not getattr(settings, key)})
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fedgeom.train.settings import PixelSettings
-from fedgeom.utils.devices import choose_device
-from fedgeom.utils.lazy import torch
+from fedgeom.utils.devices import choose_device, has_bfloat16
 
 _MOST_STREAMS = 8
 _PIXELS_AT_ONCE = _MOST_STREAMS * 64 * 32**2
@@ -28,7 +27,7 @@ class Hardware:
         on_cuda, mixed = device.startswith("cuda"), settings.mixed_precision
         tuned = on_cuda if settings.tuned is None else settings.tuned
         if mixed == "auto" or (mixed is None and tuned and on_cuda):
-            mixed = _has_bfloat16(device)
+            mixed = has_bfloat16(device)
         return cls(device, tuned, bool(mixed))
 
     @property
@@ -39,10 +38,3 @@ class Hardware:
     def sites_at_once(self, batch_pixels: int) -> int:
         """Return how many sites should train side by side, if one batch has this many pixels."""
         return min(max(1, _PIXELS_AT_ONCE // batch_pixels), _MOST_STREAMS) if self.tuned and self.is_cuda else 1
-
-
-def _has_bfloat16(device: str) -> bool:
-    """Return whether the device has instructions for bfloat16. Emulating them is slower than single precision."""
-    if device.startswith("cuda"):
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -19,3 +19,10 @@ def choose_device(asked: str, key: str) -> str:
     if not present[kind] or (number and int(number) >= torch.cuda.device_count()):
         raise InputError(f"{key} is '{asked}', but PyTorch finds no such device. Remove that key.")
     return asked
+
+
+def has_bfloat16(device: str) -> bool:
+    """Return whether the device has instructions for bfloat16. Emulating them is slower than single precision."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()

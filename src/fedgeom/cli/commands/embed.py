@@ -17,6 +17,7 @@ def embed(
     ],
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
+    precision: flags.Precision = None,
     text_column: flags.TextColumn = None,
     views: Annotated[
         int, Option(metavar="N", help="With 2, also embed an augmented copy of each image, which FedRG uses.")
@@ -28,7 +29,7 @@ def embed(
 
     DATA is a folder or a table of images, or a table of texts. Labels and other columns are kept.
     """
-    settings = parse_assignments(assignments or ())
+    settings = {"encoder.precision": precision} | parse_assignments(assignments or ())
     rows = embed_rows(
         data,
         out=out,

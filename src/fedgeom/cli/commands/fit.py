@@ -20,6 +20,7 @@ def fit(
     test: flags.Tests = None,
     encoder: flags.EncoderName = None,
     image_size: flags.ImageSize = None,
+    precision: flags.Precision = None,
     bundle_encoder: Annotated[
         bool, Option("--bundle-encoder", help="Copy the encoder into the model, for use offline.")
     ] = False,
@@ -47,6 +48,7 @@ def fit(
     Each SITE is PATH or NAME=PATH: a folder with a subfolder for each class, or a table.
     """
     shortcuts = {
+        "encoder.precision": precision,
         "encoder.bundle": bundle_encoder or None,
         "data.rename_classes": flags.renamings(rename_class),
         "decision.positive": positive,

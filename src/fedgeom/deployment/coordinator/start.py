@@ -95,7 +95,7 @@ def _begin(
     progress: Progress,
 ) -> CoordinatorTrainer:
     descriptions = messenger.handshake(sites)
-    agreed = handshake.agree(descriptions, encoder) | {"id": messenger.run}
+    agreed = handshake.agree(descriptions, encoder, settings.run.encoder.precision) | {"id": messenger.run}
     if settings.run.privacy.is_on:  # The sites have signed this very plan, so a resumed run must repeat it.
         agreed |= {"plan": messenger.plan, "keys": {site: about.get("key") for site, about in descriptions.items()}}
     trainer = CoordinatorTrainer(settings, sites, agreed, folder, progress)

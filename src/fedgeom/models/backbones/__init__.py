@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 
 from fedgeom.core.random import Key
-from fedgeom.models.backbones.base import Adapter, explained, is_pooled, read_config, spatial_mean, tune_for
+from fedgeom.models.backbones.base import Adapter, explained, is_pooled, read_config, spatial_mean
 from fedgeom.models.backbones.from_timm import TimmAdapter, timm_preprocessing
 from fedgeom.models.backbones.from_transformers import TransformersAdapter, transformers_preprocessing
+from fedgeom.models.backbones.precision import tune_for
 from fedgeom.models.encoders import Encoder, Readouts
 from fedgeom.models.preprocessing import Preprocessing
 from fedgeom.utils.errors import InputError
@@ -30,7 +31,7 @@ class Backbone(torch.nn.Module):
     def __init__(self, encoder: Encoder, folder: Path | None = None) -> None:
         super().__init__()
         folder, crop = folder or encoder.folder(), encoder.image_steps.crop
-        self.preprocessing, self._widths = encoder.image_steps, encoder.widths
+        self.preprocessing, self._widths, self._precision = encoder.image_steps, encoder.widths, encoder.precision
         if encoder.arguments and not _is_timm(folder):
             raise InputError(f"encoder.arguments are for timm's models, and {encoder.name} is not one. Remove them.")
         # Building a network draws from the global generator, which belongs to the user's program.
@@ -55,9 +56,9 @@ class Backbone(torch.nn.Module):
         return torch.cat(_parts(self.network, x), 1) if self._widths else self.network(x).flatten(1)
 
     def ready_on(self, device: str) -> "Backbone":
-        """Move the network to `device` and tune it for encoding, after which it can no longer be exported."""
-        tune_for(self, device)
-        return self.to(device)
+        """Move the network to `device` and to the encoder's precision, after which it can no longer be exported."""
+        tune_for(self.to(device), device, self._precision)
+        return self
 
 
 def examine(encoder: Encoder, folder: Path) -> Readouts:

@@ -2,10 +2,8 @@
 
 import json
 import math
-import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -73,19 +71,3 @@ def explained(folder: Path, fault: str, remedy: str = "") -> Iterator[None]:
     except Exception as error:  # The files are the user's, and these libraries raise every kind for them.
         cause = " ".join(str(error).split())[:300].rstrip(".")
         raise InputError(f"The encoder in {folder} {fault}: {cause}. {remedy}".strip()) from error
-
-
-def tune_for(network: torch.nn.Module, device: str) -> None:
-    """On AMD's processors, send the network's linear layers to oneDNN, because MKL has half its speed there."""
-    if device == "cpu" and _is_amd() and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        for layer in (module for module in network.modules() if type(module) is torch.nn.Linear):
-            layer.forward = partial(_linear_by_onednn, layer)  # type: ignore[method-assign]
-
-
-def _is_amd() -> bool:
-    on_linux = Path("/proc/cpuinfo")
-    return "AuthenticAMD" in (on_linux.read_text() if on_linux.exists() else platform.processor())
-
-
-def _linear_by_onednn(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, "none", [], "")

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedgeom.models.backbones.base import explained, tune_for
+from fedgeom.models.backbones.base import explained
 from fedgeom.models.backbones.from_transformers import quiet_transformers
+from fedgeom.models.backbones.precision import tune_for
 from fedgeom.models.encoder_files import MODULES
 from fedgeom.models.preprocessing import Tokenization
 
@@ -20,7 +21,7 @@ _LONGEST = 2**20
 class SentenceBackbone:
     """The frozen network in a folder that sentence-transformers or transformers saved, as a function of texts."""
 
-    def __init__(self, folder: Path, device: str = "cpu") -> None:
+    def __init__(self, folder: Path, device: str = "cpu", precision: str | None = None) -> None:
         # Building a network draws from the global generator, which belongs to the user's program.
         with explained(folder, "cannot be loaded"), torch.random.fork_rng(devices=[]), _quiet():
             from sentence_transformers import SentenceTransformer
@@ -40,7 +41,7 @@ class SentenceBackbone:
             self.tokenization = Tokenization(
                 max_tokens=int(min(self._model.max_seq_length, _LONGEST)), states_pooling=(folder / MODULES).is_file()
             )
-            tune_for(self._model, device)
+            tune_for(self._model, device, precision)
             self.embed(["probe"], 1)
 
     def embed(self, texts: Sequence[str], batch_size: int) -> np.ndarray:

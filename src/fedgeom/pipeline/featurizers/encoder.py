@@ -19,7 +19,7 @@ from fedgeom.pipeline.featurizers.base import Features, Featurizer, images_at
 from fedgeom.pipeline.featurizers.embedding_cache import EmbeddingCache
 from fedgeom.pipeline.featurizers.vectors import StoredEmbeddings
 from fedgeom.utils import resources
-from fedgeom.utils.devices import choose_device
+from fedgeom.utils.devices import choose_device, has_bfloat16
 from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import np, torch
 from fedgeom.utils.prefetch import AHEAD, ahead
@@ -195,7 +195,13 @@ class EncoderFeaturizer(Featurizer):
 
     @cached_property
     def _device(self) -> str:
-        return choose_device(self._settings.device, "encoder.device")
+        device = choose_device(self._settings.device, "encoder.device")
+        if self.encoder.precision == "bfloat16" and not has_bfloat16(device):
+            self._progress.warn(
+                f"The device '{device}' has no bfloat16, so the encoder runs in float32 here. Its embeddings are as "
+                "usable, but it is no faster."
+            )
+        return device
 
     @cached_property
     def _batch_size(self) -> int:
@@ -221,6 +227,8 @@ def require_made_by(raw: RawDataset, encoder: Encoder) -> None:
     """Raise an `InputError` if the source says that another encoder embedded it."""
     if (maker := made_by(raw)) not in (None, encoder):
         flags = "--encoder" if encoder.reads_text else "--encoder and --image-size"
+        if maker and maker.precision != encoder.precision:
+            flags += f", with --precision {encoder.precision or 'float32'}"
         raise InputError(
             f"{raw.origin} was embedded by {maker}, and is to be used with {encoder}. Embed it again with "
             f"the same {flags}{_LEGACY * bool(maker and maker.pooling and not encoder.pooling)}."

@@ -111,7 +111,7 @@ class TextFeaturizer(EncoderFeaturizer):
         from fedgeom.models.backbones.sentences import SentenceBackbone
 
         resources.limit_threads()
-        return SentenceBackbone(self.encoder.folder(), self._device)
+        return SentenceBackbone(self.encoder.folder(), self._device, self.encoder.precision)
 
 
 def text_digest(text: str) -> bytes:
