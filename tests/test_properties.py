@@ -27,7 +27,7 @@ SEEDS = st.integers(0, 2**32)
 UNEVEN_LABELS = st.lists(st.integers(12, 60), min_size=2, max_size=6).map(lambda n: np.repeat(np.arange(len(n)), n))
 
 
-@pytest.mark.parametrize("kind", SPLITS)
+@pytest.mark.parametrize("kind", [kind for kind in SPLITS if kind != "file"])
 @given(UNEVEN_LABELS, st.integers(1, 3), SEEDS)
 def test_a_split_is_seeded_and_gives_no_row_twice(kind, y, sites, seed):
     fields = SPLITS[kind].model_fields

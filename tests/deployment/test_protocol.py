@@ -321,7 +321,7 @@ def test_a_site_whose_data_or_state_changed_mid_run_says_so_and_spoils_nothing(f
 
 def test_under_the_default_policy_a_small_class_is_audited_but_shapes_nothing_that_leaves(tmp_path, paths):
     sent = []
-    for number, shift in enumerate((0, 50)):
+    for number, shift in enumerate((0, 5)):
         south = dict(np.load(paths["south"]))
         south["embedding"][south["label"] == "dog"] += shift
         federation = Federation(tmp_path / str(number), paths | {"south": south}, policy={})

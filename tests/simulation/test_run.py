@@ -255,4 +255,4 @@ def test_a_terminal_gets_a_progress_bar(original, tmp_path):
                 shown += chunk
         assert b"\x1b" not in job.stdout.read()
     assert "━" in shown.decode()
-    assert "/12" in shown.decode()
+    assert "/13" in shown.decode()

@@ -186,7 +186,7 @@ def test_fedjoint_counts_a_corrected_label_as_evidence_of_the_sites_noise():
     stages, samples = build({"data": {"sites": sites, "corrections": [everything]}})
     pairs = torch.zeros(4, 4).index_put_((samples["a"].before_review, samples["a"].y), torch.ones(120), accumulate=True)
     assert pairs.trace() == (truth == sites["a"]["label"]).sum() < 90
-    close(next(iter(run_stages(stages, samples).memory("a")["fit"].values())), pairs, 1e-3)
+    close(next(iter(run_stages(stages, samples).memory("a")["fit"]["counts"].values())), pairs, 1e-3)
 
 
 def test_on_human_labels_the_audit_beats_chance_twice_over_and_the_second_fit_is_better(real_data, tmp_path):
