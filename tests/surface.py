@@ -31,13 +31,13 @@ PUBLIC = {
     "fedgeom": {
         "DivergedError": "",
         "FedJointClassifier": """
-            __init__ fit predict predict_proba
+            __init__ scaling penalties exchanges min_class_rows fit predict predict_proba
             classes_ p_wrong_ flagged_ suggested_ noise_rates_ trust_ n_features_in_
         """,
         "FedgeomError": "",
         "InputError": "",
         "Model": "classes export predict predict_proba predict_with_doubt",
-        "Run": "__init__ folder summary model site_model audit",
+        "Run": "__init__ folder summary model site_model audit audit_frame",
         "audit": "",
         "clean": "",
         "embed": "",

@@ -199,4 +199,8 @@ def test_a_coordinator_and_a_site(tmp_path, monkeypatch):
     take_part(site, overwrite=True)
     assert summary_of(out)["method"] == summary_of(site)["method"] == "sce"
     assert kept()
+    with pytest.raises(fedgeom.InputError, match="is a coordinator's folder"):
+        fedgeom.Run(out).audit_frame()
+    assert "3 sites" in fedgeom.Run(out)._repr_html_()
+    assert "east" in fedgeom.Run(site)._repr_html_()
     assert (site / "outgoing.jsonl").read_text().startswith(log)

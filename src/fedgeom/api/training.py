@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedgeom.api.model import Model, load
 from fedgeom.config.study import DEFAULT_METHOD, Study
@@ -13,22 +13,28 @@ from fedgeom.outputs.audit_csv import read_audit
 from fedgeom.outputs.run_folder import RunFolder
 from fedgeom.pipeline.lifecycle import CHECKPOINT_SECONDS, RunOptions, launch_run
 from fedgeom.pipeline.tracking import trackers
+from fedgeom.reports import notebook
 from fedgeom.simulation.executor import Executor
 from fedgeom.simulation.launch import launch_study
 from fedgeom.simulation.presets import open_study
 from fedgeom.simulation.shards import Shard
-from fedgeom.utils.errors import InputError, unknown
+from fedgeom.utils.errors import FedgeomError, InputError, unknown
 from fedgeom.utils.progress import Progress
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Run:
     """The output folder of a finished run. `fit` returns one, and `Run(folder)` opens any.
 
+    In a notebook, a `Run` is displayed as a short summary of its scores, sites and warnings.
+
     Args:
         folder: The output folder of `fit`, or one of a study's runs.
 
     Attributes:
-        folder: The same folder, as a path.
+        folder (pathlib.Path): The same folder, as a path.
 
     Raises:
         InputError: If the folder holds no finished run.
@@ -36,7 +42,7 @@ class Run:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
-        self._files = RunFolder(self.folder)
+        self._files = RunFolder(self.folder.absolute())  # Files are read later, perhaps after a change of folder.
         self._module: Any = None
         if not self._files.finished:
             raise InputError(f"{self.folder} is not the folder of a finished run.")
@@ -80,9 +86,42 @@ class Run:
         Raises:
             InputError: If the run has no such site, or its method does not judge labels.
         """
-        if "flagged" not in (entry := self._site(site)):
+        entry = self._site(site)
+        if "federation" in self.summary["settings"] and not self._files.audit(site).exists():
+            raise InputError(f"{self.folder} is a coordinator's folder. Each site's audit is in that site's folder.")
+        if "flagged" not in entry:
             raise InputError(f"Method '{self.summary['method']}' does not judge labels. Use {DEFAULT_METHOD}.")
         return read_audit(self._files.audit(site), entry["samples"])
+
+    def audit_frame(self, site: str | None = None) -> "pandas.DataFrame":
+        """Return the audit as a pandas DataFrame.
+
+        Args:
+            site: A site's name. By default, the rows of all sites are returned.
+
+        Returns:
+            A row for each audited row, the most suspect first. The columns are `site` and those of audit.csv, which
+            include `id`, `label`, `suggested`, `p_wrong` and `flagged`. Ids and labels are strings.
+
+        Raises:
+            InputError: If the run has no such site, or does not hold its audit.
+            FedgeomError: If pandas is not installed.
+        """
+        try:
+            import pandas
+        except ImportError:
+            raise FedgeomError("audit_frame needs pandas. Install it, or use audit, which returns a list.") from None
+        names = [entry["name"] for entry in self.summary["sites"]] if site is None else [site]
+        frame = pandas.DataFrame([{"site": name, **row} for name in names for row in self.audit(name)])
+        return frame.astype({"benefit": float}).sort_values(
+            "p_wrong", ascending=False, kind="stable", ignore_index=True
+        )
+
+    def __repr__(self) -> str:
+        return notebook.as_text(self.summary, self.folder)
+
+    def _repr_html_(self) -> str:
+        return notebook.as_html(self.summary, self.folder)
 
     def _site(self, name: str) -> dict[str, Any]:
         sites = {entry["name"]: entry for entry in self.summary["sites"]}
@@ -128,7 +167,8 @@ def fit(
         sites: Each site's data by its name, or a list of paths, which then name the sites. Data is a path, a pair
             `(inputs, labels)`, a dictionary of columns, a pandas table or a Hugging Face data set.
         out: The output folder.
-        method: A name from `list_methods`, `FILE.py:CLASS`, or a subclass of `fedgeom.extend.Method`.
+        method: A name from `list_methods`, `FILE.py:CLASS`, or a subclass of `fedgeom.extend.Method`. The default
+            is `fedjoint`.
         model: An architecture's name. The default is a linear head on a frozen encoder. A network such as
             `resnet18`, or a PyTorch module from images to features, is trained from the pixels.
         test: Labelled data on which to score the model. No method sees it.
@@ -142,13 +182,14 @@ def fit(
         site_column: The column that divides one table into sites.
         group_column: The column that names each row's patient or object. A group's rows stay in one fold.
         corrections: A file that a review page saved, a table with its columns, or a list of either.
-        seed: Decides every random draw.
+        seed: The seed of every random draw.
         settings: Any keys of a study file, such as `{"train.rounds": 50}`. They take precedence over the arguments.
         overwrite: Whether to remove what fedgeom wrote in `out`, and start again.
         progress: Whether to show progress and warnings on standard error.
-        checkpoint_seconds: The time between checkpoints.
+        checkpoint_seconds: The number of seconds between checkpoints, which is 10 by default.
         tensorboard: A folder for TensorBoard's logs, which need the extra `[tensorboard]`.
-        callback: Is called after each round with its line of rounds.jsonl, and the `run`, `method` and `seed`.
+        callback: A function to call after each round. It gets a dictionary with that round's line of rounds.jsonl,
+            and the entries `run`, `method` and `seed`.
 
     Returns:
         The finished run, with its summary, its model and each site's audit.
@@ -218,9 +259,10 @@ def run(
         shard: A part of the runs, such as `3/8`. Other processes may make the other parts in the same folder.
         overwrite: Whether to remove what fedgeom wrote in `out`, and start again.
         progress: Whether to show progress and warnings on standard error.
-        checkpoint_seconds: The time between checkpoints.
+        checkpoint_seconds: The number of seconds between checkpoints, which is 10 by default.
         tensorboard: A folder for TensorBoard's logs, which need the extra `[tensorboard]`.
-        callback: Is called after each round with its line of rounds.jsonl, and the `run`, `method` and `seed`.
+        callback: A function to call after each round. It gets a dictionary with that round's line of rounds.jsonl,
+            and the entries `run`, `method` and `seed`.
 
     Returns:
         The rows of results.csv, one for each run. A run that diverges does not stop the others, and its row has the
@@ -239,7 +281,6 @@ def run(
 
 def named_sites(sites: Any) -> dict[str, Any]:
     """Return the data of each site by its name, from any of the forms that `fit` takes."""
-    """Return each site's data by its name, whichever way the sites were given to `fit`."""
     if isinstance(sites, Mapping):
         if package_of(sites) == "datasets":
             raise InputError("A data set's splits are not sites. Give one split for each, such as data['train'].")

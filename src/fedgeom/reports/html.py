@@ -34,6 +34,11 @@ def write_page(path: Path, template: str, **values: Any) -> None:
             file.write(part.encode(errors="backslashreplace"))
 
 
+def fragment(template: str, **values: Any) -> str:
+    """Return a template filled with `values`."""
+    return _environment().get_template(template).render(values).encode(errors="backslashreplace").decode()
+
+
 @cache
 def _environment() -> Environment:
     from jinja2 import Environment, PackageLoader, StrictUndefined
