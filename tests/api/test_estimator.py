@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -253,7 +254,7 @@ def test_clone_and_pickle():
     ],
 )
 def test_bad_data_is_named(changes, message):
-    classifier = FedJointClassifier()
+    classifier = deepcopy(fitted())
     with pytest.raises(ValueError, match=message):
         classifier.fit(**{"X": X, "y": Y} | changes)
     with pytest.raises(NotFittedError):

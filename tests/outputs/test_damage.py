@@ -105,9 +105,9 @@ def test_one_bit_of_an_embedding(folder, data):
 
 def test_newer_embeddings(folder, data):
     table = pq.read_table(path := folder / "embeddings.parquet")
-    record = json.loads(table.schema.metadata[b"fedgeom"]) | {"format": 2}
+    record = json.loads(table.schema.metadata[b"fedgeom"]) | {"format": 99}
     pq.write_table(table.replace_schema_metadata({"fedgeom": json.dumps(record)}), path)
-    assert_refused("embeddings.parquet", folder, data, r"has format 2.* Upgrade fedgeom")
+    assert_refused("embeddings.parquet", folder, data, r"has format 99.* Upgrade fedgeom")
 
 
 @pytest.mark.parametrize("column", ["embedding", "label"])

@@ -101,6 +101,7 @@ class FedJointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Raises:
             ValueError: If the data or a parameter cannot be used.
         """
+        vars(self).pop("classes_", None)  # A fit that fails must not leave the old model with the new columns.
         run = self._settings()
         _require_numbers(X)
         labels = y if y is None else _complete(y, "y")
@@ -117,7 +118,9 @@ class FedJointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         text = {"site": _names(site_values)[site_numbers]}
         if groups is not None:
             text["group"] = _by_row(groups, "groups", len(x))[1].astype(str).astype(object)
-        columns = getattr(self, "feature_names_in_", [f"x{place}" for place in range(x.shape[1])])
+        columns = list(getattr(self, "feature_names_in_", ()))
+        if len(set(columns)) != x.shape[1]:  # There are no names, or some repeat.
+            columns = [f"x{place}" for place in range(x.shape[1])]
         result = in_memory.train(run, in_memory.partition_of(run, x, columns, numbers, [*_names(classes)], text))
 
         # In double precision, a row's probabilities do not depend on which other rows are predicted with it.

@@ -22,9 +22,10 @@ def inspect(
     group_column: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Return how `fit` would read these sites, as `fedgeom inspect --json` prints it. The arguments are `fit`'s.
+    """Return how `fit` would read these sites, as `fedgeom inspect --json` prints it.
 
-    Only a few images are opened, so broken ones are not found here.
+    The arguments have the same meaning as for `fit`. No encoder is loaded and only a few images are opened, so this is
+    quick, but it does not find broken images.
 
     Returns:
         A dictionary with `sites`, `held_out` and `warnings`. Each entry of the first two has its `name`, `source`,

@@ -41,8 +41,8 @@ def clean(
         site_column: The column that names each row's site, if the table has several.
         new_classes: Classes that the data lacks, and whose names could be taken for misspellings of its own.
         settings: The keys of `[data]` with which the data was fitted, such as `data.rename_classes`.
-        overwrite: Replace an earlier copy in `out`. Only files that fedgeom wrote are removed.
-        progress: Show progress and warnings on standard error.
+        overwrite: Whether to replace an earlier copy in `out`. Only files that fedgeom wrote are removed.
+        progress: Whether to show progress and warnings on standard error.
 
     Returns:
         A dictionary with the path to give to `fit` as `data`, and the numbers of `rows` that remain, of those that
@@ -83,7 +83,7 @@ def audit(
     """Check the labels of new data against a saved model, without a new fit, as `fedgeom audit` does.
 
     The batch's own rate and pattern of errors are estimated from the model's predictions. Rows on which the model
-    was trained get scores that are too kind, so audit those with `fit`.
+    was trained look more trustworthy than they are, so audit those with `fit`.
 
     Args:
         model: A model's folder, or the run folder that holds it.
@@ -93,8 +93,8 @@ def audit(
         encoder: A folder with a copy of the model's encoder, as for `load`.
         module: Your own PyTorch module, if the model was trained with one.
         settings: The keys that `load` takes, and `data.rename_classes` and `report.pictures`.
-        overwrite: Replace the audit of another model or other data in `out`.
-        progress: Show progress and warnings on standard error.
+        overwrite: Whether to replace the audit of another model or other data in `out`.
+        progress: Whether to show progress and warnings on standard error.
 
     Returns:
         A dictionary with the batch's `name`, its number of `samples`, how many are `flagged`, the estimated

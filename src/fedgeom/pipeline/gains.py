@@ -6,23 +6,17 @@ every site, and a real site calls it for itself.
 
 from __future__ import annotations
 
-import math
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple, cast
 
 from fedgeom.config.run import RunSettings
-from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import audit_in
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.runner import Runner
 from fedgeom.core.samples import UNREVIEWED, Audit, Samples
 from fedgeom.core.stage import local_weights, model_of
 from fedgeom.data.dataset import Dataset
 from fedgeom.data.synthetic.splits import ByColumn
-from fedgeom.engines.local import LocalEngine
 from fedgeom.evaluation import site_accuracy
 from fedgeom.methods.base import Task
 from fedgeom.methods.fedjoint import FedJoint
@@ -31,6 +25,7 @@ from fedgeom.methods.fedjoint.folds import folds_of
 from fedgeom.models.classifier import Classifier
 from fedgeom.models.network import CLASSIFIER, class_shares
 from fedgeom.pipeline import private_gains
+from fedgeom.pipeline.in_memory import run_stages
 from fedgeom.pipeline.partition import Partition
 from fedgeom.stats import abstention, adaptation
 from fedgeom.utils.lazy import torch
@@ -206,9 +201,7 @@ def _rescaled(layers: torch.Tensor, old: Tensors, new: Tensors) -> torch.Tensor 
 def _fit(run: RunSettings, task: Task, samples: Samples) -> tuple[Tensors, torch.Tensor]:
     """Run the method on the task's one site as far as its cross-validation, and return its weights and fold layers."""
     *stages, cross_validation, _closing = run.recipe.stages(task)
-    with tempfile.TemporaryDirectory(prefix="fedgeom-") as name:  # It is used only if memory runs short.
-        engine = LocalEngine(dict.fromkeys(task.sites, samples), stages, run.seed, Path(name), stack=False)
-        state = Runner(stages, task.sites, run.seed, engine, Checkpoint(Path(name)), _Unobserved(), math.inf).run()
+    state, *_ = run_stages(stages, dict.fromkeys(task.sites, samples), run.seed)
     return model_of(stages, state), cast(CrossValidation, cross_validation).layers(state)
 
 
@@ -218,14 +211,3 @@ def _with_weights(shared: Classifier, weights: Tensors, run: RunSettings) -> Cla
     if threshold and run.decision.threshold == "balanced":
         threshold = replace(threshold, value=float(weights["class_shares"][threshold.positive]))
     return replace(shared, weights=weights, threshold=threshold)
-
-
-class _Unobserved:
-    def score(self, model: Tensors) -> Record:
-        return {}
-
-    def advanced(self, ledger: Ledger) -> None:
-        pass
-
-    def saved(self, ledger: Ledger) -> None:
-        pass
