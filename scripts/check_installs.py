@@ -1,10 +1,14 @@
 """Install fedgeom as users do, into clean environments outside the checkout, and put each to work.
 
     python scripts/check_installs.py [--oldest PYTHON] [--newest PYTHON] [--only NUMBER]...
+    python scripts/check_installs.py --reuse
 
 It needs uv on the PATH, and downloads PyTorch three times. The git URL gives the last commit, and the wheel the
 working tree. Every case runs the demo, a fit on images, and a command for each extra: that must work if
 the extra is there, and otherwise name the command that installs it.
+
+With --reuse, only fedgeom itself is installed, and its dependencies are borrowed from the Python that runs this script.
+That checks the packaging in a few minutes, but not the declared dependencies.
 """
 
 import argparse
@@ -14,6 +18,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import tomllib
 from pathlib import Path
@@ -33,6 +38,12 @@ IMPORTS = {
     "datasets": "import datasets, fedgeom\n"
     "fedgeom.load('run').predict(datasets.Dataset.from_parquet('sites/east.parquet', cache_dir='cache'))",
 }
+FROM_PYTHON = """
+import fedgeom, sklearn.datasets
+x, y = sklearn.datasets.load_wine(return_X_y=True)
+assert fedgeom.FedJointClassifier().fit(x, y).score(x, y) > 0.9
+assert "north" in fedgeom.Run("run")._repr_html_()
+"""
 STUDY = """
 methods = ["sce"]
 data.train = "sites/east.parquet"
@@ -62,20 +73,22 @@ CASES = [
     Case("newest", "wheel", (*EVERY_EXTRA, "peers")),
 ]
 """The first goes on to install `onnx` alone, by the command that fedgeom prints."""
+REUSING = [Case("current", "wheel"), Case("current", "git")]
 
 
 class Place:
     """An empty folder, and the only environment on its PATH."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, reuse: bool) -> None:
         self.folder = folder
         inherited = {name: own for name, own in os.environ.items() if not name.startswith("PYTHON")}
         self._environment = inherited | {
             "PATH": f"{folder / 'venv' / 'bin'}{os.pathsep}{os.defpath}",
             "VIRTUAL_ENV": str(folder / "venv"),
             "FEDGEOM_CACHE": str(folder / "cache"),
-            "PYTHONPYCACHEPREFIX": str(folder.with_name("bytecode")),  # The cases share most of their modules.
         }
+        if not reuse:  # The cases share most of their modules. Borrowed ones are compiled already.
+            self._environment["PYTHONPYCACHEPREFIX"] = str(folder.with_name("bytecode"))
 
     def do(self, command: str | list[str], status: int = 0) -> str:
         options = {"cwd": self.folder, "env": self._environment, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -94,7 +107,32 @@ def install(place: Place, case: Case, uv: str, python: str, address: str) -> Non
     place.do([uv, "pip", "install", *wanted])
 
 
+def install_alone(place: Place, uv: str, address: str) -> None:
+    """A .pth file lends this environment's packages, but not its own .pth files, so no editable fedgeom is seen."""
+    place.do([uv, "venv", "--python", sys.executable, "venv"])
+    place.do([uv, "pip", "install", "--no-deps", f"fedgeom @ {address}"])
+    (package_folder(place).parent / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+
+def package_folder(place: Place) -> Path:
+    """Return where the place's Python finds fedgeom, which must be within the place."""
+    script = "import importlib.util; print(importlib.util.find_spec('fedgeom').origin)"
+    if not (found := Path(place.do(["python", "-c", script]).strip())).resolve().is_relative_to(place.folder.resolve()):
+        raise ChildProcessError(f"fedgeom is imported from {found}, not from the installation.")
+    return found.parent
+
+
+def require_every_file(place: Place) -> int:
+    """Check that every tracked file of the package is installed, such as templates and presets, and count them."""
+    listing = ["git", "-C", str(ROOT / "src" / "fedgeom"), "ls-tree", "-r", "--name-only", "HEAD"]
+    names, folder = subprocess.check_output(listing, text=True).splitlines(), package_folder(place)
+    if missing := [name for name in names if not (folder / name).exists()]:
+        raise ChildProcessError(f"The installation lacks {missing}.")
+    return len(names)
+
+
 def put_to_work(place: Place, case: Case) -> str:
+    files = require_every_file(place)
     place.do("fedgeom demo")
     with (place.folder / "demo-output" / "results.csv").open() as file:
         accuracy = {row["method"]: float(row["accuracy"]) for row in csv.DictReader(file)}["fedjoint"]
@@ -102,6 +140,11 @@ def put_to_work(place: Place, case: Case) -> str:
         raise ChildProcessError(f"In the demo, fedjoint reached only {accuracy:.1%}.")
     place.do(["python", str(ROOT / "examples" / "make_sites.py"), "sites"])
     place.do("fedgeom fit sites/north sites/south.xlsx sites/east.parquet --image-size 28 --out run")
+    place.do("fedgeom predict run/model sites/east.parquet --out labels.csv")
+    place.do(["python", "-c", FROM_PYTHON])
+    summary = f"{files} files; the demo reaches {accuracy:.1%}"
+    if case in REUSING:  # Which extras it has is not up to the case.
+        return summary
     (place.folder / "study.toml").write_text(STUDY)
     for extra, command in USES.items():
         said = place.do(command, status=0 if extra in case.extras else 2)
@@ -113,19 +156,23 @@ def put_to_work(place: Place, case: Case) -> str:
     for extra in IMPORTS.keys() & case.extras:
         place.do(["python", "-c", IMPORTS[extra]])
     versions = re.findall(r"^(?:torch|transformers|numpy|pillow)==\S+", place.do("pip freeze"), re.MULTILINE)
-    return f"{place.do('python --version').strip()}, {', '.join(versions)}; the demo reaches {accuracy:.1%}"
+    return f"{place.do('python --version').strip()}, {', '.join(versions)}; {summary}"
 
 
-def main(oldest: str, newest: str, only: list[int] | None) -> None:
+def main(oldest: str, newest: str, only: list[int] | None, reuse: bool) -> None:
     uv, failed = shutil.which("uv") or sys.exit("This needs uv: pip install uv"), False
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([uv, "build", "--quiet", "--out-dir", scratch, ROOT], check=True)
         addresses = {"wheel": next(Path(scratch).glob("*.whl")).as_uri(), "git": f"git+{ROOT.as_uri()}"}
-        for number in only or range(len(CASES)):
-            case, place = CASES[number], Place(Path(scratch, "place"))
+        cases = REUSING if reuse else CASES
+        for number in only or range(len(cases)):
+            case, place = cases[number], Place(Path(scratch, "place"), reuse)
             place.folder.mkdir()
             try:
-                install(place, case, uv, oldest if case.python == "oldest" else newest, addresses[case.source])
+                if reuse:
+                    install_alone(place, uv, addresses[case.source])
+                else:
+                    install(place, case, uv, oldest if case.python == "oldest" else newest, addresses[case.source])
                 print(f"{number} {case}: works, with {put_to_work(place, case)}", flush=True)
             except ChildProcessError as error:
                 failed = True
@@ -139,4 +186,5 @@ if __name__ == "__main__":
     parser.add_argument("--oldest", default="3.11", help="a version, or the path of a Python")
     parser.add_argument("--newest", default="3.14")
     parser.add_argument("--only", action="append", type=int, choices=range(len(CASES)))
+    parser.add_argument("--reuse", action="store_true", help="borrow this environment's dependencies")
     main(**vars(parser.parse_args()))
