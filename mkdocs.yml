@@ -9,6 +9,26 @@ theme:
   font: false  # Nothing is fetched from elsewhere.
   features: [navigation.sections, content.code.copy]
 markdown_extensions: [def_list, pymdownx.superfences, toc: {permalink: true}]
+hooks: [docs/api_members.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            show_attribute_values: false
+            show_labels: false
+            separate_signature: true
+            show_signature_annotations: true
+            docstring_section_style: list
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+            line_length: 88
 nav:
   - index.md
   - Tutorials: [tutorial.md, first-study.md]

@@ -1,12 +1,11 @@
 import importlib
 import importlib.metadata
-import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from surface import DOCS, PUBLIC, clusters, surface
+from surface import PUBLIC, clusters, surface
 
 import fedgeom
 from fedgeom import extend
@@ -23,15 +22,6 @@ def test_the_public_surface_is_the_pinned_one():
 @pytest.mark.parametrize("module", PUBLIC)
 def test_every_export_is_listed(module):
     assert set(importlib.import_module(module).__all__) == set(PUBLIC[module])
-
-
-@pytest.mark.parametrize("module", PUBLIC)
-def test_every_public_name_is_in_the_docs(module):
-    page = (DOCS / ("api.md" if module == "fedgeom" else "own-method.md")).read_text(encoding="utf-8")
-    mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))))
-    listed = {word for name, members in PUBLIC[module].items() for word in (name, *members.split())}
-    settings = {word for name in ("TrainSettings", "PixelSettings") for word in PUBLIC["fedgeom.extend"][name].split()}
-    assert not listed - mentioned - settings - {"__init__", "__len__"}
 
 
 class Sizes(extend.Survey):
