@@ -101,7 +101,7 @@ class FedJointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Raises:
             ValueError: If the data or a parameter cannot be used.
         """
-        vars(self).pop("classes_", None)  # A fit that fails must not leave the old model with the new columns.
+        self.__dict__.pop("classes_", None)  # A fit that fails must not leave the old model with the new columns.
         run = self._settings()
         _require_numbers(X)
         labels = y if y is None else _complete(y, "y")

@@ -123,6 +123,7 @@ class Encoder:
     digest: str
     preprocessing: Preprocessing | Tokenization
     name: str = field(compare=False)
+    """Its name on the Hugging Face hub, or that of its folder."""
     revision: str | None = field(compare=False)
     """The hub's commit, or None for a folder."""
     arguments: Mapping[str, Any] = field(default_factory=dict)

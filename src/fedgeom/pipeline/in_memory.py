@@ -17,8 +17,8 @@ from fedgeom.core.samples import Samples
 from fedgeom.core.schema import Column, Schema
 from fedgeom.core.stage import Findings, Stage, StageRecords, State, model_of
 from fedgeom.data import checks, extremes, one_hot
-from fedgeom.data.columns import FEWEST_ROWS
 from fedgeom.data.dataset import Dataset, content_hash
+from fedgeom.data.readers.text_kinds import FEWEST_ROWS
 from fedgeom.engines.local import LocalEngine
 from fedgeom.models.classifier import Classifier
 from fedgeom.pipeline.partition import POOLED, Partition
