@@ -375,6 +375,22 @@ def test_the_audit_finds_the_wrong_labels_and_the_rate(tmp_path):
     assert sum(row["suggested"] == truth[int(row["id"])] != row["label"] for row in flagged) >= 28
 
 
+@pytest.mark.parametrize("wrong", [np.r_[:14, 120:126], np.r_[:42:6]], ids=["every class", "one class"])
+def test_wrong_labels_in_tight_clusters_are_not_taken_for_hard_rows(tmp_path, wrong):
+    y = np.arange(240) % 3
+    x = 100 * np.eye(3, 32)[y] + np.random.default_rng(0).normal(size=(240, 32))
+    y[wrong] = (y[wrong] + 1) % 3
+    data = {"embedding": x, "label": y, "id": np.arange(240), "site": np.arange(240) // 120}
+    done = fedgeom.fit([data], site_column="site", out=tmp_path, settings={"report.pages": False})
+    assert sorted(int(row["id"]) for site in "01" for row in done.audit(site) if row["flagged"]) == wrong.tolist()
+
+
+@pytest.mark.parametrize("classes", [2, 10, 100])
+def test_overlapping_classes_allow_any_scale(classes):
+    logits = Key("logits").normal(classes, 500) + 2 * torch.eye(classes)[:, torch.arange(500) % classes]
+    assert noise_level.least_scale(logits) == 0
+
+
 def test_synthetic_rows_do_not_make_a_rare_label_common(tmp_path):
     data = blobs(200)
     data["label"][:3] = "fox"

@@ -20,6 +20,9 @@ _STEP = math.log(2) / 2
 _SUBDIVISIONS = 4
 """The likelihood is smooth in the scale, so it is computed at a few scales and interpolated between them."""
 _SMALLEST_EXPONENT = -200
+_OVERLAP = 0.1
+"""Classes overlap if this share of the rows lies near a border. With no signal at all, about a quarter does."""
+_ROWS_FOR_A_MEDIAN = 10
 
 
 class Grid(NamedTuple):
@@ -74,8 +77,35 @@ def unreadable_share(relative_margin: float) -> float:
     return min(1, (-2 * math.log(min(max(relative_margin, 1e-30), 1))) ** 2)
 
 
+def least_scale(logits: torch.Tensor) -> float:
+    """Return the lowest scale that a gap between the classes allows, judged without labels. It is 0 if there is no gap.
+
+    A head can fit the wrong labels of tight clusters exactly, by being unsure of every row. But classes that overlap
+    have rows near their borders. So where next to none is within half its class's median margin, the odds against
+    nine rows in ten may be no higher than the share that are.
+
+    Args:
+        logits: Without class priors, shaped (class, row).
+    """
+    top, predicted = logits.max(0)
+    margins = top - logits.scatter(0, predicted[None], -torch.inf).amax(0)
+    by_class = margins[predicted.argsort()].split(predicted.bincount().tolist())
+    if not (by_class := tuple(each for each in by_class if len(each) >= _ROWS_FOR_A_MEDIAN)):
+        return 0
+    margins = torch.cat(by_class)
+    near = (2 + sum(int((each <= each.median() / 2).sum()) for each in by_class)) / len(margins)
+    if near >= _OVERLAP:
+        return 0
+    return max(0, math.log(1 / near - 1 / _OVERLAP)) / max(float(margins.quantile(0.1)), 1e-6)
+
+
 def infer(
-    log_likelihood: torch.Tensor, pooled: torch.Tensor, pattern: torch.Tensor, unreadable: float, lenient: bool = False
+    log_likelihood: torch.Tensor,
+    pooled: torch.Tensor,
+    pattern: torch.Tensor,
+    unreadable: float,
+    lenient: bool = False,
+    lowest_scale: float = 0,
 ) -> Level:
     """Return a site's level of noise.
 
@@ -86,12 +116,14 @@ def infer(
         unreadable: The result of `unreadable_share`. Such rows look like wrong labels, so the site's apparent rate
             may exceed its true rate by up to this share of the right labels.
         lenient: Whether to lower the rate by one standard deviation, as far as such rows could explain its errors.
+        lowest_scale: The result of `least_scale`.
     """
     _, log_scales, rates = grid()
     fine = torch.nn.functional.interpolate(
         log_likelihood[None, None], pooled.shape, mode="bicubic", align_corners=True
     )[0, 0]
     impossible = (rates * (1 - pattern.diag().min()) > 1) & (rates > rates[0])
+    impossible = impossible | ((log_scales.exp() < lowest_scale) & (log_scales < log_scales[-1]))[:, None]
     likelihood = _weights(fine.masked_fill(impossible, -torch.inf).flatten()).view_as(fine)
 
     # Each kernel is P(row | column).

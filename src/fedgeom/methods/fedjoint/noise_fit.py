@@ -94,8 +94,11 @@ class NoiseFit:
     @cached_property
     def level(self) -> noise_level.Level:
         """The site's scale and rate of noise."""
+        estimates, log_scale = self.estimates, self.estimates["log_scale"]
+        offsets = noise_level.at_scale(estimates["offsets"], log_scale)[:, None]
+        lowest = noise_level.least_scale(self.logits.add(offsets, alpha=math.exp(-log_scale)))
         return noise_level.infer(
-            self._on_grid[0], self.estimates["evidence"], self._pattern, self._unreadable, self.lenient
+            self._on_grid[0], estimates["evidence"], self._pattern, self._unreadable, self.lenient, lowest
         )
 
     @cached_property
