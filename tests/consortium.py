@@ -98,7 +98,8 @@ class Federation:
 
     def restart(self, name, overwrite=True):
         tables, policy = read_site_settings(None, self.overrides[name])
-        data = LocalData(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET)
+        resumed = None if overwrite else self.folder / name
+        data = LocalData(self.invitations[name], self.paths[name], tables, Path(), policy, QUIET, resumed)
         (self.folder / name).mkdir(exist_ok=True)
         self.budgets[name] = budget = Budget.beside(self.folder / f"{name}.key", policy)
         folder = RunFolder(self.folder / name)

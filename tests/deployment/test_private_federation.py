@@ -99,7 +99,8 @@ def test_a_weaker_plan_is_refused_at_no_cost(federation, policy, settings, reaso
 def test_a_restarted_site_sends_the_same_bytes_and_is_charged_once(federation):
     message = stopped_at(federation, 5)
     first = federation.sent[-3]
-    restart_all(federation)
+    for name in SITES:
+        federation.restart(name, overwrite=False)
     assert federation.handlers["east"].answer(encode(message)) == first
     federation.start()
     assert charges(federation) == [1, 1, 1]

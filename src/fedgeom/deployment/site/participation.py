@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
-from fedgeom.core.checkpoint import COSTS, FORMAT
+from fedgeom.core.checkpoint import COSTS
 from fedgeom.core.closing import Closing, audit_in
 from fedgeom.core.engine import Request
 from fedgeom.core.record import Record, decode, encode, is_finite, map_leaves, size_in_bytes
@@ -27,7 +27,7 @@ from fedgeom.deployment.site.budget import Budget
 from fedgeom.deployment.site.key_exchange import KeyExchange
 from fedgeom.deployment.site.local_data import LocalData
 from fedgeom.deployment.site.result import site_result
-from fedgeom.outputs.run_folder import RunFolder
+from fedgeom.outputs.run_folder import FORMAT, RunFolder
 from fedgeom.pipeline.privacy import check_privacy, mechanism_of, privacy_cautions
 from fedgeom.pipeline.private_gains import NOT_PRIVATE
 from fedgeom.pipeline.result import Result
