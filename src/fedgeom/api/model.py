@@ -28,9 +28,9 @@ from fedgeom.utils.spreadsheet import write_csv
 
 _CANNOT_ABSTAIN = (
     "This model cannot abstain at a known error rate, as it holds no statistics of its training data. Only fedjoint "
-    f"collects them, on embeddings or a table of at least {abstention.FEWEST_ROWS} rows, and not in release 0.1.0 or "
-    "under differential privacy. Fit it again, or for a small site use the shared model. Meanwhile, the column "
-    "`confidence` puts the rows in order of doubt."
+    f"collects them, on embeddings or a table of at least {abstention.FEWEST_ROWS} rows, and not in release 0.1.0. "
+    "Fit it again, or for a small site use the shared model. After a differentially private run, only a site's own "
+    "model can abstain. Meanwhile, the column `confidence` puts the rows in order of doubt."
 )
 
 

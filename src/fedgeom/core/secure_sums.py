@@ -161,7 +161,8 @@ def _form_of(leaf: Any) -> list[Any]:
 
 def _restored(numbers: np.ndarray, layout: Any) -> Any:
     """Return the field that has these numbers in this layout. It is the inverse of `_numbers_in`."""
-    by_path, start = {}, 0
+    by_path: dict[tuple[str, ...], Any] = {}
+    start = 0
     for path, (kind, *shape) in sorted(leaves({"": layout})):
         part = numbers[start : (start := start + math.prod(shape))]
         if kind == _NUMBER:

@@ -93,6 +93,7 @@ def _of_these_sites(lines: list[Correction], sites: set[str], source: Path, prog
     ours = {cell for cell in named if names.exactly(cell) is not None or names.alike(cell)}
     is_evident = all(line.hash or line.site in source.absolute().parts for line in lines)
     if not ours and len(named) == len(sites) == 1 and is_evident:
+        progress.say(f"The corrections are for the site {quote_names([*named])}, so {source} is taken to be its data.")
         return [line._replace(site=min(sites)) for line in lines]
     if named and not ours:
         raise InputError(

@@ -63,7 +63,7 @@ def test_a_sites_model_abstains_by_its_own_rows_and_the_shared_one_cannot(tmp_pa
     run = fedgeom.fit(sites, out=tmp_path, settings=settings, progress=False)
     assert 0.01 < np.mean(run.site_model("a").predict_with_doubt(test, rate=0.05)[1] != "") < 0.12
     assert run.site_model("one class").classes == run.model.classes
-    with pytest.raises(fedgeom.InputError, match="cannot abstain"):
+    with pytest.raises(fedgeom.InputError, match="only a site's own model"):
         run.model.predict_with_doubt(test)
 
 

@@ -95,11 +95,12 @@ def _overview(invitation: Invitation, policy: Policy, run: RunSettings) -> Itera
 def _what_is_sent(policy: Policy, run: RunSettings, tasks: Sequence[Task]) -> Iterator[str | Bullets]:
     yield "No image, text, table row, id or file name is sent. The list of labels to check stays at the site."
     yield (
-        "Below, a row is one image, text or table row with its label. Its input is the list of numbers that stands for "
-        "it, from which a rough image, or much of a text, can be rebuilt. "
-        "Folds are five fixed parts of the rows. Weights and heads are "
-        "models, and a gradient is a change to one."
+        "Below, a row is one image, text or table row with its label. Its input, or embedding, is the list of "
+        "numbers that stands for it, from which a rough image, or much of a text, can be rebuilt. Folds are five fixed "
+        "parts of the rows. Weights and heads are models, and a gradient is a change to one."
     )
+    if run.privacy.secure_sums:
+        yield "A masked figure has random numbers added to it, which cancel out only in the sum over all sites."
     uploads = {
         f"{upload.content} ({stage.name}: {name})": None
         for task in tasks
