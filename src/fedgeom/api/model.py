@@ -68,7 +68,7 @@ class Model:
     def predict(self, data: Any, *, balanced: bool = False) -> np.ndarray:
         """Return the class of each row.
 
-        That is the likeliest class. Of two classes, it is the one that the model's decision threshold picks.
+        This is the likeliest class. If there are only two classes, the model's decision threshold chooses between them.
 
         Args:
             data: A path, a matrix, images, a list of texts, a dictionary of columns, a pandas table or a
@@ -110,12 +110,12 @@ class Model:
 
         Args:
             data: The rows, in any form that `predict` takes.
-            rate: The rate of false alarms: about this share, at most, of rows like the training data are doubted.
-                It is 0.01, 0.02, 0.05, 0.1 or 0.2.
-            balanced: Whether to treat all classes as equally common. It changes no doubt.
+            rate: The false-alarm rate: at most about this share of the rows that resemble the training data are
+                doubted. It may be 0.01, 0.02, 0.05 (the default), 0.1 or 0.2.
+            balanced: Whether to treat all classes as equally common. This affects the classes, but not the doubts.
 
         Returns:
-            The class names as `predict` gives them, and for each row an empty text, `unsure` or `unfamiliar`.
+            The class names as `predict` gives them, and for each row an empty string, `unsure` or `unfamiliar`.
 
         Raises:
             InputError: If the model has no thresholds for abstaining, or for any reason that `predict` has.
