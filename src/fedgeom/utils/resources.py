@@ -31,6 +31,15 @@ def limit_threads() -> None:
         torch.set_num_threads(granted)
 
 
+def reuse_freed_memory() -> None:
+    """Make Linux's allocator keep freed blocks of a few megabytes, which it would otherwise return to the system.
+
+    Getting them back for every batch costs an encoder a seventh of its time. glibc keeps blocks up to the largest
+    size that it has seen freed, within 32 MiB, so this allocates one such block and frees it untouched.
+    """
+    torch.empty(31 * _UNITS["M"], dtype=torch.uint8)
+
+
 def memory() -> int:
     """Return the bytes of memory that this process may use. `FEDGEOM_MEMORY` overrides it."""
     if asked := os.environ.get("FEDGEOM_MEMORY"):

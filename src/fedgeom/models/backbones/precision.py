@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from fedgeom.utils import resources
 from fedgeom.utils.devices import has_bfloat16
 from fedgeom.utils.errors import InputError
 
@@ -19,6 +20,8 @@ _LARGEST_WEIGHT = 63
 
 def tune_for(network: torch.nn.Module, device: str, precision: str | None) -> None:
     """Change how a network that is on `device` computes. None stands for float32. It can no longer be exported."""
+    if device == "cpu":
+        resources.reuse_freed_memory()
     layers = [module for module in network.modules() if type(module) is torch.nn.Linear]
     if precision == "int8":
         if not layers:
@@ -46,19 +49,19 @@ class Int8Linear:
         self._bias = torch.zeros_like(self._scales) if layer.bias is None else layer.bias.detach()
         self._packed = torch.ops.onednn.qlinear_prepack(self._weight, None) if _has_int8_kernel(weight) else None
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self._offset = weight.new_tensor(_INPUT_ZERO + 0.5)  # The half makes the conversion round, and not cut off.
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         """Return the layer's output for `x`, shaped (..., width)."""
         tokens = x.reshape(-1, x.shape[-1])
         scales = _scales(tokens, _LARGEST_INPUT)
-        products = self._products(torch.addcdiv(self._offset, tokens, scales).to(torch.uint8).contiguous())
+        products = self._products((tokens * scales.reciprocal()).round_().to(torch.int8).contiguous())
         return torch.addcmul(self._bias, products, scales, out=products).view(*x.shape[:-1], -1)
 
     def _products(self, levels: torch.Tensor) -> torch.Tensor:
         if self._packed is None:
-            return (levels.float() - _INPUT_ZERO) @ self._weight.float().T * self._scales
-        inputs, weights = (levels, 1.0, _INPUT_ZERO), (self._packed, self._scales, self._zeros)
+            return levels.float() @ self._weight.float().T * self._scales
+        unsigned = levels.view(torch.uint8).add_(_INPUT_ZERO)  # The processor multiplies unsigned by signed bytes.
+        inputs, weights = (unsigned, 1.0, _INPUT_ZERO), (self._packed, self._scales, self._zeros)
         return torch.ops.onednn.qlinear_pointwise(*inputs, *weights, None, 1.0, 0, torch.float32, "none", [], "")
 
 
