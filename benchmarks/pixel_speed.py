@@ -1,6 +1,6 @@
 """What training from pixels costs, as ratios measured side by side in one run.
 
-    python benchmarks/pixel_speed.py DATA [--model NAME] [--rows N] [--device NAME] [--compile]
+    python benchmarks/pixel_speed.py DATA [--model NAME] [--rows N] [--device NAME] [--compile] [--repeats N]
 
 DATA holds images/cifar10/train.parquet; docs/results.md says how to build it. On a GPU, pass
 --model resnet18 --rows 10000. --compile puts the tuned path through torch.compile.
@@ -27,7 +27,6 @@ from fedgeom.pipeline.partition import Partitions
 from fedgeom.train import views
 from fedgeom.utils.progress import Progress
 
-REPEATS = 7
 SITES = 2
 NEVER_WRITTEN = Path("never-written")
 
@@ -96,12 +95,12 @@ def augmenters(like: Federated) -> dict[str, Callable[[], Any]]:
     }
 
 
-def interleaved(works: Mapping[str, Callable[[], Any]]) -> dict[str, list[float]]:
+def interleaved(works: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, list[float]]:
     """On one thread the clock is the processor's, so that other programs disturb it less."""
     on_cuda = torch.cuda.is_available()
     clock = time.process_time if torch.get_num_threads() == 1 and not on_cuda else time.perf_counter
     seconds: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(REPEATS + 1):
+    for _ in range(repeats + 1):
         for name, work in works.items():
             began = clock()
             work()
@@ -116,7 +115,7 @@ def show(title: str, first: list[float], second: list[float]) -> None:
     print(f"{title}: {statistics.median(ratios):.2f} (from {min(ratios):.2f} to {max(ratios):.2f})", flush=True)
 
 
-def main(data: Path, model: str, rows: int, device: str, compiled: bool) -> None:
+def main(data: Path, model: str, rows: int, device: str, compiled: bool, repeats: int) -> None:
     tables = {
         "data": {"train": data / "images/cifar10/train.parquet", "train_rows": rows},
         "split": {"sites": SITES},
@@ -127,14 +126,14 @@ def main(data: Path, model: str, rows: int, device: str, compiled: bool) -> None
     partitions = Partitions(Progress(False))
     fedavg, fedrg = (Federated(partitions, tables, method, tuned=False) for method in ("fedavg", "fedrg"))
     tuned = Federated(partitions, tables, "fedavg", tuned=True, mixed_precision="auto", compile=compiled)
-    seconds = interleaved({"bare": bare_loop(fedavg), "fedavg": fedavg, "tuned": tuned, "fedrg": fedrg})
+    seconds = interleaved({"bare": bare_loop(fedavg), "fedavg": fedavg, "tuned": tuned, "fedrg": fedrg}, repeats)
     show("A FedAvg round against a bare float32 loop, in speed", seconds["bare"], seconds["fedavg"])
     show(f"The same with {tuned.task.hardware}", seconds["bare"], seconds["tuned"])
     show("A round of FedRG's Stage II against FedAvg's, in time", seconds["fedrg"], seconds["fedavg"])
     print(f"The same, in traffic: {fedrg.traffic() / fedavg.traffic():.2f}")
     weights = size_in_bytes(fedavg.checkpoint.state["train"])
     print(f"Bytes kept at a site beside a model of {weights:,}: FedAvg {fedavg.kept()}, FedRG {fedrg.kept()}")
-    seconds = interleaved(augmenters(fedavg))
+    seconds = interleaved(augmenters(fedavg), repeats)
     show("Batched strong views against torchvision's on Pillow, in speed", seconds["pillow"], seconds["batched"])
 
 
@@ -145,4 +144,5 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=1400)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--compile", action="store_true", dest="compiled")
+    parser.add_argument("--repeats", type=int, default=7)
     main(**vars(parser.parse_args()))

@@ -31,6 +31,8 @@ def _noisy(data: str, dataset: str) -> Tables:
 
 def fedjoint(data: str, dataset: str) -> Figures:
     """The whole of `run`. cleanlab's time leaves out reading the files, splitting them and writing results."""
+    import torch  # noqa: F401 (neither side's time includes importing its libraries)
+
     seconds, (row,) = timed(lambda: fedgeom.run(_noisy(data, dataset), out="out", progress=False))
     return {"seconds": seconds, "accuracy": row["accuracy"]}
 
