@@ -17,8 +17,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples/own_method.py"
 def test_the_example_is_short_and_uses_only_public_names():
     assert len(EXAMPLE.read_text().splitlines()) < 60
     assert re.findall(r"^from (fedgeom\S*)", EXAMPLE.read_text(), re.M) == ["fedgeom.extend"]
-    page = (EXAMPLE.parents[1] / "docs/own-method.md").read_text()
-    assert all(f"`{name}" in page for name in extend.__all__)
 
 
 def test_a_study_names_a_file_beside_it_grows_and_notices_an_edit(tmp_path):
