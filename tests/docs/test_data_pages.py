@@ -112,12 +112,15 @@ def test_the_page_on_encoders(empty_cache, reader, encoder, sentence_encoder):
     write_files(folder, {"config.json": json.dumps(config).encode(), "model.safetensors": save(network.state_dict())})
     reader.replace = {
         "timm/resnet18.a1_in1k": str(encoder),
+        "embed north": f"embed north --encoder {encoder}",
+        "embed desk-a.csv": f"embed desk-a.csv --encoder {sentence_encoder}",
         "hf-hub:paige-ai/Virchow2": "vit",
         "sentence-transformers/all-MiniLM-L6-v2": str(sentence_encoder),
     }
-    reader.flags = {"fit": ["--method", "fed3r", *NO_PAGES], "embed": ["--encoder", encoder]}
+    reader.flags = {"fit": ["--method", "fed3r", *NO_PAGES]}
     said = reader.run()
     assert summary_of(reader.folder / "slides")["encoder"]["arguments"]["mlp_layer"] == "SwiGLUPacked"
     assert summary_of(reader.folder / "mixed")["encoder"]["name"] == str(encoder)
     assert (reader.folder / "offline/model/encoder/model.safetensors").is_file()
+    assert re.search(r"precision int8\) +60 ", said)
     assert re.search(r"up to 16 tokens\) +120 ", said) and not list(empty_cache.rglob("*.sqlite"))

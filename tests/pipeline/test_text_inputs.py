@@ -10,7 +10,7 @@ import pytest
 import torch
 from consortium import OPEN, Federation
 from helpers import close, rows_of, summary_of
-from pictures import picture
+from pictures import picture, write_files
 from texts import MAX_TOKENS, save_sentence_encoder, tickets, write_csv
 
 import fedgeom
@@ -95,6 +95,8 @@ def test_a_copied_model_predicts_from_lists_tables_and_embeddings(fitted, tmp_pa
     for data, message in [(["a", ""], "its text is empty"), ([picture()], "holds images"), ({"x": new}, "no column")]:
         with pytest.raises(fedgeom.InputError, match=message):
             model.predict(data)
+    with pytest.raises(fedgeom.InputError, match="put it in a list"):
+        model.predict(LONG * 2)
     with pytest.raises(fedgeom.InputError, match="A model of texts cannot be exported"):
         model.export(tmp_path / "model.onnx")
 
@@ -170,6 +172,22 @@ def test_pickles_and_code_in_an_encoder_are_refused(tmp_path, sentence_encoder, 
     (shutil.copytree(sentence_encoder, tmp_path / "encoder") / name).write_text(content)
     with pytest.raises(fedgeom.InputError, match=message):
         Encoder.named(str(tmp_path / "encoder"), None)
+
+
+@pytest.mark.parametrize("pooling", ["cls_token", None])
+def test_a_copy_that_another_program_fetched_in_part_is_completed_once(tmp_path, monkeypatch, empty_cache, pooling):
+    whole, local = save_sentence_encoder(tmp_path / "hub", pooling), tmp_path / ("0" * 40)
+    shutil.copytree(whole, local, ignore=shutil.ignore_patterns("modules.json", "sentence*", "1_Pooling"))
+
+    def download(repository, revision, allow_patterns):
+        files = (path for pattern in allow_patterns for path in whole.glob(pattern))
+        return write_files(local, {path.relative_to(whole): path.read_bytes() for path in files})
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: str(local / "config.json"))
+    monkeypatch.setattr("huggingface_hub.HfApi.repo_info", asked := mock.Mock())
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert Encoder.named("lab/model", None) == Encoder.named("lab/model", None) == Encoder.named(str(whole), None)
+    assert asked.call_count == 1
 
 
 def test_deployed_sites_train_the_model_that_fit_does_and_send_no_text(tmp_path, sentence_encoder):

@@ -53,7 +53,7 @@ class Model:
             raise InputError("A model's encoder is fixed. Only encoder.device and encoder.batch_size can be set.")
         features, encoder = classifier.features, classifier.encoder
         self._classifier, self._progress = classifier, progress
-        self._options = options
+        self._options, self._reads_text = options, bool(encoder and encoder.reads_text)
         # Nothing is added to the cache, because a model in service would fill the disk with it.
         architecture = classifier.architecture
         self._featurizer = featurizer_for(architecture, features, encoder, machine, progress, fill_cache=False)
@@ -141,7 +141,7 @@ class Model:
         Raises:
             InputError: If the extra `[onnx]` is not installed, `out` cannot be written, or the model reads text.
         """
-        if self._classifier.encoder and self._classifier.encoder.reads_text:
+        if self._reads_text:
             raise InputError(
                 "A model of texts cannot be exported, because standard ONNX has no operator for its tokenizer. Ship "
                 "the model's folder, and use `fedgeom predict` or `fedgeom.load`."
@@ -161,6 +161,8 @@ class Model:
         write_bytes(Path(out), as_onnx(self._classifier, balanced))
 
     def _read(self, data: Any) -> RawDataset:
+        if self._reads_text and isinstance(data, str) and not os.path.exists(data):  # noqa: PTH110 (it may be too long)
+            raise InputError(f"There is no file '{data[:60]}'. To classify one text, put it in a list.")
         raw = read_dataset(data, "The data", self._options.for_schema(self._classifier.features), wanted={})
         self._featurizer.check(raw)
         for warning in raw.warnings:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgeom.utils.errors import InputError
+from fedgeom.utils.files import cache_folder, write_json
 
 _PATTERNS = ("config.json", "preprocessor_config.json", "processor_config.json", "model*.safetensors*")
 """Nothing else is fetched or read: other weight files are pickles, and other files may be code."""
@@ -92,9 +93,13 @@ def _downloaded(repository: str, revision: str | None) -> Path | None:
         return None
     folder = Path(config).parent
     # Other programs, and a download that was cut short, leave only some of the files.
-    has_modules = try_to_load_from_cache(repository, MODULES, revision=revision) is not None  # Or is known to lack it.
-    described = _describes_images(folder) or (has_modules and is_text_encoder(folder))
+    described = _describes_images(folder) or (folder / MODULES).is_file() or _lacks_modules(folder).is_file()
     return folder if described and _has_weights(folder) else None
+
+
+def _lacks_modules(folder: Path) -> Path:
+    """Return the file which notes that this commit has no list of modules, so that the hub is not asked again."""
+    return cache_folder() / "encoders" / f"no-modules-{folder.name}.json"
 
 
 def _describes_images(folder: Path) -> bool:
@@ -106,17 +111,20 @@ def _describes_images(folder: Path) -> bool:
 
 
 def _download(repository: str, revision: str | None, patterns: tuple[str, ...] = _PATTERNS) -> Path:
-    from huggingface_hub import HfApi, hf_hub_download, snapshot_download
-    from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError
+    from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.errors import GatedRepoError
 
     try:
         # The download itself has no timeout.
         HfApi().repo_info(repository, revision=revision, timeout=_TIMEOUT_SECONDS)
         folder = Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
         if _has_weights(folder) and not _describes_images(folder):
-            snapshot_download(repository, revision=revision, allow_patterns=list(_SENTENCE_PATTERNS))
-            with suppress(RemoteEntryNotFoundError):  # It comes last, and so shows that the download is complete.
-                hf_hub_download(repository, MODULES, revision=revision)
+            # The list of modules comes last, and so shows that the download is complete.
+            for more in (_SENTENCE_PATTERNS, [MODULES]):
+                snapshot_download(repository, revision=revision, allow_patterns=list(more))
+            if not (folder / MODULES).is_file():
+                with suppress(OSError):
+                    write_json(_lacks_modules(folder), {})
         return folder
     except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
         if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):

@@ -92,7 +92,7 @@ def estimate(runs: Sequence[RunSettings]) -> str:
     return (
         f"Time on this machine ({', '.join(sorted(devices))}): roughly {_duration(sum(seconds))} for "
         f"{len(runs):,} run{'s' * (len(runs) > 1)}, and {_duration(max(seconds))} for the longest."
-        + (f" Embedding {embedded:,} images comes on top, once." if embedded else "")
+        + (f" Embedding {embedded:,} images or texts comes on top, once." if embedded else "")
     )
 
 

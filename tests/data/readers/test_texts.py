@@ -79,6 +79,12 @@ def test_refusals(sites, arguments, message):
         fedgeom.inspect({f"s{at}": site for at, site in enumerate(sites)}, **arguments)
 
 
+def test_a_folder_of_documents_is_refused_with_the_remedy(tmp_path):
+    write_files(tmp_path, {f"{label}/{row}.txt": b"It is broken, again." for label in "ab" for row in range(4)})
+    with pytest.raises(fedgeom.InputError, match="put them in one table"):
+        inspected(tmp_path)
+
+
 def test_any_number_of_empty_texts_is_skipped():
     texts = [("", " \n", None, "NaN")[row % 4] if row < 60 else text for row, text in enumerate(BODY["body"])]
     (site,) = fedgeom.inspect({"north": (texts, BODY["label"])})["sites"]
@@ -89,6 +95,7 @@ def test_label_studio_s_columns_are_not_features():
     studio = {"annotator": [1] * 90, "annotation_id": list(ROWS), "lead_time": [row / 7 for row in ROWS]}
     raw = read({"text": BODY["body"], "topic": BODY["label"], **studio})
     assert (list(raw.inputs.values), list(raw.text["label"])) == (BODY["body"], BODY["label"])
+    assert read({"photo": [picture()] * 90, "text": BODY["body"], "label": BODY["label"], **studio}).kind == "images"
 
 
 LETTERS = [

@@ -29,11 +29,14 @@ _EXAMINED = 8
 
 
 def find_text_column(table: Table, options: ReadOptions) -> str | None:
-    """Return the column of text that the settings or Label Studio name. `read_inputs` may yet find another."""
-    has_other_inputs = bool(table.tree or table.find(VIEW_COLUMNS[0]) or table.find("image"))
-    if options.text_column is None and options.feature_columns is None and is_label_studio(table):
-        return None if has_other_inputs else table.find(TEXT_COLUMN)
-    return named_text_column(table, options, has_other_inputs)
+    """Return the column of text that the settings name. Without one, `read_inputs` may yet find a column."""
+    return named_text_column(table, options, bool(table.tree or table.find(VIEW_COLUMNS[0]) or table.find("image")))
+
+
+def annotated_text_column(table: Table, options: ReadOptions) -> str | None:
+    """Return the column `text` of Label Studio's flat export, whose columns of numbers only describe the annotation."""
+    is_export = is_label_studio(table) and options.feature_columns is None and not table.find(VIEW_COLUMNS[0])
+    return table.find(TEXT_COLUMN) if is_export else None
 
 
 def find_images(table: Table, rows: int, options: ReadOptions, taken: Collection[str]) -> Images | None:

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 
 from fedgeom.core.schema import Schema
 from fedgeom.data.readers import cells
-from fedgeom.data.readers.inputs import VIEW_COLUMNS, Images, Texts, Vectors, find_images, find_text_column, read_inputs
+from fedgeom.data.readers.inputs import (
+    VIEW_COLUMNS,
+    Images,
+    Texts,
+    Vectors,
+    annotated_text_column,
+    find_images,
+    find_text_column,
+    read_inputs,
+)
 from fedgeom.data.readers.layout.codes import with_names
 from fedgeom.data.readers.layout.labels import find_labels, named_column, no_labels
 from fedgeom.data.readers.layout.pictures import IMAGE_COLUMNS
@@ -148,6 +157,7 @@ def read_dataset(
             f"{table.origin}: '{text_column}' has another role, such as the label. Correct data.text_column."
         )
     images = None if text_column else find_images(table, rows, options, taken)
+    text_column = text_column or (None if images else annotated_text_column(table, options))
     input_columns = [images.column] if images else [*filter(None, [text_column, *map(table.find, VIEW_COLUMNS)])]
     table, columns["label"] = find_labels(table, request, input_columns)
     if columns["label"] is None and request.needs_labels:

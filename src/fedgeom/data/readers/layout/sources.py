@@ -26,6 +26,8 @@ _SHARD = re.compile(r"(?i)[-_]?\d+-of-(\d+).*|(?:^|[-_.])(?:part|shard|chunk|dat
 """What tells the shards of one table apart."""
 _FEW_IMAGES = 10
 """Beside shards, fewer images than this are the figures of a README."""
+_MOST_TEXT_TABLES = 5
+"""More `.txt` files than this, unless they are named as shards, are documents and not tables."""
 
 
 def open_source(source: Any, name: str, request: Request) -> Table:
@@ -108,6 +110,14 @@ def _within(tree: FileTree, images: Sequence[str], folders: Sequence[str]) -> li
 
 def _tables(tree: FileTree, names: Sequence[str], request: Request) -> Table:
     """Return the one table that a folder without images holds, which may be in shards and have splits."""
+    documents = [name for name in names if name.lower().endswith(".txt")]
+    if len(documents) == len(names) > _MOST_TEXT_TABLES and not any(
+        re.search(r"\d-of-\d|(?i:part|shard|chunk)", name) for name in names
+    ):
+        raise InputError(
+            f"{tree.root} holds only text files, such as '{documents[0]}'. To learn from texts, put them in one table "
+            "with the columns text and label."
+        )
     names = [name for name in names if _SHARD.search(_file(name))] or [
         name for name in names if not name.lower().endswith((".txt", ".json")) and "submission" not in name.lower()
     ]
