@@ -191,7 +191,7 @@ def hidden_rate(counts: torch.Tensor, doubts: torch.Tensor, rate: float) -> floa
 
 def _by_pair(confusions: torch.Tensor) -> torch.Tensor:
     """Return the errors in both directions between each pair of classes, as a vector."""
-    first, second = torch.triu_indices(*confusions.shape, offset=1)
+    first, second = torch.triu_indices(len(confusions), len(confusions), offset=1)
     return (confusions + confusions.T)[first, second]
 
 
