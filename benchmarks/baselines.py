@@ -1,105 +1,92 @@
-"""Every method that runs on DINOv2 embeddings, under one protocol: the table of baselines.
+"""Every method that runs on DINOv2 embeddings, under one protocol and with the same tuning budget.
 
-    python benchmarks/baselines.py DATA [--out DIR] [--only TABLE]... [--seeds N]
+    python benchmarks/baselines.py DATA [--out DIR] [--only PART]... [--seeds N]
 
-DATA holds embeddings/<set>/{train,test}.parquet; docs/results.md says how to build it. Finished runs are
-kept in --out, so the command resumes, and different tables can run side by side. It takes about two and a
-half hours on one core.
+DATA holds embeddings/<set>/{train,test}.parquet; docs/results.md says how to build it. Finished runs are kept in
+--out, so the command resumes.
 """
 
-import argparse
 import json
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
-from common import BY_DOMAIN, NOISES, SKEWED, Bench, Runs, Tables, show
+from common import NOISES, SKEWED, Bench, Runs, Tables, show
+from tuned import choice, choices, command, rates_chosen, run, tuned_once
 
 import fedgeom
 
 METHODS = [method["name"] for method in fedgeom.list_methods() if method["family"] not in ("CLIP", "installed")]
-PLAIN = [name for name in METHODS if name != "ggeur"]
-HOSTS = ["fedavg", "scaffold", "moon", "feddyn", "fedopt", "fedproto", "fedntd"]
-MODEL = {"name": "mlp", "hidden": 64}
-"""Three methods need a hidden layer, so all get one."""
-ROUNDS = 50
-SCORE = "last_rounds_accuracy"
+FOR_WRONG_LABELS = ["fedjoint", "fedrg", "fedavg", "sce", "fednoro", "fedelc", "fedcorr", "fedclean", "fedcni"]
+PROTOCOL = {
+    "data": {"train_rows": 3000, "test_rows": 2000},
+    "split": SKEWED,
+    "model": {"name": "mlp", "hidden": 64},  # Three methods need a hidden layer, so all get one.
+    "train": {"rounds": 40, "fraction": 0.5},
+    "method": {"ggeur": {"per_class": 100}},
+}
+COLUMNS: dict[str, tuple[list[str], Tables]] = {
+    "clean": (METHODS, {}),
+    "global symmetric": (METHODS, {"noise": NOISES["global symmetric"]}),
+    # FedNoRo, FedELC and FedCorr were made for milder skew, with some sites clean.
+    "some sites noisy": (FOR_WRONG_LABELS, {"split": {"kind": "fedcorr"}, "noise": {"kind": "fednoro"}}),
+}
 CAUSES: list[tuple[str, str, Tables]] = [
-    *(("cifar100", method, {"learning_rate": 0.1}) for method in ("sce", "fedrg", "fedlsr")),
-    ("global symmetric", "fedlsr", {"learning_rate": 0.1}),
-    *((title, "fed3r", {"normalise": False}) for title in ("cifar100", "pacs")),
-    *((title, "fednoro", {"distillation": 0.0}) for title in ("clean", "pacs")),
+    ("clean", "fednoro", {"distillation": 0.0}),
     ("clean", "fedcorr", {"relabelled": 0.0, "confidence": 1.0}),
+    ("clean", "fed3r", {"normalise": False}),
 ]
 """Where a method falls far below FedAvg: the one change that shows why."""
+FEDCNI_WITHOUT = {
+    "detector": {"threshold": 0.0},
+    "prototype-loss": {"similarity_weight": 0.0},
+    "mixup": {"mixup": 0.0},
+}
 
 
-def noise_columns(bench: Bench) -> Iterator[tuple[str, dict[str, Runs]]]:
-    for title in NOISES:
-        yield _column(bench, title, PLAIN)
-    methods = ["fedjoint", "fedrg", "fedavg", "sce", "fedlsr", "fednoro", "fedelc", "fedcorr", "fedclean", "fedcni"]
-    yield _column(bench, "some sites noisy", methods)
+def column(bench: Bench, title: str) -> dict[str, Runs]:
+    methods, tables = COLUMNS[title]
+    return tuned_once(bench, title, "cifar10", {name: {} for name in methods}, PROTOCOL | tables)
 
 
-def skew_columns(bench: Bench) -> Iterator[tuple[str, dict[str, Runs]]]:
-    yield _column(bench, "cifar100", METHODS)
+def score(runs: Runs) -> str:
+    """Accuracy swings with the cohort, so the last ten rounds are averaged. fedjoint has no cohorts, and few rounds."""
+    return runs.text("accuracy" if runs.rows[0]["method"] == "fedjoint" else "last_rounds_accuracy")
 
 
-def domain_columns(bench: Bench, plain: list[str] = PLAIN) -> Iterator[tuple[str, dict[str, Runs]]]:
-    for name in ("digits", "pacs"):
-        yield _column(bench, name, [*plain, *(f"{host}+ggeur" for host in HOSTS)])
+def table(bench: Bench) -> None:
+    columns = [column(bench, title) for title in COLUMNS]
+
+    def cell(runs: Runs) -> str:
+        return score(runs) + (f" ({chosen})" if (chosen := choices(runs)) else "")
+
+    show(
+        ["Method", *COLUMNS], [[name, *(cell(own[name]) if name in own else "" for own in columns)] for name in METHODS]
+    )
+    print(rates_chosen(runs for own in columns for runs in own.values()))
 
 
-def causes(bench: Bench) -> Iterator[list[str]]:
-    """For the first seed. These explain a figure, and replace none."""
-    first = replace(bench, seeds=1)
+def causes(bench: Bench) -> None:
+    """Change one thing, at the learning rate that was chosen. That explains a figure, and replaces none."""
+    lines = []
     for title, method, change in CAUSES:
-        (dataset, tables), (_, usual) = _setting(title), _column(first, title, [method])
-        changed = first.run(f"cause {title} {method}", dataset, [method], tables | {"method": {method: change}})
-        told = ", ".join(f"`{key} = {json.dumps(value)}`" for key, value in change.items())
-        yield [method, title, usual[method].text(SCORE), told, changed[method].text(SCORE)]
+        usual, told = column(bench, title)[method], ", ".join(f"{k} = {json.dumps(v)}" for k, v in change.items())
+        methods, tables = {method: choice(usual.rows[0]) | change}, PROTOCOL | COLUMNS[title][1]
+        changed = run(bench, f"cause {title} {method} {' '.join(change)}", "cifar10", methods, tables)[method]
+        lines.append([method, title, score(usual), f"`{told}`", score(changed)])
+    show(["Method", "Column", "As it is", "With", "Then"], lines)
 
 
-def _column(bench: Bench, title: str, methods: list[str]) -> tuple[str, dict[str, Runs]]:
-    dataset, tables = _setting(title)
-    return title, bench.run(title, dataset, methods, tables)
-
-
-def _setting(title: str) -> tuple[str, Tables]:
-    if title == "cifar100":
-        return title, _protocol(SKEWED, {"train_rows": 10_000}, fraction=0.5) | {"method": {"ggeur": {"per_class": 30}}}
-    if title in ("digits", "pacs"):
-        return title, _protocol(BY_DOMAIN, {"train_rows": 4000}) | {"method": {"ggeur": {"per_class": 250}}}
-    # FedNoRo, FedELC and FedCorr were made for milder skew, with some sites clean.
-    own = {"noise": NOISES[title]} if title in NOISES else {"split": {"kind": "fedcorr"}, "noise": {"kind": "fednoro"}}
-    return "cifar10", _protocol(SKEWED, {"train_rows": 6000, "test_rows": 4000}, fraction=0.5) | own
-
-
-def _protocol(split: Tables, data: Tables, **train: float) -> Tables:
-    return {"data": data, "split": split, "model": MODEL, "train": {"rounds": ROUNDS, **train}}
-
-
-TABLES = {"noise": noise_columns, "skew": skew_columns, "domains": domain_columns}
-
-
-def main(data: Path, out: Path, only: list[str] | None, seeds: int) -> None:
-    bench = Bench(data, out / "baselines", seeds)
-    columns = {title: runs for name in only or TABLES for title, runs in TABLES[name](bench)}
-    cells = {
-        title: {"fedavg+ggeur" if name == "ggeur" else name: own for name, own in runs.items()}
-        for title, runs in columns.items()
-    }
-    methods = dict.fromkeys(name for runs in cells.values() for name in runs)
-    lines = [[name, *(own[name].text(SCORE) if name in own else "" for own in cells.values())] for name in methods]
-    show(["Method", *columns], lines)
-    if not only:
-        show(["Method", "Column", "As it is", "With", "Then"], list(causes(bench)))
+def fedcni(bench: Bench) -> None:
+    """Take away each of FedCNI's parts, at the learning rate that was chosen, and score its detector."""
+    lines = []
+    for title, (_, tables) in COLUMNS.items():
+        usual = column(bench, title)
+        whole, base = usual["fedcni"], {"variant_of": "fedcni"} | choice(usual["fedcni"].rows[0])
+        variants = {f"no-{part}": base | change for part, change in FEDCNI_WITHOUT.items()}
+        changed = run(bench, f"fedcni {title}", "cifar10", variants, PROTOCOL | tables)
+        shares = [f"{whole.mean(key):.0f}%" for key in ("realised_noise_rate", "flagged_share", "detection_precision")]
+        lines.append([title, *map(score, (usual["fedavg"], whole, *changed.values())), *shares])
+    parts = [f"Without {part.replace('-', ' ')}" for part in FEDCNI_WITHOUT]
+    show(["Column", "FedAvg", "FedCNI", *parts, "Labels wrong", "Flagged", "Flags right"], lines)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("benchmark-output"))
-    parser.add_argument("--only", action="append", choices=TABLES)
-    parser.add_argument("--seeds", type=int, default=3)
-    main(**vars(parser.parse_args()))
+    command(__doc__, "baselines", {"table": table, "causes": causes, "fedcni": fedcni}, 1)
