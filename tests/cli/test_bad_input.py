@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -127,3 +128,17 @@ def test_a_diverging_run_names_the_round_and_site_and_writes_no_model(tmp_path):
     assert "diverged in round 3 at site 'east'" in done.stderr
     assert not (tmp_path / "out/model").exists()
     cli(*command, "--set", "train.rounds=2")  # Nothing is lost by starting again, so no --overwrite is asked for.
+
+
+def test_a_command_accepts_the_setting_that_its_help_gives_as_an_example(tmp_path):
+    write_table(tmp_path / "north.npz", GOOD)
+    (tmp_path / "scans").mkdir()
+    for command in (
+        "fit north.npz --out run",
+        "inspect north.npz",
+        "predict run/model north.npz --out labels.csv",
+        "evaluate run/model north.npz --out scores",
+        "audit run north.npz --out batch",
+    ):
+        example = re.search(r"such as (\S+=\w+)\. May", " ".join(cli(command.split()[0], "--help").stdout.split()))[1]
+        assert cli(*command.split(), "--set", example, cwd=tmp_path).returncode == 0

@@ -223,7 +223,7 @@ def site(
             show_default="never",
         ),
     ] = None,
-    assignments: flags.Set = None,
+    assignments: flags.SetPolicy = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Let the next run's results replace those in --out.")
     ] = False,
@@ -286,7 +286,7 @@ def disclosure(
         Option(metavar="DIR", help="The site's output folder. The statement then includes what was actually sent."),
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE.html", help="Write an HTML page instead of printing.")] = None,
-    assignments: flags.Set = None,
+    assignments: flags.SetPolicy = None,
 ) -> None:
     """Say what leaves this site, who sees it and what protects it, for a privacy officer.
 

@@ -14,6 +14,22 @@ Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.rounds=50. May be repeated."),
 ]
+SetData = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change how the data is read, such as data.image_folder=scans. May be repeated.",
+    ),
+]
+SetPolicy = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change one of the site's own settings, such as policy.min_rows=50. May be repeated.",
+    ),
+]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Delete fedgeom's earlier results in the output folder, and start again.")
 ]

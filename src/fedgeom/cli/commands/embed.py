@@ -23,7 +23,7 @@ def embed(
         int, Option(metavar="N", help="With 2, also embed an augmented copy of each image, which FedRG uses.")
     ] = 1,
     layers: Annotated[bool, Option("--layers", help="Add the encoder's inner layers, which fedjoint can use.")] = False,
-    assignments: flags.Set = None,
+    assignments: flags.SetData = None,
 ) -> None:
     """Turn images or texts into a table of embeddings.
 

@@ -21,7 +21,7 @@ def evaluate(
     rename_class: flags.RenameClass = None,
     encoder: flags.EncoderCopy = None,
     module: flags.UserModule = None,
-    assignments: flags.Set = None,
+    assignments: flags.SetData = None,
 ) -> None:
     """Score a trained model on labelled data.
 

@@ -22,7 +22,7 @@ def inspect(
     site_column: flags.SiteColumn = None,
     group_column: flags.GroupColumn = None,
     rename_class: flags.RenameClass = None,
-    assignments: flags.Set = None,
+    assignments: flags.SetData = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, which lists every class.")] = False,
 ) -> None:
     """Show how each site would be read, without training.

@@ -28,7 +28,7 @@ def clean(
         list[str] | None,
         Option(metavar="NAME", help="Accept this class in the corrections although the data does not have it."),
     ] = None,
-    assignments: flags.Set = None,
+    assignments: flags.SetData = None,
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write a copy of the data with the corrections applied.
@@ -58,7 +58,7 @@ def audit(
     rename_class: flags.RenameClass = None,
     encoder: flags.EncoderCopy = None,
     module: flags.UserModule = None,
-    assignments: flags.Set = None,
+    assignments: flags.SetData = None,
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Check the labels of new data against a trained model.

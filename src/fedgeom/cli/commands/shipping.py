@@ -32,7 +32,7 @@ def predict(
     balanced: flags.Balanced = False,
     encoder: flags.EncoderCopy = None,
     module: flags.UserModule = None,
-    assignments: flags.Set = None,
+    assignments: flags.SetData = None,
 ) -> None:
     """Classify new data with a trained model.
 
