@@ -139,5 +139,6 @@ def test_the_statement_gives_the_guarantee_that_the_policy_enforces(federation):
     invitation = federation.folder / "east.invitation"
     text = " ".join(cli("disclosure", invitation, "--set", "policy.epsilon=4.5").stdout.split())
     assert all(words in text for words in ("ε = 3 and δ = 1e-05", "at most 5.4%", "over ε = 4.5", "one other site"))
+    assert "differential privacy is on" in text
     assert "no mathematical bound" not in text
     assert "less noise or none" in " ".join(cli("disclosure", invitation).stdout.split())

@@ -211,6 +211,7 @@ def test_the_statement_names_beforehand_every_field_that_leaves(tmp_path, paths,
     assert all(f"({field})" in before for field in others)
     assert ("(seconds)" in before, "(disclosed/flagged)" in before) == (not secure, False)
     assert ("learns their sum" in before) == secure
+    assert f"Secure sums are {'on' if secure else 'off'}, and differential privacy is off." in before
     assert (federation.peers["north"] in after) == secure
 
 

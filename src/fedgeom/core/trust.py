@@ -63,7 +63,7 @@ _VERDICTS = {
         "The model often mistakes these rows' classes, so expect false flags and missed errors.",
         _OTHER_FEATURES,
     ),
-    Doubt.SCARCE_CLASS: Verdict(DOUBTFUL, "Few rows have this label, so it is poorly learnt.", "Add more of them."),
+    Doubt.SCARCE_CLASS: Verdict(DOUBTFUL, "Few rows have this label, so it may be poorly learnt.", "Add more of them."),
     Doubt.WEAK_FLAGS: Verdict(
         DOUBTFUL,
         "The private model is unsure of the flagged rows, so many flags may only mark hard ones.",
@@ -75,7 +75,9 @@ _VERDICTS = {
         "More rows, fewer classes or a larger ε would help.",
     ),
     Doubt.SMALL_SITE: Verdict(
-        DOUBTFUL, "The site has too few rows to estimate its label noise.", "Add more, or check them all."
+        DOUBTFUL,
+        f"The site has too few rows (under {SMALL_SITE}) to estimate its label noise.",
+        "Add more rows, or check every label.",
     ),
     Doubt.CONTRADICTED: Verdict(
         DOUBTFUL,

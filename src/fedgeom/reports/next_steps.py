@@ -96,7 +96,9 @@ def _steps(site: Record) -> Iterator[str]:
         yield f"Check {counted(site['flagged'], 'flagged label')}."
     else:
         yield "No label is flagged. Check the few that its page picks at random."
-    if others := site.get("no_class", 0) + site.get("near_duplicates", 0):
-        yield f"Look at {counted(others, 'row')} marked as near-duplicates or as of no class."
+    if no_class := site.get("no_class"):
+        yield f"Look at {counted(no_class, 'row')} that may belong to none of the classes."
+    if duplicates := site.get("near_duplicates"):
+        yield f"Look at {counted(duplicates, 'row')} with a near-duplicate that has another label."
     if (trust := site.get("trust")) and trust["verdict"] != TRUSTED:
         yield f"The audit is {trust['verdict']}. {trust['reason']} {trust['remedy']}"

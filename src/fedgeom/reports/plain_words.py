@@ -189,7 +189,7 @@ def verdicts(sites: Sequence[Record]) -> Iterator[str]:
 def other_faults(sites: Sequence[Record]) -> Iterator[str]:
     """Count the rows that may be of no class, and the near-duplicates whose labels differ."""
     if no_class := sum(site.get("no_class", 0) for site in sites):
-        yield f"Marked as perhaps of no class: {counted(no_class, 'row')}."
+        yield f"{counted(no_class, 'row')} may belong to none of the classes."
     if duplicates := sum(site.get("near_duplicates", 0) for site in sites):
         yield f"Marked as near-duplicates whose labels differ: {counted(duplicates, 'row')}."
 

@@ -72,6 +72,10 @@ def _overview(invitation: Invitation, policy: Policy, run: RunSettings) -> Itera
         f"{run.method} of fedgeom {installed_version()}. Its coordinator is at {invitation.address}, with the "
         f"fingerprint {certificates.fingerprint(invitation.authority)}."
     )
+    yield (
+        f"Secure sums are {'on' if run.privacy.secure_sums else 'off'}, and differential privacy is "
+        f"{'off' if run.privacy.epsilon is None else 'on'}."
+    )
     if not policy.permits([part.name for part in run.recipe.parts]):
         yield "The site's policy refuses this method, so the site would send nothing but that refusal."
     if policy.peers and not run.privacy.secure_sums:
@@ -97,7 +101,8 @@ def _what_is_sent(policy: Policy, run: RunSettings, tasks: Sequence[Task]) -> It
     yield (
         "Below, a row is one image, text or table row with its label. Its input, or embedding, is the list of "
         "numbers that stands for it, from which a rough image, or much of a text, can be rebuilt. Folds are five fixed "
-        "parts of the rows. Weights and heads are models, and a gradient is a change to one."
+        "parts of the rows. Weights and heads are models, and a gradient is a change to one. An outer product holds "
+        "the product of every pair of an input's numbers. The words in brackets name each field in the site's log."
     )
     if run.privacy.secure_sums:
         yield "A masked figure has random numbers added to it, which cancel out only in the sum over all sites."
@@ -119,7 +124,10 @@ def _who_sees(invitation: Invitation, policy: Policy, run: RunSettings) -> Itera
     if not run.privacy.secure_sums:
         yield "The coordinator sees all of it, for this site by itself."
     elif peers := policy.others_than(invitation.site):
-        lead = "The coordinator sees the unmasked fields. Of the masked ones it learns only sums, with these sites':"
+        lead = (
+            "The coordinator sees the unmasked fields. Of the masked ones, it learns only the sum over this site and "
+            "the following sites:"
+        )
         yield Bullets(lead, [f"'{name}', with the fingerprint {fingerprint}" for name, fingerprint in peers.items()])
     else:
         yield (
@@ -172,7 +180,7 @@ def _differential_privacy(policy: Policy, privacy: PrivacySettings, epsilon: flo
 def _not_protected_by_noise(run: RunSettings, task: Task) -> Iterator[str]:
     yield (
         "The guarantee is for one row. A person with several rows, or a row that is held twice, is protected less: "
-        "two rows are as exposed as one row would be after four runs."
+        "for two rows, one run gives the guarantee that four runs together give for one row."
     )
     yield "The noise does not hide facts about the whole site, such as its rough size, classes and rate of errors."
     if run.privacy.splits_noise:
