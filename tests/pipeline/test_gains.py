@@ -91,6 +91,12 @@ def test_without_test_data_the_intervals_cover_the_accuracy_on_true_labels(teste
             assert low <= measured[name] <= high < low + 0.15
 
 
+def test_a_site_whose_rows_are_all_alike_does_not_stop_the_run(tmp_path):
+    alike = (data := blobs(40)) | {"embedding": np.ones_like(data["embedding"])}
+    run = fedgeom.fit({"alike": alike, "usual": blobs(200)}, site_tests={"alike": data}, out=tmp_path, **QUICK)
+    assert figures(run.summary)["alike"]["alone"] == 0.25
+
+
 def test_the_estimate_undoes_known_noise_exactly():
     """Of 1,000 predictions 800 are right. The labels are wrong for 20% of class 0 and 40% of class 1."""
     cells = [(0, 0, 360), (0, 1, 140), (1, 0, 240), (1, 1, 260)]  # Prediction, label, rows.

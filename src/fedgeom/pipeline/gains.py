@@ -28,6 +28,7 @@ from fedgeom.pipeline import private_gains
 from fedgeom.pipeline.in_memory import run_stages
 from fedgeom.pipeline.partition import Partition
 from fedgeom.stats import abstention, adaptation
+from fedgeom.utils.errors import InputError
 from fedgeom.utils.lazy import torch
 
 _IMPOSSIBLE = -1e4
@@ -164,20 +165,29 @@ def _alone(run: RunSettings, task: Task, shared: Classifier, samples: Samples) -
     held = torch.cat([samples.y, samples.first_labels]).unique()
     impossible = torch.full((len(task.classes),), _IMPOSSIBLE).index_fill(0, held, 0)
     if len(held) == 1:
-        constant = dict(zip(CLASSIFIER, (0 * shared.weights[CLASSIFIER[0]], impossible), strict=True))
-        return _Validated(replace(shared, weights=shared.weights | constant), impossible.expand(len(samples), -1))
+        return _commonest_label(shared, samples)
 
     numbers = torch.full((len(task.classes) + 1,), UNREVIEWED).index_copy(0, held, torch.arange(len(held)))
     reviewed = None if samples.before_review is None else numbers[samples.before_review]  # The last is for UNREVIEWED.
     run = _shortened(run) if len(task.sites) * (len(samples) + _ROWS_PER_SITE) > _MOST_WORK else run
     task = replace(task, sites=("alone",), classes=tuple(task.classes[label] for label in held), domains=None)
-    weights, fitted = _fit(run, task, replace(samples, y=numbers[samples.y], before_review=reviewed))
+    try:
+        weights, fitted = _fit(run, task, replace(samples, y=numbers[samples.y], before_review=reviewed))
+    except InputError:  # As when its rows are all alike. That must not cost the federation its run.
+        return _commonest_label(shared, samples)
     layers = torch.zeros(len(fitted), len(impossible), fitted.shape[2]).index_copy(1, held, fitted)
     layer = layers.mean(0)
     weights |= dict(zip(CLASSIFIER, (layer[:, :-1], layer[:, -1] + impossible), strict=True))
     model = _with_weights(shared, weights, run)
     logits = adaptation.out_of_fold(model.represent(samples.x.numpy()), folds_of(samples), layers) + impossible
     return _Validated(model, logits, _rescaled(layers, weights, shared.weights))
+
+
+def _commonest_label(shared: Classifier, samples: Samples) -> _Validated:
+    """Return the model alone of a site whose own rows allow no fit."""
+    bias = samples.y.bincount(minlength=len(shared.classes)).log().clamp(min=_IMPOSSIBLE)
+    constant = dict(zip(CLASSIFIER, (0 * shared.weights[CLASSIFIER[0]], bias), strict=True))
+    return _Validated(replace(shared, weights=shared.weights | constant), bias.expand(len(samples), -1))
 
 
 def _shortened(run: RunSettings) -> RunSettings:

@@ -67,6 +67,15 @@ def test_a_sites_model_abstains_by_its_own_rows_and_the_shared_one_cannot(tmp_pa
         run.model.predict_with_doubt(test)
 
 
+def test_any_site_can_adapt_since_a_failure_would_tell_the_coordinator_of_its_rows(tmp_path):
+    data = blobs(200)
+    copies = data | {"embedding": np.ones_like(data["embedding"])}
+    sites = {"usual": data, "copies": copies, "zeros": data | {"embedding": 0 * data["embedding"]}}
+    sites |= {f"{rows} rows": take(blobs(20, seed=rows), slice(rows)) for rows in (1, 2, 3)}
+    run = fedgeom.fit(sites, out=tmp_path, settings={"privacy.epsilon": 3, "report.pages": False}, progress=False)
+    assert all(np.isfinite(run.site_model(site).predict_proba(data)).all() for site in sites)
+
+
 @pytest.mark.slow
 def test_the_model_exports(tmp_path):
     pytest.importorskip("onnxruntime")
