@@ -2,6 +2,7 @@
 
 import io
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -127,10 +128,14 @@ def command(_: str, status: int, *arguments: str) -> Figures:
     subprocess.run([sys.executable, *arguments], capture_output=True, check=False)  # Caches files and bytecode.
     Path("study.toml").write_text('[data]\ntrain = "train.parquet"\n[train]\nrouns = 5\n')
     seconds, done = timed(
-        lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=False), perf_counter
+        lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=False), _childrens_cpu_time
     )
     assert done.returncode == status, done.stderr
     return {"seconds": seconds}
+
+
+def _childrens_cpu_time() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def generated(_: str, method: str, rows: int, sites: int, classes: int, width: int) -> Figures:
