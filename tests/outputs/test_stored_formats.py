@@ -17,10 +17,14 @@ from fedgeom.deployment.settings import Policy
 from fedgeom.deployment.site.budget import Budget
 from fedgeom.outputs.review_files import ReviewFiles
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASES = sorted(path.name for path in FIXTURES.glob("format-*"))
+since_format_2 = pytest.mark.parametrize("stored", RELEASES[1:], indirect=True)
 
-@pytest.fixture(params=sorted(Path(__file__).parents[1].glob("fixtures/format-*")), ids=lambda path: path.name)
+
+@pytest.fixture(params=RELEASES)
 def stored(request, tmp_path):
-    folder = shutil.copytree(request.param, tmp_path / "stored")
+    folder = shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
     return folder, dict(np.load(folder / "data.npz")), json.loads((folder / "expected.json").read_text())
 
 
@@ -75,26 +79,24 @@ def test_a_federation_in_the_middle_of_a_run(stored, request):
     close(resumed.predict_proba(data), unbroken.predict_proba(data), tolerance)
 
 
+@since_format_2
 def test_a_run_under_secure_sums_with_a_sites_invitation_and_log(stored):
-    if not (run := stored[0] / "secure-run").exists():
-        pytest.skip("format 1 had no secure sums")
+    run = stored[0] / "secure-run"
     assert "not shared" in fedgeom.report(run).read_text()
     statement = " ".join(cli("disclosure", run / "east.invitation", "--run", run).stdout.split())
     assert "products yes 1" in statement
 
 
+@since_format_2
 def test_a_private_model_and_a_budget_ledger(stored):
     folder, data, expected = stored
-    if "private-model" not in expected:
-        pytest.skip("format 1 had no private runs")
     close(fedgeom.load(folder / "private-model").predict_proba(data)[:5], expected["private-model"])
     assert Budget(folder / "north.budget", Policy()).spent() == pytest.approx(3)
 
 
+@since_format_2
 def test_a_model_of_texts_and_their_embeddings(stored):
     folder, _, expected = stored
-    if "text-model" not in expected:
-        pytest.skip("format 1 had no texts")
     close(fedgeom.load(folder / "text-model").predict_proba(folder / "text-embeddings.parquet"), expected["text-model"])
 
 
@@ -112,19 +114,18 @@ def test_a_study(stored, capsys):
     assert "1 of 2 runs are already done" in capsys.readouterr().err
 
 
+@since_format_2
 def test_a_tuned_study_with_a_variant_and_a_shared_run(stored, capsys):
     folder, data, expected = stored
-    if "tuned" not in expected:
-        pytest.skip("format 1 had none of these")
     rows = fedgeom.run(expected["tuned"]["study"] | {"data": {"train": data}}, out=folder / "tuned")
     assert "3 of 3 runs are already done" in capsys.readouterr().err
     assert all(row.items() >= before.items() for row, before in zip(rows, expected["tuned"]["rows"], strict=True))
 
 
+@since_format_2
 def test_a_saved_split(stored):
     folder, data, _ = stored
-    if not (path := folder / "split.csv").exists():
-        pytest.skip("format 1 had no saved splits")
+    path = folder / "split.csv"
     study = {"data": {"train": data}, "split": {"kind": "file", "path": path}}
     assert fedgeom.split(study, out=folder / "again.csv") == {"site-0": 30, "site-1": 30}
     assert (folder / "again.csv").read_text() == path.read_text()
@@ -139,27 +140,33 @@ def test_embeddings_and_a_model_of_images(stored):
 
 
 @pytest.mark.usefixtures("default_encoder")
+@since_format_2
 def test_embeddings_and_a_model_with_inner_layers(stored):
     folder, _, expected = stored
-    if "layers-model" not in expected:
-        pytest.skip("format 1 had no inner layers")
     model = fedgeom.load(folder / "layers-model")
     close(model.predict_proba(folder / "layers.parquet"), expected["layers-model"])
     close(model.predict_proba([picture(COLOURS["007"])]), expected["layers-model"][:1], 1e-3)
 
 
+@since_format_2
+def test_embeddings_and_a_model_in_8_bits(stored):
+    folder, _, expected = stored
+    model = fedgeom.load(folder / "int8-model")
+    close(model.predict_proba(folder / "int8.parquet"), expected["int8-model"])
+    with pytest.raises(fedgeom.InputError, match="int8"):
+        model.predict_proba(folder / "embeddings.parquet")
+
+
+@since_format_2
 def test_a_model_of_a_table_with_gaps_and_categories(stored):
     folder, _, expected = stored
-    if "table-model" not in expected:
-        pytest.skip("format 1 had no gaps or categories")
     model = fedgeom.load(folder / "table-model")
     close(model.predict_proba(clinic(1, 8, ["east", "roof"])), expected["table-model"])
 
 
+@since_format_2
 def test_a_sites_model_that_abstains_and_its_evaluation(stored):
     folder, data, expected = stored
-    if "site-model" not in expected:
-        pytest.skip("format 1 could not abstain")
     found = fedgeom.load(folder / "site-model").predict_with_doubt(data, rate=0.2)
     assert [part.tolist() for part in found] == expected["site-model"]
     before = json.loads((folder / "evaluation/summary.json").read_text())
