@@ -239,14 +239,17 @@ def test_trailing_candidates_leave_and_the_search_goes_past_the_strongest_penalt
     }
 
 
-@pytest.mark.parametrize(("gain", "kinds"), [(0.15, {"confusions"}), (0.05, {"scattered"})])
-def test_the_kind_of_noise_is_judged_at_one_penalty(gain, kinds):
+@pytest.mark.parametrize(
+    ("gain", "rate", "kinds"), [(0.15, 0.2, {"confusions"}), (0.05, 0.2, {"scattered"}), (0.15, 0.005, {"scattered"})]
+)
+def test_the_kind_of_noise_is_judged_at_one_penalty_unless_the_labels_look_clean(gain, rate, kinds):
     scores = {
         "joint scattered 0.3": WOBBLE * 0,
         "joint confusions 0.3": WOBBLE + gain,
         "joint scattered 1.0": WOBBLE * 0 + 0.5,
     }
-    kept = SELECTION.narrowed(entries_of({name: (rows, 0.2) for name, rows in scores.items()}))
+    rates = {name: rate if "scattered" in name else 0.2 for name in scores}
+    kept = SELECTION.narrowed(entries_of({name: (rows, rates[name]) for name, rows in scores.items()}))
     assert {Candidate.named(name).errors for name in kept} == kinds
     assert f"joint {min(kinds)} 1.0" in kept
 

@@ -65,7 +65,7 @@ class Comparison:
         classes into sites, so its weight falls from 1 as the rate of noise rises above what counts as clean.
         """
         best = max(self.entries.values(), key=lambda entry: float(entry["scores"]["total"][1]))
-        joint = FEDJOINT.clean_rate / (FEDJOINT.clean_rate + noise_rate(best["estimates"]["counts"]))
+        joint = FEDJOINT.clean_rate / (FEDJOINT.clean_rate + _rate(best))
         return torch.tensor([joint, 1 - joint], dtype=torch.float64)
 
     @cached_property
@@ -142,11 +142,12 @@ class Selection:
         """Return the entries of another kind of noise than the first, if that kind wins at the first penalty.
 
         Kinds are compared at one penalty, since a blunter head can predict wrong labels as well as a truer kind does.
+        The first kind stays if it finds the labels clean, as the other may then have explained only hard rows.
         """
         alike = {name: entry for name, entry in entries.items() if Candidate.named(name).penalty == self.penalties[0]}
         kind = self.winner(alike).errors if alike else self.errors[0]
         others = {name: entry for name, entry in entries.items() if Candidate.named(name).errors != self.errors[0]}
-        return {} if kind == self.errors[0] else others
+        return {} if kind == self.errors[0] or _is_clean_if_uniform(entries) else others
 
     def _hopeful(self, entries: Record, form: str) -> list[str]:
         """Return the candidates of one form that may still win. Forms learn at different speeds, so none is dropped."""
@@ -164,8 +165,20 @@ class Selection:
 
 def _without_mimicry(entries: Record) -> Record:
     """Leave out the candidates whose class-conditional noise hard rows could mimic, if uniform noise finds none."""
-    rates = {name: noise_rate(entry["estimates"]["counts"]) for name, entry in entries.items()}
-    uniform = {name for name in entries if Candidate.named(name).errors == UNIFORM}
-    if not uniform or max(rates[name] for name in uniform) >= FEDJOINT.clean_rate:
+    if not _is_clean_if_uniform(entries):
         return entries
-    return {name: entries[name] for name in entries if name in uniform or rates[name] > FEDJOINT.mimicked_rate}
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if Candidate.named(name).errors == UNIFORM or _rate(entry) > FEDJOINT.mimicked_rate
+    }
+
+
+def _is_clean_if_uniform(entries: Record) -> bool:
+    """Return whether there are candidates with uniform noise, and all of them find the labels clean."""
+    rates = [_rate(entry) for name, entry in entries.items() if Candidate.named(name).errors == UNIFORM]
+    return bool(rates) and max(rates) < FEDJOINT.clean_rate
+
+
+def _rate(entry: Record) -> float:
+    return noise_rate(entry["estimates"]["counts"])
