@@ -20,6 +20,7 @@ from fedgeom.utils.progress import Progress
 SITES = 100
 WARM_UP = 2
 """The first rounds, which start workers and fill caches, are not timed."""
+IDLE_SECONDS = 10
 Pair = tuple[torch.Tensor, torch.Tensor]
 
 
@@ -35,16 +36,29 @@ class RoundClock:
 
     def __init__(self, rounds: int) -> None:
         self._rounds, self._ended, self._readings = rounds, 0, list[np.ndarray]()
+        self._idle_rate = 0.0
 
     def end_round(self) -> None:
         self._ended += 1
         if self._ended in (WARM_UP, self._rounds):
-            children = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
-            self._readings.append(np.array([time.perf_counter(), time.process_time() + children]))
+            self._readings.append(_now())
+
+    def measure_idling(self) -> None:
+        """Find the CPU time that the processes use while they only wait. A busy machine would add more of it."""
+        began = _now()
+        time.sleep(IDLE_SECONDS)
+        seconds, cpu = _now() - began
+        self._idle_rate = cpu / seconds
 
     def per_round(self) -> Figures:
         first, last = self._readings
-        return dict(zip(("seconds", "cpu"), (last - first) / (self._rounds - WARM_UP), strict=True))
+        seconds, cpu = (last - first) / (self._rounds - WARM_UP)
+        return {"seconds": seconds, "cpu": cpu - self._idle_rate * seconds, "idle_rate": self._idle_rate}
+
+
+def _now() -> np.ndarray:
+    children = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+    return np.array([time.perf_counter(), time.process_time() + children])
 
 
 def ours(data: str, method: str, rounds: int) -> Figures:
@@ -146,6 +160,7 @@ def flower(data: str, rounds: int) -> Figures:
 
         strategy = FedAvg(fraction_evaluate=0, min_train_nodes=SITES, min_available_nodes=SITES)
         strategy.start(grid, ArrayRecord(model.state_dict()), rounds, evaluate_fn=evaluate)
+        clock.measure_idling()
 
     backend = {"client_resources": {"num_cpus": 1, "num_gpus": 0}, "init_args": {"include_dashboard": False}}
     run_simulation(server, client, SITES, backend_config=backend)
