@@ -29,9 +29,8 @@ COLUMNS: dict[str, tuple[list[str], Tables]] = {
     "some sites noisy": (FOR_WRONG_LABELS, {"split": {"kind": "fedcorr"}, "noise": {"kind": "fednoro"}}),
 }
 CAUSES: list[tuple[str, str, Tables]] = [
-    ("clean", "fednoro", {"distillation": 0.0}),
+    *((title, "fednoro", {"distillation": 0.0}) for title in ("clean", "global symmetric")),
     ("clean", "fedcorr", {"relabelled": 0.0, "confidence": 1.0}),
-    ("clean", "fed3r", {"normalise": False}),
 ]
 """Where a method falls far below FedAvg: the one change that shows why."""
 FEDCNI_WITHOUT = {

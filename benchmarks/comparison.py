@@ -9,7 +9,7 @@ Finished runs are kept in --out, so the command resumes.
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from cases import Case, cifar10, cifar100
+from cases import Case, cifar10
 from common import Bench, Runs, show
 from pooled_cleanlab import cleanlab_runs
 from tuned import choices, command, rates_chosen, run, tuned, tuned_once
@@ -23,18 +23,15 @@ AUDITORS = ("fedrg", "fedjoint", CLEANLAB)
 
 HEADLINE = [cifar10("skewed", "global pairflip"), cifar10("even", "human worst"), cifar10("even", "human aggregate")]
 """The cases that are tuned anew for each seed. The others reuse the choice made for seed 0."""
-OTHERS = [
-    *(cifar10("skewed", labels) for labels in ("global symmetric", "local symmetric", "local pairflip")),
-    cifar100("local pairflip"),
-]
+OTHERS = [cifar10("skewed", labels) for labels in ("global symmetric", "local symmetric", "local pairflip")]
+MIDDLE_RATE = 0.0025
+"""The middle of the grid of learning rates, for all methods."""
 
 
 def trained(bench: Bench, case: Case) -> dict[str, Runs]:
-    """Run the methods that have a learning rate. Their common grid is higher where there are 100 classes."""
-    many_classes = case.dataset == "cifar100"
-    methods = {name: {} for name in TRAINED} | {"fedrg": {"clusters": 50} if many_classes else {}}  # As in its paper.
-    tables = case.tables | {"train": case.tables["train"] | {"learning_rate": 0.01 if many_classes else 0.0025}}
-    return (tuned if case in HEADLINE else tuned_once)(bench, case.title, case.dataset, methods, tables)
+    tables = case.tables | {"train": case.tables["train"] | {"learning_rate": MIDDLE_RATE}}
+    search = tuned if case in HEADLINE else tuned_once
+    return search(bench, case.title, case.dataset, {name: {} for name in TRAINED}, tables)
 
 
 def results(bench: Bench, case: Case) -> dict[str, Runs]:

@@ -1,8 +1,8 @@
-"""FedRG's claims about its parts: the detector, the transition matrix, and the sensitivity to its settings.
+"""FedRG's claims: its lead over SCE, its detector, its transition matrix, and the sensitivity to its settings.
 
     python benchmarks/fedrg_claims.py DATA [--out DIR] [--only PART]... [--seeds N]
 
-DATA holds embeddings/cifar10 and images/cifar10; docs/results.md says how to build it. The first run downloads
+DATA holds embeddings/<set> and images/cifar10; docs/results.md says how to build it. The first run downloads
 ResNet-18. It takes FedRG's learning rates from comparison.py, whose runs it shares, and it resumes.
 """
 
@@ -15,7 +15,7 @@ from common import NOISES, SKEWED, Bench, Runs, Tables, show
 from comparison import trained
 from detector_alone import Detector
 from second_encoder import MOST_ROWS, with_resnet
-from tuned import choice, command, gain, run
+from tuned import choice, choices, command, gain, run, tuned_once
 
 CASES = [cifar10("skewed", "global pairflip"), cifar10("skewed", "local pairflip"), cifar10("even", "human worst")]
 VARIANTS = {
@@ -56,6 +56,23 @@ def ablations(bench: Bench) -> None:
     show(["Sites", "Labels", "FedRG's detector", "Small loss", "Pooled detector"], detections)
 
 
+def against_sce(bench: Bench) -> None:
+    """FedRG against the best baseline. CIFAR-100 has the paper's 50 clusters, and the noise of its largest lead."""
+    cases = [cifar10("skewed", labels) for labels in NOISES if labels != "clean"]
+    found = {(case.dataset, case.labels): trained(bench, case) for case in cases}
+    tables = cifar10("skewed", "local pairflip").tables
+    tables["train"] = tables["train"] | {"learning_rate": 0.04}  # With 100 classes, both need far higher rates.
+    methods = {"sce": {}, "fedrg": {"clusters": 50}}
+    found["cifar100", "local pairflip"] = tuned_once(
+        bench, "cifar100 skewed local pairflip", "cifar100", methods, tables
+    )
+    pairs = {case: (runs["sce"], runs["fedrg"]) for case, runs in found.items()}
+    lines = [
+        [*case, sce.text(), fedrg.text(), gain(fedrg, sce), choices(fedrg)] for case, (sce, fedrg) in pairs.items()
+    ]
+    show(["Data", "Labels", "SCE", "FedRG", "Gain", "FedRG's learning rate"], lines)
+
+
 def detector(bench: Bench) -> None:
     """Score the detector alone, as AUC and share of rows flagged, under 40% symmetric noise at five sites."""
     splits = {"even": {"kind": "iid", "sites": 5}, "skewed": SKEWED | {"sites": 5}}
@@ -84,4 +101,5 @@ def sensitivity(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    command(__doc__, "tuned", {"ablations": ablations, "detector": detector, "sensitivity": sensitivity}, 3)
+    parts = {"sce": against_sce, "ablations": ablations, "detector": detector, "sensitivity": sensitivity}
+    command(__doc__, "tuned", parts, 3)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from common import BY_DOMAIN, Bench, Runs, Tables, show
 from second_encoder import with_resnet
-from tuned import Methods, command, gain, rates_chosen, run, tuned
+from tuned import Methods, command, gain, rates_chosen, run, tuned, tuned_once
 
 ROWS = {
     "cifar10": {"train": 1000, "test": 2000},
@@ -54,7 +54,8 @@ class Setting(NamedTuple):
             tables["train"] = ADAM | {"restart": False, "weighting": "uniform"}
             tables["method"] = {"fedavg": {"double_softmax": True}}
         source = bench if self.encoder == "DINOv2" else with_resnet(bench, self.dataset)
-        return tuned(source, " ".join(self) + " hosts" * bool(hidden), self.dataset, methods, tables)
+        search = tuned_once if hidden else tuned
+        return search(source, " ".join(self) + " hosts" * bool(hidden), self.dataset, methods, tables)
 
 
 def filled(**settings: str) -> Tables:
@@ -111,7 +112,7 @@ def domains(bench: Bench) -> None:
 
 
 def hosts(bench: Bench) -> None:
-    """Does it help whichever method it is added to? FedProto needs a hidden layer, so all get one."""
+    """Does it help whichever method it is added to? FedProto needs a hidden layer, so all get one. Seed 0 tunes."""
     setting = Setting("pacs", "DINOv2", "domains and label skew")
     methods = {f"{host}-alone": {"variant_of": host, **setting.equal_steps} for host in HOSTS}
     runs = setting.results(bench, methods | {f"{host}+ggeur": {} for host in HOSTS}, hidden=64)
