@@ -138,4 +138,4 @@ def premise(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    command(__doc__, "ggeur", {"label-skew": label_skew, "domains": domains, "hosts": hosts, "premise": premise}, 3)
+    command(__doc__, "ggeur", {"label-skew": label_skew, "domains": domains, "hosts": hosts, "premise": premise}, 5)
