@@ -158,5 +158,5 @@ def test_a_gated_model_says_how_to_get_access(hub, monkeypatch):
 
     refusal = GatedRepoError("401", response=mock.MagicMock())
     monkeypatch.setattr("huggingface_hub.snapshot_download", mock.Mock(side_effect=refusal))
-    with pytest.raises(fedgeom.InputError, match=r"gated. Accept its terms at .*/lab/model.*hf auth login"):
+    with pytest.raises(fedgeom.InputError, match=r"lab/model. is gated. Accept its terms .*hf auth login"):
         Encoder.named("lab/model", None)

@@ -129,7 +129,7 @@ def _download(repository: str, revision: str | None, patterns: tuple[str, ...] =
     except Exception as error:  # The hub's client raises its own kinds, and those of its HTTP library.
         if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
             raise InputError(
-                f"The encoder '{repository}' is gated. Accept its terms at https://huggingface.co/{repository}, and "
+                f"The encoder '{repository}' is gated. Accept its terms on its page of the Hugging Face hub, and "
                 "once access is granted, run `hf auth login` or set HF_TOKEN."
             ) from None
         cause = str(error).strip().partition("\n")[0]
