@@ -55,8 +55,8 @@ fedrg methods/fedrg.py test_fedrg.py foreign_to_its_cluster
 + disagreement = vmf.label_agreement(mixture, gamma, y)
 
 fedrg methods/fedrg.py test_fedrg.py worked_loss
-- absorbed = masked_mean(forward_corrected(logits, y, weights["transition"]), noisy)
-+ absorbed = masked_mean(forward_corrected(logits, y, weights["transition"]), mask)
+- absorbed = batch_means(forward_corrected(logits, y, weights["transition"]), noisy)
++ absorbed = batch_means(forward_corrected(logits, y, weights["transition"]), mask)
 
 fedrg methods/fedrg.py test_fedrg.py foreign_to_its_cluster
 - clean = (p_clean >= self.settings.threshold) * mask
@@ -67,8 +67,8 @@ fedrg methods/fedrg.py test_fedrg.py last_transition
 + weights = start.weights | {"transition": self._identity()}
 
 fedrg stats/vmf.py test_fedrg.py responsibilities
-- clusters = r * mixture["concentrations"][:, None] * cosines + mixture["weights"].log()[:, None]
-+ clusters = mixture["concentrations"][:, None] * cosines + mixture["weights"].log()[:, None]
+- clusters = r[..., None, :] * mixture["concentrations"][..., None] * cosines + mixture["weights"].log()[..., None]
++ clusters = mixture["concentrations"][..., None] * cosines + mixture["weights"].log()[..., None]
 
 ggeur stats/moments.py test_ggeur.py spread_between_sites
 - return matrix - mean.outer(mean)

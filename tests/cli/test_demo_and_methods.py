@@ -30,5 +30,5 @@ def test_methods_says_what_leaves_a_site():
 )
 def test_help_explains_the_arguments(command, explained):
     shown = cli(command, "--help").stdout
-    assert explained in shown
+    assert explained in " ".join(shown.split())
     assert "\\[" not in shown

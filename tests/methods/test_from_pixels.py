@@ -171,9 +171,9 @@ def test_stage_two_compares_two_views_of_the_moving_features(monkeypatch):
 
 def test_the_random_mask_keeps_the_count_and_moves_the_rows(monkeypatch):
     def second_mask(kind):
-        masks, masked_mean = [], fedrg.masked_mean
+        masks, batch_means = [], fedrg.batch_means
         with monkeypatch.context() as patch:
-            patch.setattr(fedrg, "masked_mean", lambda values, mask: masks.append(mask) or masked_mean(values, mask))
+            patch.setattr(fedrg, "batch_means", lambda values, mask: masks.append(mask) or batch_means(values, mask))
             simulate("fedrg", {"method.fedrg.mask": kind, "train.rounds": 1})
         assert all((noisy <= real).all() for real, noisy in zip(masks[::2], masks[1::2], strict=True))
         return masks[3]  # In the first batch, all labels look alike.
