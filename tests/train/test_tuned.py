@@ -1,6 +1,9 @@
 """The tuned path against the plain one. Without a GPU, a stand-in holds it to what a CUDA graph demands."""
 
 import gc
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -222,15 +225,20 @@ def test_only_full_training_batches_are_compiled(monkeypatch):
 
 
 @pytest.mark.slow
-def test_in_tritons_interpreter_the_kernel_fits_the_gaussians_that_the_cpu_does(monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
+def test_in_tritons_interpreter_the_kernel_fits_the_gaussians_that_the_cpu_does():
+    """It needs a new process, because Triton reads the variable when it is first imported."""
     pytest.importorskip("triton")
     if torch.cuda.is_available():
         pytest.skip("test_cuda.py runs the kernel itself")
-    from fedgeom.stats.gmm_kernel import log_odds
+    program = """
+import torch
+from fedgeom.stats import gmm
+from fedgeom.stats.gmm_kernel import log_odds
 
-    values = torch.rand(12, 37, generator=torch.Generator().manual_seed(0)) ** 3
-    mask = (torch.arange(37) < 30).float().expand_as(values)
-    expected = gmm.low_posterior(values, mask)
-    monkeypatch.setattr(gmm, "_log_odds", lambda x, mask, first, separable: log_odds(x, mask, first, 1e-6, 1e-3, 100))
-    close(gmm.low_posterior(values, mask) * mask, expected * mask)
+values = torch.rand(12, 37, generator=torch.Generator().manual_seed(0)) ** 3
+mask = (torch.arange(37) < 30).float().expand_as(values)
+expected = gmm.low_posterior(values, mask)
+gmm._log_odds = lambda x, mask, first, separable: log_odds(x, mask, first, 1e-6, 1e-3, 100)
+torch.testing.assert_close(gmm.low_posterior(values, mask) * mask, expected * mask, rtol=0, atol=1e-6)
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)

@@ -146,7 +146,7 @@ class SecureSums:
 def _numbers_in(value: Any) -> np.ndarray:
     """Return the leaves of one field as a flat array, in the order of their paths, which is the same at every site."""
     parts = [leaf for _, leaf in sorted(leaves({"": value}))]
-    arrays = [np.ravel(leaf.numpy(force=True) if torch.is_tensor(leaf) else float(leaf)) for leaf in parts]
+    arrays = [np.ravel(leaf.detach().cpu().numpy() if torch.is_tensor(leaf) else float(leaf)) for leaf in parts]
     return np.concatenate(arrays or [np.zeros(0)])
 
 

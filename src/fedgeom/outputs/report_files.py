@@ -90,6 +90,7 @@ def rebuild(path: Path) -> Path:
     if (facts := facts_of(run)) is None:
         raise InputError(f"{run.report_data} is missing, so there is nothing to report. Has the run begun to train?")
     if facts.summary:
+        run.remove_partial_files([site["name"] for site in facts.summary["sites"]])
         rebuild_reviews(run, facts.summary)
         report_sites(run, facts.summary)
     report_run(run, facts, export=True)

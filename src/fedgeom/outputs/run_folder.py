@@ -183,12 +183,16 @@ class RunFolder:
                 raise refusal(self.path, f"holds another run: {difference}")
             if not swept.keys() <= manifest["swept"].keys():  # The study file now holds those only as a sweep.
                 write_json(self.manifest, manifest | {"swept": manifest["swept"] | swept})
-            for path in (self.manifest, *self._files(sites)):
-                remove_partial_copies(path)
-            return
-        self.clear()
-        self.require_free(sites)
-        write_json(self.manifest, {"format": FORMAT, **header, "identity": identity.values})
+        else:
+            self.clear()
+            self.require_free(sites)
+            write_json(self.manifest, {"format": FORMAT, **header, "identity": identity.values})
+        self.remove_partial_files(sites)
+
+    def remove_partial_files(self, sites: Sequence[str]) -> None:
+        """Remove the unfinished files that a killed process left. No other process may be writing the run."""
+        for path in (self.manifest, *self._files(sites)):
+            remove_partial_copies(path)
 
     def require_free(self, sites: Sequence[str]) -> None:
         """Raise an `InputError` if a file exists where a run of these sites would write one."""
