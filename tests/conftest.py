@@ -44,6 +44,13 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def tmp_path(tmp_path):
+    """A table's images are also looked for in neighbouring folders, which must not be those of other tests."""
+    (folder := tmp_path / "work").mkdir()
+    return folder
+
+
+@pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDGEOM_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"

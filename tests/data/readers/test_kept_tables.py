@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pictures import write_workbook
+from pictures import encoded, picture, write_files, write_workbook
 
 from fedgeom import InputError
 from fedgeom.data.readers.options import ReadOptions
@@ -121,6 +121,12 @@ def test_numbers_with_one_unit_are_read(tmp_path, cells, unit, values):
     raw = read(tmp_path / "a.csv", "x\tlabel\n" + "".join(f"{cell}\ta\n" for cell in cells))
     assert raw.features.columns[0].unit == unit
     np.testing.assert_array_equal(raw.inputs.values["x"], np.float32(values))
+
+
+def test_a_zero_among_numbers_with_a_unit_does_not_name_an_image_nearby(tmp_path):
+    write_files(tmp_path, {"images/0.png": encoded(picture())})
+    raw = read(tmp_path / "a.csv", "x,label\n12%,a\n0,b\n7%,a\n")
+    np.testing.assert_array_equal(raw.inputs.values["x"], np.float32([0.12, 0, 0.07]))
 
 
 @pytest.mark.parametrize("cells", [["5 kg", "11 lb"], ["1st", "2nd"], ["1.wav", "2.wav"], ["$5", "€5"], ["T1", "T2"]])

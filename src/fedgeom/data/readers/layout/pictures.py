@@ -13,7 +13,7 @@ from fedgeom.data.images.paths import ImagePaths, portable
 from fedgeom.data.names import tidy
 from fedgeom.data.readers.layout.search import PICTURE_WORD, PictureIndex, index_near, sample_of
 from fedgeom.data.readers.layout.splits import words_in
-from fedgeom.data.readers.numbers import is_numeric
+from fedgeom.data.readers.numbers import is_numeric, without_unit
 from fedgeom.data.readers.options import ReadOptions
 from fedgeom.data.readers.table import Table, plain
 from fedgeom.data.readers.texts import holds_free_text
@@ -176,7 +176,7 @@ class PictureFinder:
         shares = {name: self.index.share_found(ids) for name, ids in distinct.items()}
         found = [name for name, share in shares.items() if share > max(_SOME, max(shares.values()) / 2)]
         if named := [name for name in found if PICTURE_WORD.search(name)] or [
-            name for name in found if not is_numeric(self._head(name))
+            name for name in found if not self._holds_numbers(name)
         ]:
             return self._only(named)
         if not (found := [name for name in found if shares[name] > 0.5]):
@@ -200,7 +200,10 @@ class PictureFinder:
         return None
 
     def _could_be_input(self, name: str) -> bool:
-        return is_numeric(head := self._head(name)) or holds_free_text(name, head)
+        return self._holds_numbers(name) or holds_free_text(name, self._head(name))
+
+    def _holds_numbers(self, name: str) -> bool:
+        return is_numeric(head := self._head(name)) or without_unit(head) is not None
 
     def _could_be_ids(self, name: str) -> bool:
         """Measurements are not ids, and nor is text that keeps repeating."""
