@@ -159,7 +159,7 @@ def test_a_class_and_a_site_of_one_row():
     assert classifier.score(X, TRUTH) > 0.97
 
 
-@pytest.mark.filterwarnings("ignore:.*different units")
+@pytest.mark.filterwarnings("ignore:.*is typically")
 def test_sites_that_each_hold_one_class():
     assert FedJointClassifier().fit(X, TRUTH, sites=TRUTH).score(X, TRUTH) > 0.98
 

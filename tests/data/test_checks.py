@@ -198,6 +198,21 @@ def test_another_zero_point_is_warned_of(tmp_path):
     assert "'dose' is typically" in warnings_of(tmp_path, [feature_table(0), shifted])
 
 
+def doses(low_rows, high_rows, seed, unit=1):
+    level = np.repeat([1, 100], [low_rows, high_rows])
+    dose, age = np.random.default_rng(seed).uniform(0.9, 1.1, (2, len(level)))
+    return {"dose": unit * level * dose, "age": 40 * age, "label": np.where(level == 1, "low", "high")}
+
+
+def test_a_difference_that_the_classes_explain_is_not_taken_for_units(tmp_path):
+    assert "typically" not in warnings_of(tmp_path / "same", [doses(80, 20, 0), doses(20, 80, 1)])
+    assert "different units" in warnings_of(tmp_path / "other", [doses(80, 20, 0), doses(20, 80, 1, unit=1000)])
+
+
+def test_sites_with_no_class_in_common_are_told_that_this_may_explain_a_difference(tmp_path):
+    assert "Their classes differ too" in warnings_of(tmp_path, [doses(80, 0, 0), doses(0, 80, 1)])
+
+
 def test_features_that_sites_do_not_share_or_measure_alike_are_named(tmp_path):
     lacking = feature_table(1, order=slice(3))
     with pytest.raises(fedgeom.InputError, match="has numbers in 'ph'"):

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from fedgeom.core.schema import Schema
 from fedgeom.data.columns import NUMBERS_HASH
@@ -120,25 +121,36 @@ def overlaps(train: Dataset, held_out: Dataset, role: str) -> Iterator[str]:
 
 def other_units(train: Dataset, features: Schema) -> Iterator[str]:
     """Warn of up to three features whose typical values differ between sites as if their units did."""
+    return islice(_other_units(train, features), 3)
+
+
+def _other_units(train: Dataset, features: Schema) -> Iterator[str]:
     numeric = {column.name: span.start for column, span in features.spans() if column.kind == "number"}
-    sites, names = _by_site(train), list(numeric)
-    by_site = [train.x[np.ix_(rows, list(numeric.values()))] for rows in sites.values()]
+    sites, labels, names, places = _by_site(train), train.text["label"], list(numeric), list(numeric.values())
+    typical, apart = _typical_values([train.x[np.ix_(rows, places)] for rows in sites.values()])
+    for number in np.flatnonzero(apart):
+        values = typical[:, number]
+        highest, lowest = (list(sites)[find(values)] for find in (np.nanargmax, np.nanargmin))
+        message = f"'{names[number]}' is typically {np.nanmax(values):.3g} at '{highest}' "
+        message += f"but {np.nanmin(values):.3g} at '{lowest}'. "
+        # Sites also differ in their classes, so a difference counts only if it remains within a class.
+        pair = sites[highest], sites[lowest]
+        shared = Counter(labels[pair[0]]) & Counter(labels[pair[1]])
+        if max(shared.values(), default=0) < _COMPARED_ROWS[0]:
+            yield message + "Their classes differ too, which may be the reason. If their units differ, convert them."
+            continue
+        within_class = [rows[labels[rows] == shared.most_common(1)[0][0]] for rows in pair]
+        if _typical_values([train.x[rows, places[number]] for rows in within_class])[1]:
+            yield message + "If those are different units, convert them to one."
+
+
+def _typical_values(by_site: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each site's median size of each feature, and whether the sites' medians are as far apart as units are."""
     with warnings.catch_warnings(action="ignore"):  # About a column that is empty at a site, which is not compared.
         typical = np.stack([np.nanmedian(np.abs(x), axis=0) for x in by_site])
-        spread, low, high = (
-            np.nanmax([np.nanstd(x, 0) for x in by_site], 0),
-            np.nanmin(typical, 0),
-            np.nanmax(typical, 0),
-        )
-    apart = np.flatnonzero(
-        ((low > 0) & (high > _OTHER_UNITS * low)) | ((spread > 0) & (high - low > _OTHER_ZERO * spread))
-    )
-    for place in apart[:3]:
-        highest, lowest = (list(sites)[find(typical[:, place])] for find in (np.nanargmax, np.nanargmin))
-        yield (
-            f"'{names[place]}' is typically {high[place]:.3g} at '{highest}' but {low[place]:.3g} at '{lowest}'. "
-            "If those are different units, convert them to one."
-        )
+        spread = np.nanmax([np.nanstd(x, 0) for x in by_site], 0)
+        low, high = np.nanmin(typical, 0), np.nanmax(typical, 0)
+    return typical, ((low > 0) & (high > _OTHER_UNITS * low)) | ((spread > 0) & (high - low > _OTHER_ZERO * spread))
 
 
 def lookalike_classes(train: Dataset, mixed_units: bool) -> Iterator[str]:
