@@ -189,3 +189,13 @@ def test_a_users_file_is_never_replaced(home, tmp_path):
     (run / "export/learning.svg").write_text("mine")
     assert "in the way" in cli("report", run, status=2).stderr
     assert (run / "export/learning.svg").read_text() == "mine"
+
+
+@pytest.mark.parametrize("content", ["{", '{"format": 1}'])
+def test_a_damaged_list_of_exports_names_the_way_out(home, tmp_path, content):
+    run = shutil.copytree(home[0] / "run", tmp_path / "run")
+    (run / "export").mkdir()
+    (run / "export/.written.json").write_text(content)
+    assert "Move or remove the folder" in cli("report", run, status=2).stderr
+    (run / "export").rename(tmp_path / "moved")
+    assert fedgeom.report(run).exists()

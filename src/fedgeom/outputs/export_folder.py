@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgeom.utils.errors import InputError
-from fedgeom.utils.files import read_json, write_bytes, write_json
+from fedgeom.utils.files import DamagedError, read_json, write_bytes, write_json
 
 FORMAT = 1
 
@@ -41,7 +41,13 @@ class ExportFolder:
                 self.path.rmdir()
 
     def _names(self) -> list[str]:
-        return [Path(name).name for name in read_json(self._list, FORMAT)["files"]] if self._list.exists() else []
+        try:
+            return [Path(name).name for name in read_json(self._list, FORMAT)["files"]] if self._list.exists() else []
+        except (DamagedError, KeyError, TypeError):
+            raise DamagedError(
+                f"{self._list} is damaged, so fedgeom cannot tell its exports from your own files. "
+                f"Move or remove the folder {self.path}, and try again."
+            ) from None
 
     def _record(self, names: Iterable[str]) -> None:
         write_json(self._list, {"format": FORMAT, "files": sorted(names)})
