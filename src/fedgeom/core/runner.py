@@ -19,11 +19,12 @@ from fedgeom.core.stage import Exchange, Stage, StageRecords, State, model_of
 from fedgeom.utils.errors import DivergedError
 
 
-class Observer(Protocol):
-    """Watches a run from outside. Nothing that it returns reaches a stage."""
+class Observer:
+    """Watches a run from outside. Nothing that it returns reaches a stage. As it stands, it does nothing."""
 
     def score(self, model: Tensors) -> Record:
         """Evaluate the model after a round, and return the entries for that round's line in the ledger."""
+        return {}
 
     def advanced(self, ledger: Ledger) -> None:
         """Take note that an exchange or a stage has ended."""

@@ -11,8 +11,7 @@ from collections.abc import Mapping, Sequence
 from fedgeom.config.run import RunSettings
 from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import audit_in
-from fedgeom.core.record import Record, Tensors
-from fedgeom.core.runner import Runner
+from fedgeom.core.runner import Observer, Runner
 from fedgeom.core.samples import Samples
 from fedgeom.core.schema import Column, Schema
 from fedgeom.core.stage import Findings, Stage, StageRecords, State, model_of
@@ -94,18 +93,7 @@ def run_stages(
 ) -> tuple[State, dict[str, StageRecords], Ledger]:
     """Run the stages without checkpoints or scores, and return the final state, each site's memory and the ledger."""
     engine, checkpoint = LocalEngine(samples, stages, seed, folder=None, stack=False), Checkpoint(None)
-    state = Runner(stages, tuple(samples), seed, engine, checkpoint, _Unobserved(), save_every=math.inf).run()
+    state = Runner(stages, tuple(samples), seed, engine, checkpoint, Observer(), save_every=math.inf).run()
     ledger = checkpoint.ledger
     memories = {site: StageRecords(stages, engine.memory(site, ledger.sites.get(site, {}))) for site in samples}
     return state, memories, ledger
-
-
-class _Unobserved:
-    def score(self, model: Tensors) -> Record:
-        return {}
-
-    def advanced(self, ledger: Ledger) -> None:
-        pass
-
-    def saved(self, ledger: Ledger) -> None:
-        pass

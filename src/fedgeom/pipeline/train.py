@@ -15,7 +15,7 @@ from fedgeom.core.aggregation import PLAIN, Aggregation
 from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.engine import Engine
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.runner import ResultCache, Runner
+from fedgeom.core.runner import Observer, ResultCache, Runner
 from fedgeom.core.schema import Schema
 from fedgeom.core.secure_sums import Keys, SecureSums
 from fedgeom.core.stage import State
@@ -42,7 +42,7 @@ def aggregation_for(run: RunSettings, task: Task, keys: Keys | None = None) -> A
     return SecureSums(keys or Keys.simulated(task.sites), smallest_cohorts(task, run.recipe.stages(task)))
 
 
-class Trainer(ABC):
+class Trainer(Observer, ABC):
     """Runs one method's stages, and observes them for the runner. A subclass supplies the engine and the result.
 
     Args:

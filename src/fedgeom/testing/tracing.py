@@ -11,7 +11,7 @@ from fedgeom.core.checkpoint import Checkpoint, Ledger
 from fedgeom.core.closing import audit_in
 from fedgeom.core.engine import Request, Response
 from fedgeom.core.record import Record, Tensors
-from fedgeom.core.runner import Runner
+from fedgeom.core.runner import Observer, Runner
 from fedgeom.core.samples import Audit, Samples
 from fedgeom.core.stage import Stage, State, model_of
 from fedgeom.core.store import Versions
@@ -39,7 +39,7 @@ class Recorder(LocalEngine):
 
 
 @dataclass
-class Trace:
+class Trace(Observer):
     """All that happened in a run. While the run lasts, it is also the runner's observer."""
 
     stages: Sequence[Stage]
@@ -69,12 +69,6 @@ class Trace:
     def score(self, model: Tensors) -> Record:
         self.models.append(model)
         return {}
-
-    def advanced(self, ledger: Ledger) -> None:
-        pass
-
-    def saved(self, ledger: Ledger) -> None:
-        pass
 
 
 def run_stages(
