@@ -47,6 +47,14 @@ class Detector(NamedTuple):
         return {"auc": found["auc"], "flagged_share": flagged.float().mean().item()}
 
 
+DETECTORS = {
+    "As in the official code": Detector(),
+    "Centred embeddings": Detector(centred=True),
+    "Centred, clusters at the true class means": Detector(centred=True, true_clusters=True),
+    "β from all rows": Detector(counts_all_rows=True),
+}
+
+
 def judge(mixture: dict[str, torch.Tensor], z: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """Return the rows' responsibilities, their scores 1 − P, and whether each is called clean."""
     ones = torch.ones(y.shape)

@@ -13,7 +13,7 @@ from statistics import fmean
 from cases import Case, cifar10
 from common import NOISES, SKEWED, Bench, Runs, Tables, show
 from comparison import trained
-from detector_alone import Detector
+from detector_alone import DETECTORS
 from second_encoder import MOST_ROWS, with_resnet
 from tuned import choice, choices, command, gain, run, tuned_once
 
@@ -26,12 +26,6 @@ VARIANTS = {
 }
 EXTREMES = {"threshold": (0.2, 0.8), "concentration": (1, 9), "noise_weight": (0.5, 1.5)}
 """The ends of the supplement's three sweeps."""
-DETECTORS = {
-    "As in the official code": Detector(),
-    "Centred embeddings": Detector(centred=True),
-    "Centred, clusters at the true class means": Detector(centred=True, true_clusters=True),
-    "β from all rows": Detector(counts_all_rows=True),
-}
 
 
 def varied(bench: Bench, title: str, case: Case, variants: dict[str, Tables]) -> dict[str, Runs]:
