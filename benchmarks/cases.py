@@ -26,6 +26,10 @@ def cifar10(split: str, labels: str) -> Case:
     return Case("cifar10", split, labels, own | {"split": sites, "train": _HALF_THE_SITES})
 
 
+def cifar100(labels: str) -> Case:
+    return cifar10("skewed", labels)._replace(dataset="cifar100")
+
+
 def by_domain(dataset: str, labels: str) -> Case:
     tables = {"data": FIRST_ROWS, "split": BY_DOMAIN, "train": {"rounds": 50}, "noise": NOISES[labels]}
     return Case(dataset, "by domain", labels, tables)

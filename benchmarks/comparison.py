@@ -9,7 +9,7 @@ Finished runs are kept in --out, so the command resumes.
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from cases import Case, cifar10
+from cases import Case, by_domain, cifar10, cifar100
 from common import Bench, Runs, show
 from pooled_cleanlab import cleanlab_runs
 from tuned import choices, command, rates_chosen, run, tuned, tuned_once
@@ -23,15 +23,30 @@ AUDITORS = ("fedrg", "fedjoint", CLEANLAB)
 
 HEADLINE = [cifar10("skewed", "global pairflip"), cifar10("even", "human worst"), cifar10("even", "human aggregate")]
 """The cases that are tuned anew for each seed. The others reuse the choice made for seed 0."""
-OTHERS = [cifar10("skewed", labels) for labels in ("global symmetric", "local symmetric", "local pairflip")]
-MIDDLE_RATE = 0.0025
-"""The middle of the grid of learning rates, for all methods."""
+OTHERS = [
+    *(cifar10("skewed", labels) for labels in ("global symmetric", "local symmetric", "local pairflip", "human worst")),
+    cifar100("local pairflip"),
+    by_domain("office_caltech10", "global symmetric"),
+    by_domain("office_caltech10", "global pairflip"),
+    by_domain("pacs", "global symmetric"),
+]
+CLEAN = [
+    cifar10("skewed", "clean"),
+    cifar100("clean"),
+    *(by_domain(dataset, "clean") for dataset in ("digits", "office_caltech10", "pacs")),
+]
+
+
+def middle_rate(case: Case) -> float:
+    """Return the middle of every method's grid. Wrong labels call for lower rates, and many classes for higher ones."""
+    return 0.04 if case.dataset == "cifar100" else 0.01 if case.labels == "clean" else 0.0025
 
 
 def trained(bench: Bench, case: Case) -> dict[str, Runs]:
-    tables = case.tables | {"train": case.tables["train"] | {"learning_rate": MIDDLE_RATE}}
+    tables = case.tables | {"train": case.tables["train"] | {"learning_rate": middle_rate(case)}}
+    as_published = {"fedrg": {"clusters": 50}} if case.dataset == "cifar100" else {}
     search = tuned if case in HEADLINE else tuned_once
-    return search(bench, case.title, case.dataset, {name: {} for name in TRAINED}, tables)
+    return search(bench, case.title, case.dataset, {name: as_published.get(name, {}) for name in TRAINED}, tables)
 
 
 def results(bench: Bench, case: Case) -> dict[str, Runs]:
@@ -65,4 +80,5 @@ def compare(cases: Sequence[Case], bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    command(__doc__, "tuned", {"headline": partial(compare, HEADLINE), "others": partial(compare, OTHERS)}, 3)
+    parts = {"headline": HEADLINE, "others": OTHERS, "clean": CLEAN}
+    command(__doc__, "tuned", {name: partial(compare, cases) for name, cases in parts.items()}, 3)

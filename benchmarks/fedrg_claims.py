@@ -10,12 +10,12 @@ from dataclasses import replace
 from itertools import product
 from statistics import fmean
 
-from cases import Case, cifar10
+from cases import Case, cifar10, cifar100
 from common import NOISES, SKEWED, Bench, Runs, Tables, show
 from comparison import trained
 from detector_alone import DETECTORS
 from second_encoder import MOST_ROWS, with_resnet
-from tuned import choice, choices, command, gain, run, tuned_once
+from tuned import choice, choices, command, gain, run
 
 CASES = [cifar10("skewed", "global pairflip"), cifar10("skewed", "local pairflip"), cifar10("even", "human worst")]
 VARIANTS = {
@@ -52,14 +52,8 @@ def ablations(bench: Bench) -> None:
 
 def against_sce(bench: Bench) -> None:
     """FedRG against the best baseline. CIFAR-100 has the paper's 50 clusters, and the noise of its largest lead."""
-    cases = [cifar10("skewed", labels) for labels in NOISES if labels != "clean"]
+    cases = [*(cifar10("skewed", labels) for labels in NOISES if labels != "clean"), cifar100("local pairflip")]
     found = {(case.dataset, case.labels): trained(bench, case) for case in cases}
-    tables = cifar10("skewed", "local pairflip").tables
-    tables["train"] = tables["train"] | {"learning_rate": 0.04}  # With 100 classes, both need far higher rates.
-    methods = {"sce": {}, "fedrg": {"clusters": 50}}
-    found["cifar100", "local pairflip"] = tuned_once(
-        bench, "cifar100 skewed local pairflip", "cifar100", methods, tables
-    )
     pairs = {case: (runs["sce"], runs["fedrg"]) for case, runs in found.items()}
     lines = [
         [*case, sce.text(), fedrg.text(), gain(fedrg, sce), choices(fedrg)] for case, (sce, fedrg) in pairs.items()
