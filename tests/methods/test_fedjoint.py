@@ -439,6 +439,23 @@ def test_two_hard_classes_are_audited_nearly_as_well_as_by_the_true_model(rate):
     assert 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) > 0.8 if rate else flagged.sum() <= 10
 
 
+def test_a_weak_models_own_mistakes_are_not_counted_as_wrong_labels():
+    """The classes overlap in pairs, and the noise swaps those same pairs among others."""
+    rng = np.random.default_rng(0)
+    truth, means = rng.integers(10, size=6000), 1.2 * (np.eye(10, 16) + np.eye(5, 16, 10).repeat(2, 0))
+    tables = {
+        "data": {"train": {"embedding": means[truth] + rng.normal(size=(6000, 16)), "label": truth}},
+        "split": {"kind": "dirichlet", "sites": 10, "alpha": 0.1},
+    }
+    clean = build(tables)[1]
+    stages, sites = build(tables | {"noise": {"kind": "pairflip", "rate": 0.4, "scope": "global"}})
+    done = run_stages(stages, sites)
+    flagged = torch.cat([done.audit(site).flagged for site in sites])
+    wrong = torch.cat([sites[site].y != clean[site].y for site in sites])
+    assert flagged.float().mean() == pytest.approx(0.4, abs=0.03)
+    assert 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) > 0.9
+
+
 @pytest.mark.parametrize("moment", ["midway", "before-closing"])
 def test_a_fit_that_format_1_left_unfinished_is_finished(tmp_path, moment, capsys):
     """The folders are checkpoints of commit 90191ff, which went on to flag 12 rows at each site."""

@@ -20,8 +20,10 @@ class FedJointConstants:
     """Wrong labels near a border pass for hard rows, so the heads' targets are taken at this multiple of the scale."""
     audit_sharpening: float = 1.2
     """The same for the audit."""
-    count_sharpening: float = 20
-    """If a share h of the rows has errors that pass for hard inputs, errors are counted at 1 + 20h times the scale."""
+    count_sharpening: float = 42
+    """If a share h of the rows has errors that pass for hard inputs, counting uses up to 1 + 42h times the scale."""
+    weak_model_error: float = 0.4
+    """That sharpening fades with the model's own expected rate of error, and ends at this one."""
     relaxation: float = 1.5
     """The factor on each correction of the class offsets, which by itself falls short."""
     momentum: float = 0.65

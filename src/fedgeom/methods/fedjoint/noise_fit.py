@@ -221,10 +221,15 @@ class NoiseFit:
 
         At the fitted scale only a class's clearest rows would then count as its own. A class that is often mistaken
         would shrink in every exchange, and the heads would follow its border. The audit takes the fourth root.
+
+        Sharpening sides with the model against the labels, so the model must earn it. A weak one would have its own
+        mistakes counted as wrong labels, which would then call for more sharpening in the next exchange.
         """
         if self.candidate.errors == UNIFORM:
             return 1
-        return 1 + FEDJOINT.count_sharpening * label_noise.hidden_rate(self._counts, self._doubts, self.level.rate)
+        own_error = label_noise.noise_rate(label_noise.expected_confusions(self.calibrated))
+        hidden = label_noise.hidden_rate(self._counts, self._doubts, self.level.rate)
+        return 1 + FEDJOINT.count_sharpening * hidden * max(0, 1 - own_error / FEDJOINT.weak_model_error)
 
     @cached_property
     def _fitted(self) -> torch.Tensor:
