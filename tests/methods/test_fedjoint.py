@@ -239,17 +239,33 @@ def test_trailing_candidates_leave_and_the_search_goes_past_the_strongest_penalt
     }
 
 
+def evidence_for(rate):
+    return noise_level.no_evidence() - 1e4 * (noise_level.grid().rates - rate).abs()
+
+
+def test_the_tasks_rate_follows_the_evidence():
+    close([noise_level.task_rate(evidence_for(rate), 2) for rate in (0, 0.2)], [0, 0.2], tolerance=0.02)
+
+
 @pytest.mark.parametrize(
-    ("gain", "rate", "kinds"), [(0.15, 0.2, {"confusions"}), (0.05, 0.2, {"scattered"}), (0.15, 0.005, {"scattered"})]
+    ("gain", "rate", "usual_rate", "kinds"),
+    [
+        (0.15, 0.2, 0.2, {"confusions"}),
+        (0.05, 0.2, 0.2, {"scattered"}),
+        (0.15, 0.005, 0.2, {"scattered"}),
+        (0.15, 0.005, 0.02, {"confusions"}),
+    ],
 )
-def test_the_kind_of_noise_is_judged_at_one_penalty_unless_the_labels_look_clean(gain, rate, kinds):
+def test_the_kind_of_noise_is_judged_at_one_penalty_unless_hard_rows_may_explain_it(gain, rate, usual_rate, kinds):
     scores = {
         "joint scattered 0.3": WOBBLE * 0,
         "joint confusions 0.3": WOBBLE + gain,
         "joint scattered 1.0": WOBBLE * 0 + 0.5,
     }
     rates = {name: rate if "scattered" in name else 0.2 for name in scores}
-    kept = SELECTION.narrowed(entries_of({name: (rows, rates[name]) for name, rows in scores.items()}))
+    entries = entries_of({name: (rows, rates[name]) for name, rows in scores.items()})
+    entries["joint confusions 0.3"]["estimates"]["evidence"] = evidence_for(usual_rate)
+    kept = SELECTION.narrowed(entries)
     assert {Candidate.named(name).errors for name in kept} == kinds
     assert f"joint {min(kinds)} 1.0" in kept
 

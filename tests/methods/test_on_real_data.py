@@ -48,3 +48,15 @@ def test_peoples_errors_do_not_shrink_a_class_that_is_often_mistaken(real_data, 
     summary = fedgeom.Run(tmp_path / "runs" / row["run"]).summary
     assert row["accuracy"] > 0.86
     assert {site["trust"]["verdict"] for site in summary["sites"]} == {"trusted"}
+
+
+def test_errors_on_hard_rows_are_found_if_only_some_sites_make_them(real_data, tmp_path):
+    """Uniform noise finds these labels clean, since every error lies near a border."""
+    study = {
+        "report": NO_REPORTS,
+        "data": {"train": real_data / "embeddings/cifar10/train.parquet", "train_rows": 6000},
+        "split": {"kind": "iid", "sites": 10},
+        "noise": {"kind": "instance-model"},
+    }
+    (row,) = fedgeom.run(study, out=tmp_path, progress=False)
+    assert row["detection_f1"] > 0.65

@@ -129,8 +129,7 @@ def infer(
     # Each kernel is P(row | column).
     excess = (rates[:, None] - rates) / (1 - rates)
     apparent_kernel = torch.nn.functional.normalize(((excess >= 0) & (excess <= unreadable)).double(), p=1, dim=0)
-    task = _weights((pooled + _log_prior(len(pattern))).flatten()).view_as(fine)
-    prior = _scale_kernel() @ task @ _rate_kernel().T
+    prior = _scale_kernel() @ _task_posterior(pooled, len(pattern)) @ _rate_kernel().T
 
     by_true_rate = likelihood @ apparent_kernel
     true, apparent = prior * by_true_rate, likelihood * (prior @ apparent_kernel.T)
@@ -142,6 +141,16 @@ def infer(
     excess_rate = max(0, _mean(rates, apparent.sum(0)) - rate) / (1 - rate)
     complexity = float((likelihood.max() / true.sum()).log())
     return Level(_mean(log_scales, apparent.sum(1)), rate, excess_rate, complexity, evidence.float())
+
+
+def task_rate(pooled: torch.Tensor, classes: int) -> float:
+    """Return the rate of noise that most sites share, given the sum of their evidence. Unlike sites do not move it."""
+    return _mean(grid().rates, _task_posterior(pooled, classes).sum(0))
+
+
+def _task_posterior(pooled: torch.Tensor, classes: int) -> torch.Tensor:
+    """Return the posterior on the task's scale and rate."""
+    return _weights((pooled + _log_prior(classes)).flatten()).view_as(pooled)
 
 
 def _clean_or_any() -> torch.Tensor:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fedgeom.core.record import Record
 from fedgeom.stats.constants import FEDJOINT
 from fedgeom.stats.label_noise import noise_rate
+from fedgeom.stats.noise_level import task_rate
 from fedgeom.utils.lazy import torch
 
 UNIFORM, CLASS_CONDITIONAL = "scattered", "confusions"
@@ -142,12 +143,15 @@ class Selection:
         """Return the entries of another kind of noise than the first, if that kind wins at the first penalty.
 
         Kinds are compared at one penalty, since a blunter head can predict wrong labels as well as a truer kind does.
-        The first kind stays if it finds the labels clean, as the other may then have explained only hard rows.
+        The first kind stays if it finds the labels clean, as the other may then have explained only hard rows. But all
+        sites have hard rows, so they do not explain errors that most sites are free of.
         """
         alike = {name: entry for name, entry in entries.items() if Candidate.named(name).penalty == self.penalties[0]}
-        kind = self.winner(alike).errors if alike else self.errors[0]
-        others = {name: entry for name, entry in entries.items() if Candidate.named(name).errors != self.errors[0]}
-        return {} if kind == self.errors[0] or _is_clean_if_uniform(entries) else others
+        if not alike or (winner := self.winner(alike)).errors == self.errors[0]:
+            return {}
+        if _is_clean_if_uniform(entries) and _has_errors_at_most_sites(entries[winner.name]):
+            return {}
+        return {name: entry for name, entry in entries.items() if Candidate.named(name).errors != self.errors[0]}
 
     def _hopeful(self, entries: Record, form: str) -> list[str]:
         """Return the candidates of one form that may still win. Forms learn at different speeds, so none is dropped."""
@@ -178,6 +182,12 @@ def _is_clean_if_uniform(entries: Record) -> bool:
     """Return whether there are candidates with uniform noise, and all of them find the labels clean."""
     rates = [_rate(entry) for name, entry in entries.items() if Candidate.named(name).errors == UNIFORM]
     return bool(rates) and max(rates) < FEDJOINT.clean_rate
+
+
+def _has_errors_at_most_sites(entry: Record) -> bool:
+    """Return whether the rate of noise that most sites share is at least half of that over all rows."""
+    estimates = entry["estimates"]
+    return task_rate(estimates["evidence"], len(estimates["counts"])) >= _rate(entry) / 2
 
 
 def _rate(entry: Record) -> float:
