@@ -239,6 +239,23 @@ def test_trailing_candidates_leave_and_the_search_goes_past_the_strongest_penalt
     }
 
 
+@pytest.mark.parametrize(
+    ("trailing", "gap", "stays"), [("scattered", 0.02, True), ("scattered", 0.04, False), ("confusions", 0.02, False)]
+)
+def test_uniform_noise_stays_at_first_if_its_gap_is_small_however_certain(trailing, gap, stays):
+    entries = entries_of(
+        {f"joint {errors} 0.3": (WOBBLE - gap * (errors == trailing), 0.2) for errors in SELECTION.errors}
+    )
+    assert not Comparison(entries).is_within(f"joint {trailing} 0.3", 2.5)
+    assert (f"joint {trailing} 0.3" in SELECTION.narrowed(entries)) == stays
+
+
+def test_uniform_noise_that_did_not_catch_up_does_not_choose_the_penalty():
+    gains = {"joint scattered 0.3": 0, "joint confusions 0.3": 0.02, "joint scattered 1.0": 0.03}
+    entries = entries_of({name: (WOBBLE + gain, 0.2) for name, gain in gains.items()})
+    assert SELECTION.narrowed(entries).keys() == {"joint confusions 0.3"}
+
+
 def evidence_for(rate):
     return noise_level.no_evidence() - 1e4 * (noise_level.grid().rates - rate).abs()
 

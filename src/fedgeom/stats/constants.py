@@ -60,6 +60,8 @@ class FedJointConstants:
     """A candidate must beat a simpler one by this many standard errors."""
     beyond_doubt: float = 2.5
     """A difference of this many standard errors is taken to be real."""
+    closable_gap: float = 0.03
+    """Uniform noise may still catch up after the first steps if it trails by less than this, in nats for each row."""
     least_skill: float = 0.5
     """Classes are told apart if the expected accuracy is at least this far from chance toward 1."""
     least_precision: float = 0.7

@@ -83,6 +83,11 @@ class Comparison:
             gain <= standard_errors * self._error(gain, self.weights @ squares @ self.weights)
         )
 
+    def gap(self, name: str) -> float:
+        """Return how far a candidate trails the best, in nats for each row."""
+        best, other = (self.entries[each]["scores"]["total"] for each in (self.best, name))
+        return float((best - other) @ self.weights / self._rows)
+
     def has_signal(self, name: str) -> bool:
         """Return whether a candidate beats the label counts alone by one standard error, in either score."""
         scores = self.entries[name]["scores"]
@@ -91,8 +96,11 @@ class Comparison:
 
     def _error(self, total: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
         """Return the standard error of a sum over the rows, given the sum of its terms' squares."""
-        rows = self.entries[self.best]["estimates"]["counts"].sum()
-        return (squares - total.square() / rows).clamp(min=0).sqrt()
+        return (squares - total.square() / self._rows).clamp(min=0).sqrt()
+
+    @property
+    def _rows(self) -> torch.Tensor:
+        return self.entries[self.best]["estimates"]["counts"].sum()
 
 
 @dataclass(frozen=True)
@@ -108,23 +116,9 @@ class Selection:
         return [Candidate(form, errors, self.penalties[0]) for form in self.likelihoods for errors in self.errors]
 
     def narrowed(self, entries: Record) -> Record:
-        """Return the entries without those that trail beyond doubt, and with new ones at other penalties.
-
-        Penalties are searched under the first kind of noise, and the other candidates try the one that leads there.
-        Class-conditional noise cannot judge them, since it absorbs the bias of a head that is too blunt. Wrong labels
-        call for a stronger penalty than clean ones, so a list of several is extended by one step.
-        """
-        kept = [name for form in self.likelihoods for name in self._hopeful(entries, form)]
-        sources = {}
-        if judges := {name: entries[name] for name in kept if Candidate.named(name).errors == self.errors[0]}:
-            judge, penalties = self.winner(judges), self.penalties
-            if len({Candidate.named(name).penalty for name in entries}) > 1:
-                penalties = [3 * judge.penalty] if judge.penalty == max(self.penalties) else []
-                if better := self._of_a_better_kind(entries):
-                    kept, penalties = [name for form in self.likelihoods for name in self._hopeful(better, form)], []
-            sources = {Candidate.named(name)._replace(penalty=judge.penalty).name: name for name in kept}
-            sources |= {judge._replace(penalty=penalty).name: judge.name for penalty in penalties}
-        sources |= {name: name for name in kept}
+        """Return the entries without those that trail beyond doubt, and with new ones at other penalties."""
+        has_searched = len({Candidate.named(name).penalty for name in entries}) > 1
+        sources = self._after_search(entries) if has_searched else self._before_search(entries)
 
         def taken_over(entry: Record) -> Record:
             products = {name: entry["scores"]["products"][source] for name, source in sources.items()}
@@ -139,32 +133,85 @@ class Selection:
         close = [Candidate.named(name) for name in entries if comparison.is_within(name, FEDJOINT.to_win)]
         return min(close, key=self._preference)
 
-    def _of_a_better_kind(self, entries: Record) -> Record:
-        """Return the entries of another kind of noise than the first, if that kind wins at the first penalty.
+    def _before_search(self, entries: Record) -> dict[str, str]:
+        """Return the `_sources` of the candidates with which the penalties are searched.
 
-        Kinds are compared at one penalty, since a blunter head can predict wrong labels as well as a truer kind does.
+        Class-conditional noise leads early, since it absorbs the bias of heads that have not converged. With many rows
+        even a tiny lead is beyond doubt, so the first kind of noise stays as long as it can still catch up.
+        """
+        kept = self._hopeful(entries, FEDJOINT.closable_gap)
+        return _sources(kept, self._judge(entries, kept), self.penalties)
+
+    def _after_search(self, entries: Record) -> dict[str, str]:
+        """Return the `_sources` of the candidates that go on once several penalties have been tried.
+
+        Kinds of noise are compared at one penalty, since a blunter head can predict wrong labels as well as a truer
+        kind does. If the first kind trails beyond doubt there, its choice of a penalty means nothing either. Wrong
+        labels call for a stronger penalty than clean ones, so the list is extended by one step if its end leads.
+        """
+        kept = self._hopeful(entries)
+        if not (judge := self._judge(entries, kept)):
+            return _sources(kept)
+        alike = {name: entry for name, entry in entries.items() if Candidate.named(name).penalty == self.penalties[0]}
+        if better := self._of_a_better_kind(entries, alike):
+            is_plausible = any(map(self._is_of_first_kind, self._hopeful(alike)))
+            return _sources(self._hopeful(better), judge if is_plausible else None)
+        return _sources(kept, judge, [3 * judge.penalty] if judge.penalty == max(self.penalties) else [])
+
+    def _judge(self, entries: Record, names: Sequence[str]) -> Candidate | None:
+        """Return the one among these candidates whose penalty the others should try, if there is one.
+
+        It has the first kind of noise. Class-conditional noise would absorb the bias of a head that is too blunt.
+        """
+        judges = {name: entries[name] for name in names if self._is_of_first_kind(name)}
+        return self.winner(judges) if judges else None
+
+    def _of_a_better_kind(self, entries: Record, alike: Record) -> Record:
+        """Return the entries of another kind of noise than the first, if that kind wins among those that are alike.
+
         The first kind stays if it finds the labels clean, as the other may then have explained only hard rows. But all
         sites have hard rows, so they do not explain errors that most sites are free of.
         """
-        alike = {name: entry for name, entry in entries.items() if Candidate.named(name).penalty == self.penalties[0]}
-        if not alike or (winner := self.winner(alike)).errors == self.errors[0]:
+        if not alike or self._is_of_first_kind(winner := self.winner(alike).name):
             return {}
-        if _is_clean_if_uniform(entries) and _has_errors_at_most_sites(entries[winner.name]):
+        if _is_clean_if_uniform(entries) and _has_errors_at_most_sites(entries[winner]):
             return {}
-        return {name: entry for name, entry in entries.items() if Candidate.named(name).errors != self.errors[0]}
+        return {name: entry for name, entry in entries.items() if not self._is_of_first_kind(name)}
 
-    def _hopeful(self, entries: Record, form: str) -> list[str]:
-        """Return the candidates of one form that may still win. Forms learn at different speeds, so none is dropped."""
-        rivals = {name: entry for name, entry in entries.items() if Candidate.named(name).likelihood == form}
-        if not rivals:
-            return []
-        comparison, leader = Comparison(rivals), self.winner(rivals).name
-        return [name for name in rivals if name == leader or comparison.is_within(name, FEDJOINT.beyond_doubt)]
+    def _hopeful(self, entries: Record, closable_gap: float = 0) -> list[str]:
+        """Return the candidates that may still win. Forms learn at different speeds, so each is judged by itself."""
+        hopeful = []
+        for form in self.likelihoods:
+            if rivals := {name: entry for name, entry in entries.items() if Candidate.named(name).likelihood == form}:
+                comparison, leader = Comparison(rivals), self.winner(rivals).name
+                hopeful += [
+                    name
+                    for name in rivals
+                    if name == leader
+                    or comparison.is_within(name, FEDJOINT.beyond_doubt)
+                    or (self._is_of_first_kind(name) and comparison.gap(name) < closable_gap)
+                ]
+        return hopeful
+
+    def _is_of_first_kind(self, name: str) -> bool:
+        return Candidate.named(name).errors == self.errors[0]
 
     def _preference(self, candidate: Candidate) -> tuple[int, ...]:
         penalties = [*self.penalties, candidate.penalty]
         choices: tuple[Sequence[object], ...] = (self.likelihoods, self.errors, penalties)
         return tuple(among.index(choice) for among, choice in zip(choices, candidate, strict=True))
+
+
+def _sources(kept: Sequence[str], judge: Candidate | None = None, penalties: Sequence[float] = ()) -> dict[str, str]:
+    """Return the name of each candidate that goes on, with that of the entry from which it starts.
+
+    The kept candidates also try the judge's penalty, and the judge tries the further `penalties`.
+    """
+    sources = {}
+    if judge:
+        sources = {Candidate.named(name)._replace(penalty=judge.penalty).name: name for name in kept}
+        sources |= {judge._replace(penalty=penalty).name: judge.name for penalty in penalties}
+    return sources | {name: name for name in kept}
 
 
 def _without_mimicry(entries: Record) -> Record:
