@@ -8,6 +8,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import islice
 
 from fedgeom.core.schema import Schema
@@ -128,19 +129,23 @@ def _other_units(train: Dataset, features: Schema) -> Iterator[str]:
     numeric = {column.name: span.start for column, span in features.spans() if column.kind == "number"}
     sites, labels, names, places = _by_site(train), train.text["label"], list(numeric), list(numeric.values())
     typical, apart = _typical_values([train.x[np.ix_(rows, places)] for rows in sites.values()])
+
+    @cache
+    def within_a_shared_class(*pair: str) -> list[np.ndarray]:
+        shared = Counter(labels[sites[pair[0]]]) & Counter(labels[sites[pair[1]]])
+        if max(shared.values(), default=0) < _COMPARED_ROWS[0]:
+            return []
+        return [sites[site][labels[sites[site]] == shared.most_common(1)[0][0]] for site in pair]
+
     for number in np.flatnonzero(apart):
         values = typical[:, number]
         highest, lowest = (list(sites)[find(values)] for find in (np.nanargmax, np.nanargmin))
         message = f"'{names[number]}' is typically {np.nanmax(values):.3g} at '{highest}' "
         message += f"but {np.nanmin(values):.3g} at '{lowest}'. "
         # Sites also differ in their classes, so a difference counts only if it remains within a class.
-        pair = sites[highest], sites[lowest]
-        shared = Counter(labels[pair[0]]) & Counter(labels[pair[1]])
-        if max(shared.values(), default=0) < _COMPARED_ROWS[0]:
+        if not (alike := within_a_shared_class(highest, lowest)):
             yield message + "Their classes differ too, which may be the reason. If their units differ, convert them."
-            continue
-        within_class = [rows[labels[rows] == shared.most_common(1)[0][0]] for rows in pair]
-        if _typical_values([train.x[rows, places[number]] for rows in within_class])[1]:
+        elif _typical_values([train.x[rows, places[number]] for rows in alike])[1]:
             yield message + "If those are different units, convert them to one."
 
 
