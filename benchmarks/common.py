@@ -45,9 +45,14 @@ class Runs:
             return f"{len(self.rows) - len(values)} diverged"
         return f"{self.mean(column):.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
 
+    @property
+    def folders(self) -> list[Path]:
+        """Each run's own folder."""
+        return [self.folder / "runs" / row["run"] for row in self.rows]
+
     def stored(self, name: str) -> list[Any]:
         """The last line of a file in each run's folder."""
-        texts = ((self.folder / "runs" / row["run"] / name).read_text() for row in self.rows)
+        texts = ((folder / name).read_text() for folder in self.folders)
         return [json.loads(text.splitlines()[-1]) for text in texts]
 
 

@@ -60,13 +60,9 @@ def study(data: Path, cell: str, model: str, rounds: int) -> Tables:
         "noise": NOISES["clean" if noise == "none" else f"global {noise}"],
         "model": {"name": model},
         "train": {"rounds": rounds, "fraction": 0.5},
-        "pixels": {"tuned": True, "compile": True} | own.get("pixels", {}),
+        "pixels": {"tuned": True, "compile": True, "mixed_precision": "auto"} | own.get("pixels", {}),
         "report": {"pages": False, "papers": False},
     }
-
-
-def folder_of(runs: Runs) -> Path:
-    return runs.folder / "runs" / runs.rows[0]["run"]
 
 
 def show_accuracies(found: Mapping[str, Runs]) -> None:
@@ -82,7 +78,7 @@ def show_detection(found: Mapping[str, Runs]) -> None:
     """Show the AUC and F1 of each audit, and of the detectors that were scored during training."""
     lines = []
     for cell, runs in found.items():
-        history = [line["detection"] for line in rounds_of(RunFolder(folder_of(runs))) if "detection" in line]
+        history = [line["detection"] for line in rounds_of(RunFolder(runs.folders[0])) if "detection" in line]
         for detector in history[0] if history else ():
             first, last = ([scores[detector] for scores in span] for span in (history[:10], history[-10:]))
             figures = [(first, "auc"), (last, "auc"), (last, "f1")]
@@ -97,7 +93,7 @@ def show_stage_one(runs: Runs, tables: Tables) -> None:
     neighbours = [runs.text(f"{name}_neighbour_accuracy") for name in ("untrained", "pretrained")]
     show(["Nearest neighbours' accuracy before Stage I", "After it"], [neighbours])
 
-    partitions, model = Partitions(Progress(False)), fedgeom.load(folder_of(runs))._classifier
+    partitions, model = Partitions(Progress(False)), fedgeom.load(runs.folders[0])._classifier
     splits = {"Even sites": {"kind": "iid", "sites": SKEWED["sites"]}, "Skewed sites": SKEWED}
     images = [partitions.of(*Study(tables | {"split": split}, Path()).runs()) for split in splits.values()]
     features = replace(images[0].train, x=model.represent(images[0].train.x).numpy())

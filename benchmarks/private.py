@@ -29,7 +29,7 @@ CASES = {
 def describe(runs: Runs, is_clean: bool) -> list[str]:
     """Return the accuracy, the flags' F1 or for clean labels their share, and the share of flags that are trusted."""
     flags = f"{runs.mean('flagged_share'):.1f}% flagged" if is_clean else f"{runs.mean('detection_f1', 1):.3f}"
-    summaries = [fedgeom.Run(runs.folder / "runs" / row["run"]).summary for row in runs.rows]
+    summaries = [fedgeom.Run(folder).summary for folder in runs.folders]
     trusted = statistics.fmean(
         sum(site["flagged"] for site in summary["sites"] if site["trust"]["verdict"] == "trusted")
         / max(1, sum(site["flagged"] for site in summary["sites"]))

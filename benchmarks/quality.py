@@ -21,8 +21,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 import sites_alone
-from cases import FIRST_ROWS, Case, by_domain, cifar10
-from common import NOISES, SKEWED, Bench, Runs, show
+from cases import FIRST_ROWS, Case, by_domain, cifar10, cifar100
+from common import NOISES, Bench, Runs, show
 from field_cases import clean_sketches, field_cases, field_cases_set_aside
 from pooled_cleanlab import cleanlab_runs
 
@@ -47,9 +47,8 @@ class Row(NamedTuple):
     """That on the row's site."""
 
 
-def cifar100(labels: str) -> Case:
-    tables = {"split": SKEWED, "noise": NOISES[labels]}
-    return Case("cifar100", "skewed whole", labels, tables)
+def on_all_rows(case: Case, **data: int) -> Case:
+    return case._replace(split=f"{case.split} whole", tables=case.tables | {"data": data})
 
 
 def main_cases() -> Iterator[Case]:
@@ -59,9 +58,8 @@ def main_cases() -> Iterator[Case]:
 
 
 def large_cases() -> Iterator[Case]:
-    yield from map(cifar100, GLOBAL)
-    first = cifar10("skewed", "global pairflip")
-    yield first._replace(split="skewed whole", tables=first.tables | {"data": {"test_rows": FIRST_ROWS["test_rows"]}})
+    yield from (on_all_rows(cifar100(labels)) for labels in GLOBAL)
+    yield on_all_rows(cifar10("skewed", "global pairflip"), test_rows=FIRST_ROWS["test_rows"])
 
 
 def confirmation_cases() -> Iterator[Case]:
@@ -76,8 +74,8 @@ def confirmation_cases() -> Iterator[Case]:
 def audited(bench: Bench, case: Case, runs: Runs) -> Iterator[dict[str, list[Row]]]:
     """Yield, for each run, the audited rows of each site."""
     partitions = Partitions(Progress(False))
-    for run, result in zip(Study(bench.study(case.dataset, case.tables), Path()).runs(), runs.rows, strict=True):
-        partition, folder = partitions.of(run), RunFolder(runs.folder / "runs" / result["run"])
+    for run, path in zip(Study(bench.study(case.dataset, case.tables), Path()).runs(), runs.folders, strict=True):
+        partition, folder = partitions.of(run), RunFolder(path)
         wrong = dict(zip(partition.train.text["id"], partition.labels != partition.truth, strict=True))
         yield {
             site["name"]: [

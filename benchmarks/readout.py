@@ -6,10 +6,11 @@ It embeds about 20,000 images with DINOv2-small at 112 pixels, once, and resumes
 """
 
 import argparse
-import json
 from pathlib import Path
 
 from common import BY_DOMAIN, Bench, Runs, show
+
+import fedgeom
 
 EVEN = {"kind": "iid", "sites": 4}
 SETS = {
@@ -32,7 +33,7 @@ def fit(bench: Bench, name: str, labels: str, layers: bool) -> Runs:
 
 def line(bench: Bench, name: str, labels: str) -> list[str]:
     chosen, pooled = (fit(bench, name, labels, layers) for layers in (True, False))
-    summaries = [json.loads((chosen.folder / "runs" / row["run"] / "summary.json").read_text()) for row in chosen.rows]
+    summaries = [fedgeom.Run(folder).summary for folder in chosen.folders]
     with_layers = sum(summary["details"]["readout"] == "layers" for summary in summaries)
     f1 = "" if labels == "clean" else " to ".join(f"{runs.mean('detection_f1', 1):.2f}" for runs in (pooled, chosen))
     upload = max(summary["bytes_up"] / len(summary["sites"]) for summary in summaries) / 1e6

@@ -21,7 +21,9 @@ def run(bench: Bench, title: str, dataset: str, methods: Methods, tables: Tables
     own = {name: settings for name, settings in methods.items() if settings}
     found = bench.run(title, dataset, list(methods), tables | {"method": tables.get("method", {}) | own})
     return {
-        name: replace(runs, rows=[row | {"run": (runs.folder / "runs" / row["run"]).absolute()} for row in runs.rows])
+        name: replace(
+            runs, rows=[row | {"run": own.absolute()} for row, own in zip(runs.rows, runs.folders, strict=True)]
+        )
         for name, runs in found.items()
     }
 
