@@ -31,7 +31,11 @@ def drawn(bench: Bench, name: str, dataset: str, counts: Mapping[str, int]) -> T
     files = {part: bench.out / "drawn" / name.replace(" ", "-") / f"{part}.parquet" for part in ("train", "test")}
     for part, path in files.items():
         if not path.exists():
-            table = pq.read_table(source(bench, dataset, part), columns=["embedding", "label"])
+            table = pq.read_table(source(bench, dataset, part))
+            # Without an image's hash, its fold would follow from how this processor rounded its embedding.
+            table = table.select(
+                [name for name in ("embedding", "label", "content_hash") if name in table.column_names]
+            )
             labels = table["label"].to_numpy()
             rows = [np.flatnonzero(labels == label)[: n if part == "train" else None] for label, n in counts.items()]
             path.parent.mkdir(parents=True, exist_ok=True)
