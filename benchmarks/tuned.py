@@ -22,7 +22,7 @@ def run(bench: Bench, title: str, dataset: str, methods: Methods, tables: Tables
     found = bench.run(title, dataset, list(methods), tables | {"method": tables.get("method", {}) | own})
     return {
         name: replace(
-            runs, rows=[row | {"run": own.absolute()} for row, own in zip(runs.rows, runs.folders, strict=True)]
+            runs, rows=[row | {"run": path.absolute()} for row, path in zip(runs.rows, runs.folders, strict=True)]
         )
         for name, runs in found.items()
     }

@@ -78,21 +78,24 @@ class Comparison:
         """Return whether a candidate trails the best by at most so many standard errors of their difference."""
         best, other = (self.entries[each]["scores"] for each in (self.best, name))
         squares = best["products"][self.best] - 2 * best["products"][name] + other["products"][name]
-        gain = (best["total"] - other["total"]) @ self.weights
+        gain = self._lead_over(name)
         return name == self.best or bool(
             gain <= standard_errors * self._error(gain, self.weights @ squares @ self.weights)
         )
 
     def gap(self, name: str) -> float:
         """Return how far a candidate trails the best, in nats for each row."""
-        best, other = (self.entries[each]["scores"]["total"] for each in (self.best, name))
-        return float((best - other) @ self.weights / self._rows)
+        return float(self._lead_over(name) / self._rows)
 
     def has_signal(self, name: str) -> bool:
         """Return whether a candidate beats the label counts alone by one standard error, in either score."""
         scores = self.entries[name]["scores"]
         error = self._error(scores["total"], scores["products"][name].diag())
         return bool((scores["total"] > FEDJOINT.to_win * error).any())
+
+    def _lead_over(self, name: str) -> torch.Tensor:
+        best, other = (self.entries[each]["scores"]["total"] for each in (self.best, name))
+        return (best - other) @ self.weights
 
     def _error(self, total: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
         """Return the standard error of a sum over the rows, given the sum of its terms' squares."""
